@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+TENANTRY := $(BIN)/tenantry
+KUBECTL := $(TENANTRY) dev exec -- kubectl
+
+.PHONY: install demo down test lint format bench
+
+install: .venv/.installed
+
+.venv/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Tenantry needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@
+
+demo: install
+	$(TENANTRY) dev up
+	$(KUBECTL) apply -f manifests/examples/virtualcluster.yaml
+	$(KUBECTL) wait virtualcluster/demo -n default --for condition=Ready --timeout 3m
+	@umask 077 && $(TENANTRY) dev exec -- $(TENANTRY) cluster kubeconfig demo -n default > demo.kubeconfig
+	@echo
+	@echo "The tenant demo is Ready."
+	@echo "  Use it:       $(KUBECTL) --kubeconfig demo.kubeconfig get namespaces"
+	@echo "  See the host: $(KUBECTL) get virtualclusters"
+	@echo "  Stop it all:  make down"
+
+down: install
+	$(TENANTRY) dev down
+
+test: install
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+format: install
+	$(BIN)/ruff check --fix-only --quiet .
+	$(BIN)/ruff format --quiet .
+
+bench: install
+	$(BIN)/python -m benchmarks.local_tenant

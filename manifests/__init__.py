@@ -1,0 +1,1 @@
+"""CRDs, control-plane templates and examples, installed with the package."""

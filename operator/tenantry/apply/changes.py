@@ -1,0 +1,43 @@
+"""What a call to the applier did."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from tenantry.kube.objects import Key, Resource
+
+
+@dataclass(frozen=True, order=True)
+class Ref:
+    """Names an object whatever version of its API it is seen through."""
+
+    group: str
+    kind: str
+    key: Key
+
+    @classmethod
+    def to(cls, resource: Resource, key: Key) -> "Ref":
+        return cls(resource.group, resource.kind, key)
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.key}"
+
+
+class Action(StrEnum):
+    CREATED = "created"
+    CONFIGURED = "configured"
+    ADOPTED = "adopted"
+    UNCHANGED = "unchanged"
+    DELETING = "deleting"
+    DELETED = "deleted"
+
+
+@dataclass
+class ChangeSet:
+    actions: dict[Ref, Action] = field(default_factory=dict)
+
+    def having(self, *actions: Action) -> list[Ref]:
+        return sorted(ref for ref, action in self.actions.items() if action in actions)
+
+    @property
+    def changed(self) -> bool:
+        return any(action is not Action.UNCHANGED for action in self.actions.values())

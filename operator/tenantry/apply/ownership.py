@@ -1,0 +1,93 @@
+"""Whose an object is, and whether our fields in it are still ours.
+
+Whoever changes or removes a field takes it out of our entry in `managedFields`. So a hash of that
+entry shows drift from metadata alone, whatever the server has defaulted or others have added.
+"""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Self
+
+from tenantry.kube.client import FIELD_MANAGER
+from tenantry.kube.objects import Key, Object, dig, digest, is_deleting
+
+OWNER_LABEL = "tenantry.dev/owner-uid"
+OWNER_ANNOTATION = "tenantry.dev/owner"
+
+
+@dataclass(frozen=True)
+class Owner:
+    kind: str
+    key: Key
+    uid: str
+
+    @classmethod
+    def of(cls, obj: Object) -> Self:
+        return cls(obj["kind"], Key.of(obj), obj["metadata"]["uid"])
+
+    @property
+    def reference(self) -> str:
+        return f"{self.kind}/{self.key.namespace}/{self.key.name}"
+
+    def mark(self, obj: Object) -> Object:
+        metadata = obj["metadata"]
+        labels = {**dig(metadata, "labels", default={}), OWNER_LABEL: self.uid}
+        notes = {**dig(metadata, "annotations", default={}), OWNER_ANNOTATION: self.reference}
+        return {**obj, "metadata": {**metadata, "labels": labels, "annotations": notes}}
+
+
+@dataclass(frozen=True)
+class Adoption:
+    """Which of other people's objects may be taken over, and whose fields then become ours."""
+
+    test: Callable[[Object], bool]
+    managers: Collection[str] = ()
+
+
+def summarize(obj: Object) -> Object:
+    """All that the applier needs to remember of a live object."""
+    metadata = obj["metadata"]
+    return {
+        "uid": metadata["uid"],
+        "fields": digest([e.get("fieldsV1") for e in _entries(obj) if _is_ours(e)]),
+        "deleting": is_deleting(obj),
+        "ownerUid": dig(metadata, "labels", OWNER_LABEL),
+        "owner": dig(metadata, "annotations", OWNER_ANNOTATION),
+    }
+
+
+def hand_over(obj: Object, managers: Collection[str]) -> list[Object] | None:
+    """`managedFields` with those managers' fields as ours, or None if they have none.
+
+    Our next apply then removes what they set and we do not want.
+    """
+    theirs = [e for e in _entries(obj) if e.get("manager") in managers and not e.get("subresource")]
+    if not theirs:
+        return None
+    merged = theirs + [entry for entry in _entries(obj) if _is_ours(entry)]
+    fields: Object = {}
+    for entry in merged:
+        fields = _union(fields, entry["fieldsV1"]) if fields else entry["fieldsV1"]
+    ours = {**theirs[0], "manager": FIELD_MANAGER, "operation": "Apply", "fieldsV1": fields}
+    return [ours, *(entry for entry in _entries(obj) if entry not in merged)]
+
+
+def _entries(obj: Object) -> list[Object]:
+    return list(dig(obj, "metadata", "managedFields", default=[]))
+
+
+def _is_ours(entry: Object) -> bool:
+    applied = entry.get("manager") == FIELD_MANAGER and entry.get("operation") == "Apply"
+    return applied and not entry.get("subresource")
+
+
+def _union(left: Object, right: Object) -> Object:
+    if left == right:
+        return left
+    # An empty node means "this field itself", which beside children is spelled ".".
+    left, right = left or {".": {}}, right or {".": {}}
+    return {
+        **left,
+        **right,
+        **{name: _union(left[name], right[name]) for name in left.keys() & right},
+    }

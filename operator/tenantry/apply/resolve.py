@@ -1,0 +1,54 @@
+"""Finds the resource for each manifest, so that a bad one is refused before anything is written."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from tenantry.apply.changes import Ref
+from tenantry.apply.normalize import normalize
+from tenantry.kube.discovery import Discovery
+from tenantry.kube.objects import CRDS, Key, Object, Resource, dig
+from tenantry.kube.problems import NeedsChange, Transient
+
+_REQUIRED = (("apiVersion",), ("kind",), ("metadata", "name"))
+
+
+@dataclass(frozen=True)
+class Wanted:
+    resource: Resource
+    manifest: Object
+
+
+async def resolve(manifests: Iterable[Object], discovery: Discovery) -> dict[Ref, Wanted]:
+    manifests = list(manifests)
+    for manifest in manifests:
+        for path in _REQUIRED:
+            if not isinstance(value := dig(manifest, *path), str) or not value:
+                raise NeedsChange("Invalid", f"an object has no {'.'.join(path)}")
+    defined_here = {(r.api_version, r.kind): r for r in _defined_by(manifests)}
+    wanted: dict[Ref, Wanted] = {}
+    for manifest in manifests:
+        kind = manifest["apiVersion"], manifest["kind"]
+        resource = defined_here.get(kind) or await discovery.resolve(*kind)
+        if resource is None:
+            raise Transient("UnknownKind", f"the cluster does not serve {kind[1]} in {kind[0]}")
+        manifest = normalize(manifest, namespaced=resource.namespaced)
+        ref = Ref.to(resource, Key.of(manifest))
+        if resource.namespaced and not ref.key.namespace:
+            raise NeedsChange("Invalid", f"{ref} has no namespace")
+        if ref in wanted:
+            raise NeedsChange("Invalid", f"{ref} is defined twice")
+        resource.path(ref.key)  # Refuses a name that could never be deleted again.
+        wanted[ref] = Wanted(resource, manifest)
+    return wanted
+
+
+def _defined_by(manifests: list[Object]) -> Iterator[Resource]:
+    for crd in manifests:
+        if (crd["apiVersion"], crd["kind"]) == (CRDS.api_version, CRDS.kind):
+            for version in dig(crd, "spec", "versions", default=[]):
+                yield Resource(
+                    f"{dig(crd, 'spec', 'group')}/{dig(version, 'name')}",
+                    dig(crd, "spec", "names", "kind"),
+                    dig(crd, "spec", "names", "plural"),
+                    dig(crd, "spec", "scope") == "Namespaced",
+                )

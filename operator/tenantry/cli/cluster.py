@@ -1,0 +1,126 @@
+"""`tenantry cluster`: the flags of each command."""
+
+import asyncio
+import sys
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from tenantry.cli import output
+from tenantry.cli.options import (
+    AllNamespaces,
+    Context,
+    Kubeconfig,
+    Namespace,
+    Output,
+    Timeout,
+    Wait,
+)
+from tenantry.kube.durations import parse_duration
+
+if TYPE_CHECKING:
+    from tenantry.cli.tenants import Tenants
+
+T = TypeVar("T")
+
+app = typer.Typer(no_args_is_help=True, help="Create, list, use and delete tenant clusters.")
+
+Name = Annotated[str, typer.Argument(help="The tenant's name.")]
+
+
+@app.command()
+def create(
+    name: Name,
+    cluster_version: Annotated[str, typer.Option(help="The ClusterVersion to use.")] = "default",
+    cluster_domain: Annotated[str | None, typer.Option(help="The tenant's DNS domain.")] = None,
+    service_cidr: Annotated[str | None, typer.Option(help="Its range of Service IPs.")] = None,
+    pki_expire_days: Annotated[int | None, typer.Option(help="Its certificates' life.")] = None,
+    extra_san: Annotated[
+        list[str] | None, typer.Option(help="One more name or address for its certificate.")
+    ] = None,
+    wait: Wait = True,
+    timeout: Timeout = "5m",
+    output_format: Output = None,
+    namespace: Namespace = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Create a tenant, and wait until it can be used."""
+    fields = {
+        "clusterVersionName": cluster_version,
+        "clusterDomain": cluster_domain,
+        "serviceCidr": service_cidr,
+        "pkiExpireDays": pki_expire_days,
+        "extraSANs": extra_san,
+    }
+    spec = {field: value for field, value in fields.items() if value is not None}
+    patience = _patience(wait, timeout)
+    tenant = _do(lambda t: t.create(name, spec, patience), namespace, kubeconfig, context)
+    if output_format:
+        output.print_tenant(tenant, output_format)
+    elif wait:
+        where = tenant["metadata"]["namespace"]
+        print(f"Tenant {name} is Ready. To use it:")
+        print(f"  tenantry cluster kubeconfig {name} -n {where} > {name}.kubeconfig")
+    else:
+        print(f"Tenant {name} is being created.")
+
+
+@app.command("list")
+def list_tenants(
+    all_namespaces: AllNamespaces = False,
+    output_format: Output = None,
+    namespace: Namespace = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """List tenants."""
+    tenants = _do(lambda t: t.list(all_namespaces), namespace, kubeconfig, context)
+    output.print_tenants(tenants, output_format, with_namespace=all_namespaces)
+
+
+@app.command("kubeconfig")
+def print_kubeconfig(
+    name: Name, namespace: Namespace = None, kubeconfig: Kubeconfig = None, context: Context = None
+) -> None:
+    """Print the kubeconfig of a tenant's administrator."""
+    sys.stdout.buffer.write(_do(lambda t: t.kubeconfig(name), namespace, kubeconfig, context))
+
+
+@app.command()
+def delete(
+    name: Name,
+    wait: Wait = True,
+    timeout: Timeout = "5m",
+    namespace: Namespace = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Delete a tenant with all its data, and wait until it has gone."""
+    patience = _patience(wait, timeout)
+    _do(lambda t: t.delete(name, patience), namespace, kubeconfig, context)
+    print(f"Tenant {name} is {'deleted' if wait else 'being deleted'}.")
+
+
+def _patience(wait: bool, timeout: str) -> float | None:
+    try:
+        seconds = parse_duration(timeout)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--timeout") from None
+    return seconds if wait else None
+
+
+def _do(
+    action: Callable[["Tenants"], Awaitable[T]],
+    namespace: str | None,
+    kubeconfig: str | None,
+    context: str | None,
+) -> T:
+    from tenantry.cli.tenants import open_tenants
+
+    async def run() -> T:
+        async with open_tenants(namespace, kubeconfig, context) as tenants:
+            return await action(tenants)
+
+    return asyncio.run(run())

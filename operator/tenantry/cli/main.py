@@ -1,0 +1,67 @@
+"""The command tree, and the one place where an error becomes a line and an exit status."""
+
+import logging
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from tenantry.cli import cluster, dev
+from tenantry.kube.problems import Problem
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.add_typer(cluster.app, name="cluster")
+app.add_typer(dev.app, name="dev")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"tenantry {version('tenantry')}")
+        raise typer.Exit
+
+
+@app.callback(context_settings={"help_option_names": ["-h", "--help"]})
+def _options(
+    _: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    """Hand out tenant Kubernetes clusters."""
+
+
+@app.command(
+    add_help_option=False,
+    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
+)
+def run(context: typer.Context) -> None:
+    """Run the operator."""
+    from tenantry.cli.run import run_operator
+
+    run_operator(context.args)
+
+
+def main() -> None:
+    # Or libraries' warnings would repeat, in their own words, what our one line says.
+    logging.lastResort = logging.NullHandler()
+    try:
+        sys.exit(app(prog_name="tenantry", standalone_mode=False))
+    except typer.Abort:
+        sys.exit(130)
+    except (Problem, OSError) as error:
+        _fail(str(error), 1)
+    except Exception as error:
+        # typer and click each have a class of usage errors, with this method in common.
+        if not hasattr(error, "format_message"):
+            raise
+        if type(error).__name__ == "NoArgsIsHelpError":
+            sys.exit(error.format_message())
+        _fail(error.format_message(), 2)
+
+
+def _fail(message: str, status: int) -> None:
+    print("error:", *message.split(), file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,24 @@
+"""The flags that kubectl has taught everyone."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+
+class Format(StrEnum):
+    JSON = "json"
+    YAML = "yaml"
+    NAME = "name"
+    WIDE = "wide"
+
+
+Namespace = Annotated[
+    str | None, typer.Option("--namespace", "-n", help="By default, that of the context.")
+]
+AllNamespaces = Annotated[bool, typer.Option("--all-namespaces", "-A", help="In all namespaces.")]
+Kubeconfig = Annotated[str | None, typer.Option("--kubeconfig", help="In place of KUBECONFIG.")]
+Context = Annotated[str | None, typer.Option("--context", help="The kubeconfig context to use.")]
+Output = Annotated[Format | None, typer.Option("--output", "-o", help="How to print the result.")]
+Wait = Annotated[bool, typer.Option("--wait/--no-wait", help="Return only when it is done.")]
+Timeout = Annotated[str, typer.Option("--timeout", metavar="DURATION", help="How long to wait.")]

@@ -1,0 +1,69 @@
+"""Prints tenants the way kubectl would."""
+
+import json
+import sys
+
+from tenantry.cli.options import Format
+from tenantry.kube import yaml
+from tenantry.kube.conditions import READY, is_true
+from tenantry.kube.durations import seconds_since
+from tenantry.kube.objects import Object, dig, is_deleting
+from tenantry.kube.store import without_managed_fields
+
+
+def print_tenant(tenant: Object, style: Format) -> None:
+    if style in (Format.JSON, Format.YAML):
+        _print_document(without_managed_fields(tenant), style)
+    else:
+        print_tenants([tenant], style, with_namespace=False)
+
+
+def print_tenants(tenants: list[Object], style: Format | None, *, with_namespace: bool) -> None:
+    if style in (Format.JSON, Format.YAML):
+        items = [without_managed_fields(tenant) for tenant in tenants]
+        _print_document({"apiVersion": "v1", "kind": "List", "items": items}, style)
+    elif style == Format.NAME:
+        for tenant in tenants:
+            print(f"virtualcluster.tenancy.x-k8s.io/{tenant['metadata']['name']}")
+    elif tenants:
+        _print_table([_row(t, with_namespace, wide=style == Format.WIDE) for t in tenants])
+    else:
+        print("No tenants found.", file=sys.stderr)
+
+
+def _print_document(document: Object, style: Format | None) -> None:
+    print(json.dumps(document, indent=2) if style == Format.JSON else yaml.dump(document).rstrip())
+
+
+def _row(tenant: Object, with_namespace: bool, *, wide: bool) -> dict[str, str]:
+    metadata, status = tenant["metadata"], dig(tenant, "status", default={})
+    details = {
+        "CLUSTERNAMESPACE": status.get("clusterNamespace", "-"),
+        "ENDPOINT": status.get("endpoint", "-"),
+    }
+    return {
+        **({"NAMESPACE": metadata["namespace"]} if with_namespace else {}),
+        "NAME": metadata["name"],
+        "READY": str(is_true(tenant, READY)),
+        "PHASE": "Terminating" if is_deleting(tenant) else status.get("phase", "-"),
+        "CLUSTERVERSION": tenant["spec"]["clusterVersionName"],
+        "KUBERNETES": status.get("kubernetesVersion", "-"),
+        "AGE": _age(seconds_since(metadata["creationTimestamp"])),
+        **(details if wide else {}),
+        "MESSAGE": " ".join(status.get("message", "").split()),
+    }
+
+
+def _age(seconds: float) -> str:
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * length:
+            return f"{int(seconds // length)}{unit}"
+    return f"{max(int(seconds), 0)}s"
+
+
+def _print_table(rows: list[dict[str, str]]) -> None:
+    """Never wrapped or cut to the terminal's width, so that `grep` and `awk` work on it."""
+    lines = [list(rows[0]), *(list(row.values()) for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("   ".join(map(str.ljust, line, widths)).rstrip())

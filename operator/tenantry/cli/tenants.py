@@ -1,0 +1,122 @@
+"""What `tenantry cluster` does to the host."""
+
+import asyncio
+import builtins
+import sys
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from http import HTTPStatus
+
+from tenantry.apply.ownership import OWNER_LABEL
+from tenantry.kube import connection
+from tenantry.kube.client import Client, Selection
+from tenantry.kube.conditions import READY, find_condition, is_true
+from tenantry.kube.discovery import Discovery
+from tenantry.kube.durations import format_duration
+from tenantry.kube.informer import Informer
+from tenantry.kube.objects import SECRETS, Key, Object, dig, is_deleting, secret_data
+from tenantry.kube.problems import ApiError, NeedsChange, NotYet
+from tenantry.tenants.names import KUBECONFIG_KEY, VIRTUAL_CLUSTERS, Phase, kubeconfig_secret
+
+_UNTOUCHED = "waiting for the operator to pick it up"
+
+
+@asynccontextmanager
+async def open_tenants(
+    namespace: str | None, kubeconfig: str | None, context: str | None
+) -> AsyncIterator["Tenants"]:
+    host = await connection.from_environment(kubeconfig, context)
+    async with Client(host) as client:
+        try:
+            yield Tenants(client, namespace or host.namespace)
+        except ApiError as error:
+            if error.code == HTTPStatus.NOT_FOUND and not await _is_installed(client):
+                message = f"Tenantry is not installed in the cluster at {host.server}"
+                raise NeedsChange("NotInstalled", message) from None
+            raise
+
+
+class Tenants:
+    def __init__(self, client: Client, namespace: str) -> None:
+        self._client = client
+        self._namespace = namespace
+
+    async def create(self, name: str, spec: Object, patience: float | None) -> Object:
+        key = Key(self._namespace, name)
+        tenant = await self._client.create(VIRTUAL_CLUSTERS, VIRTUAL_CLUSTERS.new(key, spec=spec))
+
+        def is_ready(tenant: Object | None) -> bool:
+            if tenant is None or is_deleting(tenant):
+                raise NeedsChange("Deleted", f"tenant {key} was deleted before it was Ready")
+            if dig(tenant, "status", "phase") == Phase.ERROR:
+                raise NeedsChange("Error", f"tenant {key} was created, but: {_state(tenant)}")
+            return is_true(tenant, READY)
+
+        if patience is None:
+            return tenant
+        return {**tenant, **(await self._follow(key, is_ready, patience, "Ready") or {})}
+
+    async def list(self, all_namespaces: bool) -> builtins.list[Object]:
+        namespace = "" if all_namespaces else self._namespace
+        return await self._client.list(Selection(VIRTUAL_CLUSTERS, namespace))
+
+    async def kubeconfig(self, name: str) -> bytes:
+        tenant = await self._get(name)
+        secret = await self._client.get(SECRETS, kubeconfig_secret(Key.of(tenant)))
+        # A Secret of that name may be somebody else's, which is then why the tenant is not Ready.
+        owner = dig(secret, "metadata", "labels", OWNER_LABEL)
+        if secret is None or owner != tenant["metadata"]["uid"]:
+            message = f"tenant {Key.of(tenant)} has no kubeconfig: {_state(tenant)}"
+            raise NotYet("NoKubeconfig", message)
+        return secret_data(secret)[KUBECONFIG_KEY]
+
+    async def delete(self, name: str, patience: float | None) -> None:
+        tenant = await self._get(name)
+        key, uid = Key.of(tenant), tenant["metadata"]["uid"]
+        await self._client.delete(VIRTUAL_CLUSTERS, key, uid=uid)
+        if patience is not None:
+            await self._follow(key, lambda t: dig(t, "metadata", "uid") != uid, patience, "gone")
+
+    async def _get(self, name: str) -> Object:
+        key = Key(self._namespace, name)
+        if (tenant := await self._client.get(VIRTUAL_CLUSTERS, key)) is None:
+            raise ApiError(HTTPStatus.NOT_FOUND, "NotFound", f"there is no tenant {key}")
+        return tenant
+
+    async def _follow(
+        self, key: Key, is_done: Callable[[Object | None], bool], patience: float, goal: str
+    ) -> Object | None:
+        """Show each new state on standard error until `is_done`."""
+        selection = Selection(VIRTUAL_CLUSTERS, key.namespace, fields=f"metadata.name={key.name}")
+        informer, changed = Informer(self._client, selection), asyncio.Event()
+        informer.subscribe(lambda *_: changed.set())
+        watching = asyncio.create_task(informer.run())
+        shown = _UNTOUCHED
+        try:
+            async with asyncio.timeout(patience):
+                await informer.wait_synced()
+                print(f"Waiting for tenant {key} to be {goal}", file=sys.stderr)
+                while not is_done(tenant := informer.objects.get(key)):
+                    if tenant and (state := _state(tenant)) != shown:
+                        print(f"  {(shown := state)}", file=sys.stderr)
+                    changed.clear()
+                    await changed.wait()
+                return tenant
+        except TimeoutError:
+            message = f"tenant {key} is not {goal} after {format_duration(patience)}"
+            raise NotYet("Timeout", f"{message}: {informer.last_error or shown}") from None
+        finally:
+            watching.cancel()
+            await asyncio.wait([watching])
+
+
+def _state(tenant: Object) -> str:
+    ready = find_condition(tenant, READY) or {}
+    if ready.get("observedGeneration") != tenant["metadata"]["generation"]:
+        return _UNTOUCHED
+    return str(ready["message"])
+
+
+async def _is_installed(client: Client) -> bool:
+    resource = VIRTUAL_CLUSTERS
+    return await Discovery(client).resolve(resource.api_version, resource.kind) is not None

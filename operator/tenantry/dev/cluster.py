@@ -1,0 +1,96 @@
+"""`dev up` and `dev down`. Each does only what is left to do, so either may be run again."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from filelock import FileLock
+
+from tenantry.dev.folder import DevFolder
+from tenantry.dev.host import start_host
+from tenantry.dev.operator import start_operator
+from tenantry.dev.waiting import until
+from tenantry.kube.conditions import READY, find_condition, is_true
+from tenantry.kube.objects import Key
+from tenantry.kube.problems import NeedsChange, Transient
+from tenantry.programs import packages, processes
+from tenantry.programs.files import write_private
+from tenantry.tenants.names import CLUSTER_VERSIONS
+from tenantry.tenants.provisioners.flags import API_SERVER, ETCD
+from tenantry.tenants.provisioners.loopback import packages_for
+
+Say = Callable[[str], None]
+
+_STEP_TIMEOUT = 180
+_GRACE = 3
+
+
+async def up(folder: DevFolder, *, operator: bool = True, say: Say = lambda step: None) -> None:
+    _claim(folder)
+    with FileLock(folder.path / ".lock"):
+        await install_programs(say)
+        await _step("Starting the cluster", start_host(folder), folder, say)
+        if operator:
+            await _step("Starting the operator", start_operator(folder), folder, say)
+            await _step("Waiting for ClusterVersion default", _default_version(folder), folder, say)
+
+
+async def down(folder: DevFolder) -> None:
+    """The data stays. What could restart others goes first, and each etcd after its clients."""
+    identity = folder.state.get("identity")
+
+    def is_ours(process: processes.Process) -> bool:
+        own = (
+            process.folder in (folder.path, folder.host) or process.folder.parent == folder.tenants
+        )
+        return own or process.group == identity
+
+    await processes.stop(processes.find_in(folder.path).values(), grace=_GRACE)
+    if api_server := processes.find_in(folder.host).get(API_SERVER):
+        await processes.stop([api_server], grace=0)
+    while found := processes.find(is_ours):
+        # They keep no state, and an API server would wait a minute for its watches to end.
+        await processes.stop([p for p in found if p.name != ETCD], grace=0)
+        await processes.stop(found, grace=_GRACE)
+
+
+async def install_programs(say: Say) -> None:
+    for package in (*packages_for(packages.KUBERNETES_VERSION), packages.KUBECTL, packages.HELM):
+        if not package.installed:
+            say(f"Installing {package}")
+            await packages.install(package, show_progress=True)
+
+
+def _claim(folder: DevFolder) -> None:
+    """Never mix our files into a folder that holds somebody else's."""
+    folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for name in ("kubeconfig", "host", ".gitignore"):
+        if not folder.state and (folder.path / name).exists():
+            message = f"{folder.path} already holds a {name} of its own; choose another --dir"
+            raise NeedsChange("FolderInUse", message)
+    folder.remember()
+    write_private(folder.path / ".gitignore", b"*\n")
+
+
+async def _step(title: str, work: Awaitable[None], folder: DevFolder, say: Say) -> None:
+    say(title)
+    try:
+        await asyncio.wait_for(work, _STEP_TIMEOUT)
+    except TimeoutError:
+        raise Transient("Timeout", f"timed out: {title}; see the logs in {folder.path}") from None
+
+
+async def _default_version(folder: DevFolder) -> None:
+    spec = {"kubernetesVersion": packages.KUBERNETES_VERSION}
+    wanted = CLUSTER_VERSIONS.new(Key("", "default"), spec=spec)
+    async with folder.client() as client:
+        if await client.get(CLUSTER_VERSIONS, Key.of(wanted)) is None:
+            await client.create(CLUSTER_VERSIONS, wanted)
+
+        async def is_ready() -> bool:
+            version = await client.get(CLUSTER_VERSIONS, Key.of(wanted)) or wanted
+            ready = find_condition(version, READY) or {}
+            if ready.get("status") == "False" and ready["reason"] != "Fetching":
+                raise NeedsChange(ready["reason"], f"ClusterVersion default: {ready['message']}")
+            return is_true(version, READY)
+
+        await until(is_ready)

@@ -1,0 +1,242 @@
+"""The one way to call an API server: plain dicts, a time-out on everything, patience with 429."""
+
+import asyncio
+import json
+import os
+import random
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Any, Self
+
+import aiohttp
+
+from tenantry.kube.connection import Connection
+from tenantry.kube.objects import Key, Object, Resource, dig
+from tenantry.kube.problems import ApiError, Unreachable
+
+FIELD_MANAGER = "tenantry"
+_JSON = "application/json"
+_METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
+_METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+_ATTEMPTS = 6
+_LONGEST_PAUSE = 10
+# A watch event is one line, and holds an object of up to 3 MiB, which escaping can multiply.
+_LONGEST_LINE = 32 * 2**20
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which objects of a resource to list or watch, and how much of each."""
+
+    resource: Resource
+    namespace: str = ""
+    labels: str = ""
+    fields: str = ""
+    metadata_only: bool = False
+
+    @property
+    def path(self) -> str:
+        return self.resource.collection_path(self.namespace)
+
+    @property
+    def params(self) -> dict[str, str]:
+        return {"labelSelector": self.labels, "fieldSelector": self.fields}
+
+
+class Client:
+    def __init__(
+        self,
+        connection: Connection,
+        *,
+        timeout: float = 30,
+        on_response: Callable[[str, int], None] = lambda method, code: None,
+    ) -> None:
+        self.connection = connection
+        self._timeout = timeout
+        self._on_response = on_response
+        self._session = connection.open_session()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def get(
+        self, resource: Resource, key: Key, *, metadata_only: bool = False
+    ) -> Object | None:
+        accept = _METADATA if metadata_only else _JSON
+        try:
+            return await self.request("GET", resource.path(key), accept=accept)
+        except ApiError as error:
+            if error.code == HTTPStatus.NOT_FOUND:
+                return None
+            raise
+
+    async def pages(self, selection: Selection, *, size: int = 500) -> AsyncIterator[Object]:
+        accept = _METADATA_LIST if selection.metadata_only else _JSON
+        params = {**selection.params, "limit": str(size)}
+        while True:
+            page = await self.request("GET", selection.path, params=params, accept=accept)
+            page["items"] = page["items"] or []
+            yield page
+            if not (token := page["metadata"].get("continue")):
+                return
+            params["continue"] = token
+
+    async def list(self, selection: Selection) -> list[Object]:
+        return [item async for page in self.pages(selection) for item in page["items"]]
+
+    async def watch(
+        self, selection: Selection, *, since: str, seconds: int
+    ) -> AsyncGenerator[tuple[str, Object], None]:
+        """The server ends the watch after `seconds`, so a longer silence is a dead connection."""
+        params = {
+            **selection.params,
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": since,
+            "timeoutSeconds": str(seconds),
+        }
+        async with self._open(
+            "GET",
+            selection.path,
+            params=params,
+            headers={"Accept": _METADATA if selection.metadata_only else _JSON},
+            timeout=aiohttp.ClientTimeout(connect=self._timeout, sock_read=seconds * 1.25 + 1),
+        ) as response:
+            pending = b""
+            async for chunk in response.content.iter_any():
+                *lines, pending = (pending + chunk).split(b"\n")
+                if len(pending) > _LONGEST_LINE:
+                    raise Unreachable(f"{self.connection.server} sent an endless watch event")
+                for event in map(json.loads, lines):
+                    if event["type"] == "ERROR":
+                        raise _refusal(event["object"]["code"], event["object"])
+                    yield event["type"], event["object"]
+
+    async def create(self, resource: Resource, obj: Object) -> Object:
+        path = resource.collection_path(dig(obj, "metadata", "namespace", default=""))
+        return await self.request("POST", path, body=obj)
+
+    async def replace(self, resource: Resource, obj: Object, *, subresource: str = "") -> Object:
+        path = f"{resource.path(Key.of(obj))}/{subresource}".rstrip("/")
+        return await self.request("PUT", path, body=obj)
+
+    async def apply(self, resource: Resource, obj: Object) -> Object:
+        return await self.request(
+            "PATCH",
+            resource.path(Key.of(obj)),
+            params={"force": "true"},
+            body=obj,
+            content_type="application/apply-patch+yaml",
+        )
+
+    async def patch(self, resource: Resource, key: Key, patch: Object) -> Object:
+        return await self.request(
+            "PATCH", resource.path(key), body=patch, content_type="application/merge-patch+json"
+        )
+
+    async def delete(self, resource: Resource, key: Key, *, uid: str) -> None:
+        """Delete that very object. It is no error if it has gone, or another has its name."""
+        options = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
+        try:
+            await self.request("DELETE", resource.path(key), body=options)
+        except ApiError as error:
+            if error.code not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+                raise
+
+    async def check(self, path: str) -> None:
+        """Ask a health endpoint once, and raise unless it says yes."""
+        timeout = aiohttp.ClientTimeout(total=self._timeout)
+        async with self._open("GET", path, attempts=1, timeout=timeout) as response:
+            await response.read()
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        params: Mapping[str, str] | None = None,
+        body: Object | None = None,
+        content_type: str = _JSON,
+        accept: str = _JSON,
+    ) -> Object:
+        manager = {"fieldManager": FIELD_MANAGER} if method in ("POST", "PUT", "PATCH") else {}
+        async with self._open(
+            method,
+            path,
+            params={**manager, **(params or {})},
+            data=None if body is None else json.dumps(body, ensure_ascii=False).encode(),
+            headers={"Accept": accept, "Content-Type": content_type},
+            timeout=aiohttp.ClientTimeout(total=self._timeout),
+        ) as response:
+            reply: Object = await response.json()
+            return reply
+
+    @asynccontextmanager
+    async def _open(
+        self, method: str, path: str, *, attempts: int = _ATTEMPTS, **options: Any
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        server = self.connection.server
+        try:
+            for attempts_left in reversed(range(attempts)):
+                # A redirect would carry our credentials to wherever the server points.
+                async with self._session.request(
+                    method, server + path, allow_redirects=False, **options
+                ) as response:
+                    self._on_response(method, response.status)
+                    if response.status < HTTPStatus.MULTIPLE_CHOICES:
+                        yield response
+                        return
+                    pause = _pause_before_retry(response)
+                    if pause is None or not attempts_left:
+                        raise _refusal(response.status, await _status_of(response))
+                await asyncio.sleep(pause)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            self._on_response(method, 0)
+            raise Unreachable(f"cannot reach {server}: {_cause(error)}") from error
+
+
+def _pause_before_retry(response: aiohttp.ClientResponse) -> float | None:
+    """A 429 was not carried out, so any request may be repeated. After a 5xx only reads may."""
+    asked = response.headers.get("Retry-After", "")
+    throttled = response.status == HTTPStatus.TOO_MANY_REQUESTS
+    if not throttled and not (asked and response.method == "GET"):
+        return None
+    return min(int(asked) if asked.isdecimal() else 1, _LONGEST_PAUSE) * random.uniform(1, 1.25)
+
+
+async def _status_of(response: aiohttp.ClientResponse) -> Object:
+    if response.content_type == _JSON:
+        status: Object = await response.json()
+        return status
+    return {"message": (await response.text(errors="replace")).strip()}
+
+
+def _refusal(code: int, status: Object) -> ApiError:
+    causes = dig(status, "details", "causes", default=[])
+    fields = tuple(cause["field"] for cause in causes if cause.get("field"))
+    return ApiError(code, status.get("reason", ""), status.get("message") or f"HTTP {code}", fields)
+
+
+def _cause(error: Exception) -> str:
+    """Words that stay the same from try to try, since they end up in a status."""
+    if isinstance(error, TimeoutError):
+        return "no answer in time"
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return str(getattr(error.certificate_error, "verify_message", "untrusted certificate"))
+    if isinstance(error, aiohttp.ClientSSLError):
+        return "the TLS handshake failed"
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return "its name does not resolve"
+    if isinstance(error, aiohttp.ClientConnectorError) and error.errno:
+        return os.strerror(error.errno).lower()
+    if isinstance(error, aiohttp.ContentTypeError | aiohttp.InvalidURL):
+        return "it is not a Kubernetes API server"
+    return "the connection was lost"

@@ -1,0 +1,41 @@
+"""Standard conditions, so that `kubectl wait` works on everything that we report on."""
+
+from tenantry.kube.durations import now, timestamp
+from tenantry.kube.objects import Object, dig
+
+READY = "Ready"
+_LONGEST_MESSAGE = 1024
+
+
+def cut(message: str) -> str:
+    encoded = message.encode(errors="replace")
+    if len(encoded) <= _LONGEST_MESSAGE:
+        return message
+    return encoded[: _LONGEST_MESSAGE - 3].decode(errors="ignore") + "..."
+
+
+def find_condition(obj: Object, condition_type: str) -> Object | None:
+    conditions = dig(obj, "status", "conditions", default=[])
+    return next((c for c in conditions if c.get("type") == condition_type), None)
+
+
+def is_true(obj: Object, condition_type: str) -> bool:
+    """Whether the condition holds for the spec as it is now."""
+    condition = find_condition(obj, condition_type) or {}
+    generation = obj["metadata"].get("generation")
+    current = condition.get("observedGeneration", generation) == generation
+    return current and condition.get("status") == "True"
+
+
+def condition(obj: Object, condition_type: str, holds: bool, reason: str, message: str) -> Object:
+    """The new condition for `obj`. Its time moves only when its truth does."""
+    old = find_condition(obj, condition_type) or {}
+    unmoved = old.get("status") == str(holds)
+    return {
+        "type": condition_type,
+        "status": str(holds),
+        "reason": reason,
+        "message": cut(message),
+        "observedGeneration": obj["metadata"]["generation"],
+        "lastTransitionTime": old["lastTransitionTime"] if unmoved else timestamp(now()),
+    }

@@ -1,0 +1,103 @@
+"""Objects are plain dicts. These are their identities, and the built-in kinds that we name."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+from urllib.parse import quote
+
+from tenantry.kube.problems import NeedsChange
+
+Object = dict[str, Any]
+
+
+@dataclass(frozen=True, order=True, slots=True)
+class Key:
+    """Names an object within its kind. The namespace is empty for cluster-scoped ones."""
+
+    namespace: str
+    name: str
+
+    @classmethod
+    def of(cls, obj: Mapping[str, Any]) -> Self:
+        return cls(obj["metadata"].get("namespace") or "", obj["metadata"]["name"])
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+@dataclass(frozen=True, slots=True)
+class Resource:
+    """One version of a kind, as an API server serves it."""
+
+    api_version: str
+    kind: str
+    plural: str
+    namespaced: bool = True
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    @property
+    def qualified_name(self) -> str:
+        """The name that kubectl accepts, which for a custom resource is also its CRD's name."""
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+    def collection_path(self, namespace: str = "") -> str:
+        root = f"/apis/{self.api_version}" if self.group else f"/api/{self.api_version}"
+        scope = f"/namespaces/{_segment(namespace)}" if namespace and self.namespaced else ""
+        return f"{root}{scope}/{self.plural}"
+
+    def path(self, key: Key) -> str:
+        return f"{self.collection_path(key.namespace)}/{_segment(key.name)}"
+
+    def new(self, key: Key, *, metadata: Object | None = None, **fields: Any) -> Object:
+        scope = {"namespace": key.namespace} if self.namespaced else {}
+        return {
+            "apiVersion": self.api_version,
+            "kind": self.kind,
+            "metadata": {"name": key.name, **scope, **(metadata or {})},
+            **fields,
+        }
+
+
+NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
+SECRETS = Resource("v1", "Secret", "secrets")
+EVENTS = Resource("v1", "Event", "events")
+SERVICE_ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
+CRDS = Resource(
+    "apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False
+)
+
+
+def _segment(name: str) -> str:
+    if name in ("", ".", "..") or "/" in name:
+        raise NeedsChange("InvalidName", f"{name!r} is not a valid name")
+    return quote(name, safe=":")
+
+
+def dig(obj: Any, *path: str, default: Any = None) -> Any:
+    """The value at `path`, or `default` where any step is absent or null."""
+    for step in path:
+        obj = obj.get(step) if isinstance(obj, Mapping) else None
+    return default if obj is None else obj
+
+
+def is_deleting(obj: Object) -> bool:
+    return bool(obj["metadata"].get("deletionTimestamp"))
+
+
+def digest(value: Any) -> str:
+    """A short hash of JSON data that does not depend on the order of keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:20]
+
+
+def encode_data(data: Mapping[str, bytes]) -> dict[str, str]:
+    return {name: base64.b64encode(value).decode() for name, value in data.items()}
+
+
+def secret_data(secret: Object) -> dict[str, bytes]:
+    return {name: base64.b64decode(v) for name, v in dig(secret, "data", default={}).items()}

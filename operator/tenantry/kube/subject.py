@@ -1,0 +1,100 @@
+"""The object that a pass is about, and the writes that a reconciler makes to it.
+
+Every write names the version that was read, so a pass that acted on old news fails and runs again.
+"""
+
+import logging
+
+from tenantry.kube.client import FIELD_MANAGER, Client
+from tenantry.kube.conditions import READY, condition, cut, find_condition
+from tenantry.kube.durations import now, timestamp
+from tenantry.kube.objects import EVENTS, Key, Object, Resource, dig
+from tenantry.kube.problems import NotYet, Problem, Transient
+
+log = logging.getLogger(__name__)
+
+
+class Subject:
+    def __init__(self, client: Client, resource: Resource, obj: Object) -> None:
+        self.obj = obj
+        self.key = Key.of(obj)
+        self._client = client
+        self._resource = resource
+
+    @property
+    def status(self) -> Object:
+        status: Object = dig(self.obj, "status", default={})
+        return status
+
+    @property
+    def finalizers(self) -> list[str]:
+        return list(dig(self.obj, "metadata", "finalizers", default=[]))
+
+    async def add_finalizer(self, name: str) -> None:
+        if name not in self.finalizers:
+            await self._set_finalizers([*self.finalizers, name])
+
+    async def remove_finalizers(self, *names: str) -> None:
+        if (kept := [f for f in self.finalizers if f not in names]) != self.finalizers:
+            await self._set_finalizers(kept)
+
+    async def update_status(self, **fields: object) -> None:
+        """Write only if something differs. A field set to None is removed."""
+        status = {k: v for k, v in {**self.status, **fields}.items() if v is not None}
+        if status != self.status:
+            self.obj = await self._client.replace(
+                self._resource, {**self.obj, "status": status}, subresource="status"
+            )
+
+    async def report(
+        self,
+        outcome: Problem | tuple[str, str],
+        *,
+        others: tuple[Object, ...] = (),
+        **fields: object,
+    ) -> None:
+        """Set Ready from a problem, or from the reason and message of success, in one write."""
+        failed = isinstance(outcome, Problem)
+        why = (outcome.reason, outcome.message) if isinstance(outcome, Problem) else outcome
+        before = find_condition(self.obj, READY) or {}
+        ready = condition(self.obj, READY, not failed, *why)
+        await self.update_status(
+            conditions=[ready, *others],
+            observedGeneration=self.obj["metadata"]["generation"],
+            **fields,
+        )
+        if before.get("reason") != ready["reason"]:
+            await self.emit(*why, warning=failed and not isinstance(outcome, NotYet))
+
+    async def emit(self, reason: str, message: str, *, warning: bool = False) -> None:
+        """Record an event. One that cannot be stored is not worth failing a pass for."""
+        level = logging.WARNING if warning else logging.INFO
+        log.log(level, "%s %s: %s", self._resource.kind, self.key, cut(message))
+        moment = now()
+        name = f"{self.key.name[:200].rstrip('.-')}.{int(moment.timestamp() * 1e6):x}"
+        event = EVENTS.new(
+            Key(self.key.namespace or "default", name),
+            involvedObject={
+                "apiVersion": self._resource.api_version,
+                "kind": self._resource.kind,
+                "namespace": self.key.namespace,
+                "name": self.key.name,
+                "uid": self.obj["metadata"]["uid"],
+            },
+            type="Warning" if warning else "Normal",
+            reason=reason,
+            message=cut(message),
+            source={"component": FIELD_MANAGER},
+            firstTimestamp=timestamp(moment),
+            lastTimestamp=timestamp(moment),
+            count=1,
+        )
+        try:
+            await self._client.create(EVENTS, event)
+        except Transient as error:
+            log.debug("Dropped an event for %s: %s", self.key, error)
+
+    async def _set_finalizers(self, finalizers: list[str]) -> None:
+        version = self.obj["metadata"]["resourceVersion"]
+        patch = {"metadata": {"finalizers": finalizers, "resourceVersion": version}}
+        self.obj = await self._client.patch(self._resource, self.key, patch)

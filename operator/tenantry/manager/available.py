@@ -1,0 +1,54 @@
+"""The resources that the host serves, kept up to date as CRDs and aggregated APIs come and go."""
+
+import asyncio
+import logging
+from collections.abc import Collection
+from contextlib import suppress
+
+from tenantry.kube.client import Selection
+from tenantry.kube.discovery import Discovery
+from tenantry.kube.informer import InformerFactory
+from tenantry.kube.objects import CRDS, Object, Resource
+from tenantry.kube.problems import Transient
+
+log = logging.getLogger(__name__)
+
+_SOONEST_REFRESH = 0.25
+_LATEST_REFRESH = 60
+
+
+class AvailableResources:
+    def __init__(self, discovery: Discovery, informers: InformerFactory) -> None:
+        self._discovery = discovery
+        self._informers = informers
+        self._refreshed = asyncio.Condition()
+
+    def __contains__(self, resource: Resource) -> bool:
+        return resource in self._discovery.versions(resource.group, resource.kind)
+
+    async def wait_for(self, resources: Collection[Resource]) -> None:
+        async with self._refreshed:
+            await self._refreshed.wait_for(lambda: all(r in self for r in resources))
+
+    async def follow(self) -> None:
+        """Discovery lags behind a CRD, so each change is followed by ever rarer refreshes."""
+        changed = asyncio.Event()
+        crds = self._informers.informer(Selection(CRDS, metadata_only=True), trim=_version_only)
+        crds.subscribe(lambda *_: changed.set())
+        pause: float = _LATEST_REFRESH
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(changed.wait(), pause)
+            pause = _SOONEST_REFRESH if changed.is_set() else min(pause * 4, _LATEST_REFRESH)
+            changed.clear()
+            try:
+                await self._discovery.refresh()
+            except Transient as error:
+                log.warning("Cannot refresh discovery: %s", error)
+            async with self._refreshed:
+                self._refreshed.notify_all()
+            await asyncio.sleep(_SOONEST_REFRESH)
+
+
+def _version_only(crd: Object) -> Object:
+    return {"version": crd["metadata"]["resourceVersion"]}

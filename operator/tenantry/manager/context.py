@@ -1,0 +1,111 @@
+"""What every controller is given: the host's client, shared watches, the applier and queues."""
+
+import asyncio
+import random
+from collections.abc import Callable, Collection, Coroutine
+from functools import partial
+from typing import Any, TypeVar
+
+from tenantry.apply.applier import Applier
+from tenantry.apply.drift import DriftWatch
+from tenantry.apply.target import Target
+from tenantry.kube.client import Client, Selection
+from tenantry.kube.connection import Connection
+from tenantry.kube.discovery import Discovery
+from tenantry.kube.informer import InformerFactory
+from tenantry.kube.objects import Key, Resource
+from tenantry.kube.queue import WorkQueue
+from tenantry.kube.store import Store
+from tenantry.manager.available import AvailableResources
+from tenantry.manager.metrics import Metrics
+from tenantry.manager.settings import Settings
+from tenantry.manager.tasks import Tasks
+from tenantry.manager.workers import Reconcile, work
+
+T = TypeVar("T")
+
+CONTROLLER_START_JITTER = 1.0
+_PROBE_TIMEOUT = 5
+
+
+def jitter(seconds: float, factor: float) -> float:
+    return seconds * (1 + random.random() * factor)
+
+
+class ControllerContext:
+    def __init__(
+        self,
+        *,
+        settings: Settings,
+        enabled: Collection[str],
+        connection: Connection,
+        tasks: Tasks,
+        metrics: Metrics,
+    ) -> None:
+        self.settings = settings
+        self.metrics = metrics
+        self.client = Client(
+            connection, on_response=lambda *labels: metrics.api_requests.labels(*labels).inc()
+        )
+        self.client_builder = partial(Client, timeout=_PROBE_TIMEOUT)
+        """Makes an impatient client for another cluster. Its caller closes it."""
+        self.informer_factory = InformerFactory(self.client, tasks.spawn)
+        self.rest_mapper = Discovery(self.client)
+        self.available_resources = AvailableResources(self.rest_mapper, self.informer_factory)
+        self.informers_started = asyncio.Event()
+        self.stop = asyncio.Event()
+        self.drift = DriftWatch(self.informer_factory)
+        self.applier = Applier(
+            target=Target(
+                name="host", client=self.client, discovery=self.rest_mapper, drift=self.drift
+            ),
+            host=self.client,
+            namespace=settings.namespace,
+            on_change=lambda action: metrics.applied_objects.labels(action).inc(),
+        )
+        self.queues: dict[str, WorkQueue[Key]] = {}
+        self._enabled = enabled
+        self._tasks = tasks
+        self._shared: dict[object, Any] = {}
+
+    def is_controller_enabled(self, name: str) -> bool:
+        return name in self._enabled
+
+    def resync_period(self) -> float:
+        """Drawn afresh each time, so that controllers do not all resync together."""
+        return jitter(self.settings.min_resync_period, 1.0)
+
+    def controller_start_interval(self) -> float:
+        return jitter(self.settings.controller_start_interval, CONTROLLER_START_JITTER)
+
+    def spawn(self, name: str, task: Coroutine[None, None, None]) -> asyncio.Task[None]:
+        """Run something until the operator stops. If it raises, `/healthz` fails."""
+        return self._tasks.spawn(name, task)
+
+    def shared(self, build: Callable[["ControllerContext"], T]) -> T:
+        """The one instance of something that several controllers use."""
+        if build not in self._shared:
+            self._shared[build] = build(self)
+        instance: T = self._shared[build]
+        return instance
+
+    def watch(self, resource: Resource) -> Store:
+        return self.informer_factory.informer(Selection(resource))
+
+    def run_controller(self, name: str, source: Store, reconcile: Reconcile) -> WorkQueue[Key]:
+        """Give each object of `source` a pass whenever it changes, and at every resync."""
+        queue = self.queues[name] = WorkQueue()
+        self.metrics.queue_depth.labels(name).set_function(queue.__len__)
+        source.subscribe(lambda key, *_: queue.add(key))
+
+        async def run() -> None:
+            await self.informers_started.wait()
+            for _ in range(self.settings.workers):
+                self.spawn(f"worker of {name}", work(name, queue, reconcile, self.metrics))
+            while True:
+                await asyncio.sleep(self.resync_period())
+                for key in source.objects:
+                    queue.add(key)
+
+        self.spawn(f"controller {name}", run())
+        return queue

@@ -1,0 +1,127 @@
+"""What has to be true of the host before any controller starts."""
+
+import asyncio
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from http import HTTPStatus
+from importlib import resources
+from typing import Protocol
+
+from tenantry.kube import yaml
+from tenantry.kube.client import Client
+from tenantry.kube.conditions import is_true
+from tenantry.kube.durations import format_duration
+from tenantry.kube.objects import CRDS, NAMESPACES, Key, Object, Resource, dig, digest, is_deleting
+from tenantry.kube.problems import ApiError, NeedsChange, Transient
+
+LOCKS = Resource("tenantry.dev/v1alpha1", "Lock", "locks", namespaced=False)
+_DIGEST = "tenantry.dev/digest"
+
+
+class Step(Protocol):
+    async def run(self, client: Client) -> None: ...
+
+
+@dataclass(frozen=True)
+class Initializer:
+    client: Client
+    steps: Sequence[Step]
+
+    async def init(self) -> None:
+        """Stops at the first error."""
+        for step in self.steps:
+            await step.run(self.client)
+
+
+@dataclass(frozen=True)
+class APIServerWaiter:
+    timeout: float
+    period: float = 1
+
+    async def run(self, client: Client) -> None:
+        cause = f"{client.connection.server} does not answer"
+        try:
+            async with asyncio.timeout(self.timeout):
+                while True:
+                    try:
+                        return await client.check("/healthz")
+                    except Transient as error:
+                        cause = " ".join(error.message.split())
+                    await asyncio.sleep(self.period)
+        except TimeoutError:
+            message = f"gave up on the API server after {format_duration(self.timeout)}: {cause}"
+            raise NeedsChange("Unreachable", message) from None
+
+
+@dataclass(frozen=True)
+class NamespaceObject:
+    name: str
+
+    async def run(self, client: Client) -> None:
+        await _ensure_exists(client, NAMESPACES, self.name)
+
+
+@dataclass(frozen=True)
+class CRDInstaller:
+    """Not through the applier: a CRD must never be pruned, since its objects would go with it."""
+
+    crds: Sequence[Object]
+
+    async def run(self, client: Client) -> None:
+        for crd in self.crds:
+            live = await client.get(CRDS, Key.of(crd), metadata_only=True)
+            if dig(live, "metadata", "annotations", _DIGEST) != digest(crd):
+                metadata = {**crd["metadata"], "annotations": {_DIGEST: digest(crd)}}
+                await client.apply(CRDS, {**crd, "metadata": metadata})
+
+
+@dataclass(frozen=True)
+class CRDWaiter:
+    names: Collection[str]
+    timeout: float = 60
+    period: float = 1
+
+    async def run(self, client: Client) -> None:
+        missing = sorted(self.names)
+        try:
+            async with asyncio.timeout(self.timeout):
+                while missing := [name for name in missing if not await _established(client, name)]:
+                    await asyncio.sleep(self.period)
+        except TimeoutError:
+            raise NeedsChange(
+                "MissingCRDs",
+                f"these CRDs are not established after {format_duration(self.timeout)}: "
+                + ", ".join(missing),
+            ) from None
+
+
+@dataclass(frozen=True)
+class LockObject:
+    async def run(self, client: Client) -> None:
+        await _ensure_exists(client, LOCKS, "lock")
+
+
+def packaged_crds() -> dict[str, Object]:
+    files = (resources.files("tenantry.manifests") / "crds").iterdir()
+    crds = (yaml.load(file.read_bytes(), source=file.name) for file in files)
+    return {crd["metadata"]["name"]: crd for crd in crds}
+
+
+async def _established(client: Client, name: str) -> bool:
+    try:
+        crd = await client.get(CRDS, Key("", name))
+    except Transient as error:
+        if isinstance(error, ApiError) and error.code < HTTPStatus.INTERNAL_SERVER_ERROR:
+            raise
+        return False  # An API server that restarts is worth the rest of the wait.
+    return crd is not None and not is_deleting(crd) and is_true(crd, "Established")
+
+
+async def _ensure_exists(client: Client, resource: Resource, name: str) -> None:
+    key = Key("", name)
+    if await client.get(resource, key, metadata_only=True) is None:
+        try:
+            await client.create(resource, resource.new(key))
+        except ApiError as error:
+            if error.code != HTTPStatus.CONFLICT:
+                raise

@@ -1,0 +1,63 @@
+"""Which controllers there are, and which of them `--controllers` turns on."""
+
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from typing import TYPE_CHECKING
+
+from tenantry.kube.objects import Resource
+from tenantry.kube.problems import NeedsChange
+
+if TYPE_CHECKING:
+    from tenantry.manager.context import ControllerContext
+
+InitFunc = Callable[["ControllerContext"], Awaitable[None]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Controller:
+    """What an entry point of the group `tenantry.controllers` names."""
+
+    init: InitFunc
+    requires: tuple[Resource, ...] = ()
+    """`init` runs once the host serves all of these, however late that is."""
+    enabled_by_default: bool = True
+
+
+def new_controller_initializers() -> dict[str, Controller]:
+    controllers = {}
+    for entry in sorted(entry_points(group="tenantry.controllers"), key=lambda e: e.name):
+        try:
+            controllers[entry.name] = entry.load()
+        except Exception as error:  # Importing a package can raise anything.
+            message = f"cannot load the controller {entry.name} from {entry.value}: {error}"
+            raise NeedsChange("BrokenPlugin", message) from error
+    return controllers
+
+
+def known_controllers(controllers: Mapping[str, Controller]) -> list[str]:
+    return sorted(controllers)
+
+
+def controllers_disabled_by_default(controllers: Mapping[str, Controller]) -> set[str]:
+    return {name for name, controller in controllers.items() if not controller.enabled_by_default}
+
+
+def is_controller_enabled(
+    name: str, choices: Sequence[str], disabled_by_default: Collection[str]
+) -> bool:
+    """The first mention of a name wins. Without one, it takes `*`."""
+    for choice in choices:
+        if choice.removeprefix("-") == name:
+            return choice == name
+    return "*" in choices and name not in disabled_by_default
+
+
+def enabled_controllers(choices: Sequence[str]) -> dict[str, Controller]:
+    controllers = new_controller_initializers()
+    for choice in choices:
+        if choice != "*" and choice.removeprefix("-") not in controllers:
+            known = ", ".join(known_controllers(controllers))
+            raise NeedsChange("BadSetting", f"unknown controller {choice!r}; there are: {known}")
+    disabled = controllers_disabled_by_default(controllers)
+    return {n: c for n, c in controllers.items() if is_controller_enabled(n, choices, disabled)}

@@ -1,0 +1,88 @@
+"""The operator's settings. Field `foo_bar` is flag `--foo-bar` and variable `TENANTRY_FOO_BAR`."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from platformdirs import user_state_path
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from tenantry.kube.durations import parse_duration
+from tenantry.kube.problems import NeedsChange
+
+ENV_PREFIX = "TENANTRY_"
+
+
+def _seconds(value: Any) -> Any:
+    return parse_duration(value) if isinstance(value, str) else value
+
+
+def _names(value: Any) -> Any:
+    if isinstance(value, str):
+        return [name.strip() for name in value.split(",") if name.strip()]
+    return value
+
+
+Duration = Annotated[float, BeforeValidator(_seconds)]
+Names = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_names)]
+Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, env_ignore_empty=True, frozen=True)
+
+    namespace: str = Field(
+        "tenantry-system",
+        pattern="^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$",
+        description="The operator's own namespace, which holds its inventories.",
+    )
+    controllers: Names = Field(
+        ("*",),
+        description="`*` runs all that are on by default, `foo` adds one and `-foo` removes one.",
+    )
+    provisioner: str = Field("native", description="What runs tenants' control planes.")
+    provisioner_timeout: Duration = Field(
+        600.0, gt=0, description="How long a tenant may be not Ready before its phase is Error."
+    )
+    state_dir: Folder = Field(
+        default_factory=lambda: user_state_path("tenantry"),
+        description="Where the `local` provisioner keeps tenants' data.",
+    )
+    http_address: str = Field("0.0.0.0", description="The address that the HTTP endpoints bind.")
+    http_port: int = Field(8080, ge=0, le=65535, description="Their port; 0 takes a free one.")
+    install_crds: bool = Field(True, description="Install and update our CRDs at start.")
+    crd_timeout: Duration = Field(60.0, gt=0, description="How long to wait for our CRDs.")
+    api_server_timeout: Duration = Field(
+        10.0, gt=0, description="How long to wait for the API server at start."
+    )
+    workers: int = Field(10, ge=1, description="Passes that each controller runs at once.")
+    controller_start_interval: Duration = Field(
+        0.0, ge=0, description="The pause before each controller starts; jitter up to doubles it."
+    )
+    min_resync_period: Duration = Field(
+        43200.0, gt=0, description="How often everything gets a pass; jitter up to doubles it."
+    )
+    log_format: Literal["text", "json"] = Field("text", description="`text` or `json`.")
+    log_level: Literal["debug", "info", "warning", "error"] = Field(
+        "info", description="`debug`, `info`, `warning` or `error`."
+    )
+
+
+def flag_name(field: str) -> str:
+    return field.replace("_", "-")
+
+
+def variable_name(field: str) -> str:
+    return ENV_PREFIX + field.upper()
+
+
+def load_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        field, cause = str(error["loc"][0]), error["msg"].removeprefix("Value error, ")
+        where = f"--{flag_name(field)} ({variable_name(field)})"
+        raise NeedsChange(
+            "BadSetting", f"bad value {error['input']!r} for {where}: {cause}"
+        ) from None

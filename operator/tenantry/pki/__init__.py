@@ -1,0 +1,1 @@
+"""Authorities, leaves, their renewal, and kubeconfigs. Nothing here does I/O."""

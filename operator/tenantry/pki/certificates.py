@@ -1,0 +1,169 @@
+"""Issue X.509 certificates, and tell whether an existing one still says what it should."""
+
+import ipaddress
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from functools import cached_property
+
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from tenantry.pki.keys import load_private_key, private_pem
+
+Usage = x509.ObjectIdentifier
+SERVER = ExtendedKeyUsageOID.SERVER_AUTH
+CLIENT = ExtendedKeyUsageOID.CLIENT_AUTH
+# So that a machine whose clock is a little behind accepts a new certificate.
+_BACKDATE = timedelta(minutes=5)
+
+
+@dataclass(frozen=True)
+class KeyPair:
+    certificate_pem: bytes
+    key_pem: bytes = field(repr=False)
+
+    @cached_property
+    def certificate(self) -> x509.Certificate:
+        return x509.load_pem_x509_certificate(self.certificate_pem)
+
+    @cached_property
+    def key(self) -> ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey:
+        return load_private_key(self.key_pem)
+
+    @property
+    def expires(self) -> datetime:
+        return self.certificate.not_valid_after_utc
+
+    @property
+    def issued(self) -> datetime:
+        return self.certificate.not_valid_before_utc + _BACKDATE
+
+    @property
+    def is_whole(self) -> bool:
+        """Both parts parse, and belong together."""
+        try:
+            return self.certificate.public_key() == self.key.public_key()
+        except (ValueError, UnsupportedAlgorithm):
+            return False
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeafSpec:
+    common_name: str
+    usages: tuple[Usage, ...]
+    lifetime: timedelta
+    organizations: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()
+    """DNS names and IP addresses."""
+
+
+def new_authority(
+    common_name: str, *, lifetime: timedelta, now: datetime, organizations: tuple[str, ...] = ()
+) -> KeyPair:
+    key = ec.generate_private_key(ec.SECP256R1())
+    subject = _subject(common_name, organizations)
+    draft = _draft(subject, key, now, now + lifetime, is_authority=True).issuer_name(subject)
+    return _pair(draft.sign(key, hashes.SHA256()), key)
+
+
+def issue(spec: LeafSpec, authority: KeyPair, *, now: datetime) -> KeyPair:
+    key = ec.generate_private_key(ec.SECP256R1())
+    subject = _subject(spec.common_name, spec.organizations)
+    expires = min(now + spec.lifetime, authority.expires)
+    draft = (
+        _draft(subject, key, now, expires, is_authority=False)
+        .issuer_name(authority.certificate.subject)
+        .add_extension(x509.ExtendedKeyUsage(spec.usages), critical=False)
+    )
+    # The authority's own identifier, since Go and OpenSSL do not derive it in the same way.
+    for extension in authority.certificate.extensions:
+        if isinstance(extension.value, x509.SubjectKeyIdentifier):
+            parent = x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(extension.value)
+            draft = draft.add_extension(parent, critical=False)
+    if spec.hosts:
+        draft = draft.add_extension(x509.SubjectAlternativeName(_names(spec)), critical=False)
+    return _pair(draft.sign(authority.key, hashes.SHA256()), key)
+
+
+def renewal_time(leaf: KeyPair, authority: KeyPair) -> datetime:
+    """At two thirds of its life, unless a new leaf could not last any longer."""
+    if leaf.expires >= authority.expires:
+        return leaf.expires
+    return leaf.issued + (leaf.expires - leaf.issued) * 2 / 3
+
+
+def is_current(leaf: KeyPair, spec: LeafSpec, authority: KeyPair, *, now: datetime) -> bool:
+    if not leaf.is_whole:
+        return False
+    try:
+        leaf.certificate.verify_directly_issued_by(authority.certificate)
+    except (ValueError, InvalidSignature):
+        return False
+    return (
+        set(leaf.certificate.subject) == set(_subject(spec.common_name, spec.organizations))
+        and _listed(leaf, x509.SubjectAlternativeName) == set(_names(spec))
+        and _listed(leaf, x509.ExtendedKeyUsage) == set(spec.usages)
+        and leaf.expires == min(leaf.issued + spec.lifetime, authority.expires)
+        and now < renewal_time(leaf, authority)
+    )
+
+
+def _listed(
+    leaf: KeyPair, extension: type[x509.SubjectAlternativeName] | type[x509.ExtendedKeyUsage]
+) -> set[object]:
+    found = (e.value for e in leaf.certificate.extensions if isinstance(e.value, extension))
+    return set(next(found, ()))
+
+
+def _names(spec: LeafSpec) -> list[x509.GeneralName]:
+    def name(host: str) -> x509.GeneralName:
+        try:
+            return x509.IPAddress(ipaddress.ip_address(host))
+        except ValueError:
+            return x509.DNSName(host.lower())
+
+    return list(dict.fromkeys(map(name, spec.hosts)))
+
+
+def _subject(common_name: str, organizations: tuple[str, ...]) -> x509.Name:
+    groups = [x509.NameAttribute(NameOID.ORGANIZATION_NAME, name) for name in organizations]
+    return x509.Name([*groups, x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
+
+
+def _draft(
+    subject: x509.Name,
+    key: ec.EllipticCurvePrivateKey,
+    now: datetime,
+    expires: datetime,
+    *,
+    is_authority: bool,
+) -> x509.CertificateBuilder:
+    usage = x509.KeyUsage(
+        digital_signature=True,
+        key_cert_sign=is_authority,
+        crl_sign=False,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        encipher_only=False,
+        decipher_only=False,
+    )
+    return (
+        x509.CertificateBuilder()
+        .subject_name(subject)
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(now - _BACKDATE)
+        .not_valid_after(expires)
+        .add_extension(x509.BasicConstraints(ca=is_authority, path_length=None), critical=True)
+        .add_extension(usage, critical=True)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+    )
+
+
+def _pair(certificate: x509.Certificate, key: ec.EllipticCurvePrivateKey) -> KeyPair:
+    return KeyPair(certificate.public_bytes(serialization.Encoding.PEM), private_pem(key))

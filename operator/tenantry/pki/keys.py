@@ -1,0 +1,37 @@
+"""Private keys, in the PEM forms that Kubernetes' programs read."""
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+
+PrivateKey = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
+
+
+def new_token_signing_key() -> PrivateKey:
+    """RSA, because RS256 is the one algorithm that every verifier of OIDC tokens accepts."""
+    return rsa.generate_private_key(public_exponent=65537, key_size=2048)
+
+
+def load_private_key(pem: bytes) -> PrivateKey:
+    try:
+        # Checking RSA's primes takes 50 ms a key, and these keys are our own.
+        key = serialization.load_pem_private_key(pem, None, unsafe_skip_rsa_key_validation=True)
+    except (TypeError, UnsupportedAlgorithm) as error:
+        raise ValueError("the key is encrypted or of an unknown kind") from error
+    if not isinstance(key, PrivateKey):
+        raise ValueError("the key is neither ECDSA nor RSA")
+    return key
+
+
+def private_pem(key: PrivateKey) -> bytes:
+    return key.private_bytes(
+        serialization.Encoding.PEM,
+        serialization.PrivateFormat.TraditionalOpenSSL,
+        serialization.NoEncryption(),
+    )
+
+
+def public_pem(key: PrivateKey) -> bytes:
+    return key.public_key().public_bytes(
+        serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
+    )

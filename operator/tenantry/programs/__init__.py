@@ -1,0 +1,1 @@
+"""Install, find and supervise etcd, Kubernetes' programs and helm."""

@@ -1,0 +1,1 @@
+"""Turns templates into objects and flags."""

@@ -1,0 +1,1 @@
+"""Tenant clusters: the VirtualCluster and ClusterVersion reconcilers, and their provisioners."""

@@ -1,0 +1,66 @@
+"""Tells whether a ClusterVersion can be run, and keeps it from going while tenants use it."""
+
+from collections.abc import Iterable
+
+from tenantry.kube.client import Selection
+from tenantry.kube.objects import Key, Object, dig, is_deleting
+from tenantry.kube.problems import NotYet, Problem
+from tenantry.kube.store import Store
+from tenantry.kube.subject import Subject
+from tenantry.manager.context import ControllerContext
+from tenantry.manager.workers import as_problem
+from tenantry.tenants.api import ClusterVersionSpec
+from tenantry.tenants.names import CLUSTER_VERSIONS, VIRTUAL_CLUSTERS
+from tenantry.tenants.provisioners.chosen import ChosenProvisioner
+
+FINALIZER = "tenantry.dev/in-use"
+_UPSTREAM_FINALIZER = "clusterVersion.finalizers"
+_NAMES_SHOWN = 5
+_RECHECK_SECONDS = 60
+
+
+def version_name(tenant: Object | None) -> str | None:
+    name: str | None = dig(tenant, "spec", "clusterVersionName")
+    return name
+
+
+def users_of(name: str, tenants: Iterable[Object]) -> list[Key]:
+    return sorted(Key.of(tenant) for tenant in tenants if version_name(tenant) == name)
+
+
+class ReconcileClusterVersion:
+    def __init__(self, context: ControllerContext, tenants: Store) -> None:
+        self._client = context.client
+        self._versions = context.informer_factory.feed(CLUSTER_VERSIONS)
+        self._provisioner = context.shared(ChosenProvisioner)
+        self._tenants = tenants
+
+    async def reconcile(self, key: Key) -> None:
+        if (obj := await self._client.get(CLUSTER_VERSIONS, key)) is None:
+            return self._versions.forget(key)
+        version = Subject(self._client, CLUSTER_VERSIONS, obj)
+        if is_deleting(obj):
+            return await self._release(version)
+        await version.add_finalizer(FINALIZER)
+        count = len(users_of(key.name, self._tenants.objects.values()))
+        try:
+            with as_problem():
+                spec = ClusterVersionSpec.model_validate(obj.get("spec") or {})
+                await self._provisioner.prepare(spec)
+        except Problem as problem:
+            await version.report(problem, tenants=count)
+            raise
+        usable = ("Usable", f"the provisioner {self._provisioner.name} can run it")
+        return await version.report(usable, tenants=count)
+
+    async def _release(self, version: Subject) -> None:
+        # From the server: the cache may not have a tenant that was created a moment ago.
+        users = users_of(version.key.name, await self._client.list(Selection(VIRTUAL_CLUSTERS)))
+        if not users:
+            return await version.remove_finalizers(FINALIZER, _UPSTREAM_FINALIZER)
+        names = ", ".join(map(str, users[:_NAMES_SHOWN]))
+        more = f" and {len(users) - _NAMES_SHOWN} more" if len(users) > _NAMES_SHOWN else ""
+        message = f"its deletion waits for the tenants that use it: {names}{more}"
+        problem = NotYet("InUse", message, retry_in=_RECHECK_SECONDS)
+        await version.report(problem, tenants=len(users))
+        raise problem

@@ -1,0 +1,60 @@
+"""The init functions of the two controllers: who hears of which change."""
+
+from functools import partial
+
+from tenantry.kube.objects import Key, Object, dig
+from tenantry.kube.store import Store
+from tenantry.manager import Controller, ControllerContext
+from tenantry.tenants.clusterversion import ReconcileClusterVersion, users_of, version_name
+from tenantry.tenants.names import CLUSTER_VERSIONS, VIRTUAL_CLUSTERS, Phase
+from tenantry.tenants.provisioners.chosen import ChosenProvisioner
+from tenantry.tenants.virtualcluster import ReconcileVirtualCluster
+
+_KINDS = (VIRTUAL_CLUSTERS, CLUSTER_VERSIONS)
+
+
+async def _init_virtual_clusters(context: ControllerContext) -> None:
+    tenants = await context.informer_factory.fed(VIRTUAL_CLUSTERS)
+    versions = await context.informer_factory.fed(CLUSTER_VERSIONS)
+    reconciler = ReconcileVirtualCluster(context)
+    queue = context.run_controller("virtualcluster", tenants, reconciler.reconcile)
+
+    def version_changed(key: Key, old: Object | None, new: Object | None) -> None:
+        if dig(old, "spec") != dig(new, "spec"):
+            for tenant in users_of(key.name, tenants.objects.values()):
+                queue.add(tenant)
+
+    def control_plane_changed(root: str) -> None:
+        if tenant := reconciler.tenant_at.get(root):
+            queue.add(tenant)
+
+    versions.subscribe(version_changed)
+    context.drift.subscribe(VIRTUAL_CLUSTERS.kind, queue.add)
+    context.shared(ChosenProvisioner).on_change = control_plane_changed
+
+    gauge = context.metrics.gauge("tenantry_tenants", "Tenants in each phase.", "phase")
+    for phase in Phase:
+        gauge.labels(phase).set_function(partial(_count_in_phase, tenants, phase))
+
+
+async def _init_cluster_versions(context: ControllerContext) -> None:
+    tenants = await context.informer_factory.fed(VIRTUAL_CLUSTERS)
+    versions = await context.informer_factory.fed(CLUSTER_VERSIONS)
+    reconciler = ReconcileClusterVersion(context, tenants)
+    queue = context.run_controller("clusterversion", versions, reconciler.reconcile)
+
+    def tenant_changed(_: Key, old: Object | None, new: Object | None) -> None:
+        if version_name(old) != version_name(new):
+            for name in filter(None, (version_name(old), version_name(new))):
+                queue.add(Key("", name))
+
+    tenants.subscribe(tenant_changed)
+
+
+def _count_in_phase(tenants: Store, phase: Phase) -> int:
+    phases = (dig(t, "status", "phase", default=Phase.PENDING) for t in tenants.objects.values())
+    return sum(found == phase for found in phases)
+
+
+VIRTUAL_CLUSTER_CONTROLLER = Controller(init=_init_virtual_clusters, requires=_KINDS)
+CLUSTER_VERSION_CONTROLLER = Controller(init=_init_cluster_versions, requires=_KINDS)

@@ -1,0 +1,190 @@
+"""Which certificates and keys a control plane has, and which of them must be made anew.
+
+Upstream's Secret names are kept, although its `*-ca` Secrets other than `root-ca` hold leaves.
+"""
+
+import base64
+import ipaddress
+import secrets as randomness
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from tenantry.kube import yaml
+from tenantry.kube.problems import NeedsChange
+from tenantry.pki import certificates, keys
+from tenantry.pki.certificates import CLIENT, SERVER, KeyPair, LeafSpec
+from tenantry.pki.kubeconfig import build_kubeconfig, client_of
+from tenantry.tenants.provisioners.protocol import ControlPlane, Layout, Secrets
+
+ROOT_CA = "root-ca"
+TRUST_BUNDLE = "trust-bundle"
+TOKEN_KEY = "serviceaccount-rsa"
+ENCRYPTION = "encryption-config"
+ADMIN = "admin-kubeconfig"
+CERT, KEY = "tls.crt", "tls.key"
+
+_AUTHORITY_LIFETIME = timedelta(days=3650)
+_RECHECK_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Profile:
+    authorities: Mapping[str, str]
+    """From each purpose to the Secret whose CA signs for it."""
+    api_server_usages: tuple[certificates.Usage, ...]
+    encrypts: bool
+
+
+SEPARATE_AUTHORITIES = Profile(
+    {
+        "cluster": ROOT_CA,
+        "etcd": "etcd-signer",
+        "front-proxy": "front-proxy-signer",
+        "kubelet-client": "kubelet-client-signer",
+    },
+    api_server_usages=(SERVER,),
+    encrypts=True,
+)
+# Upstream's templates trust `root-ca` everywhere, and use the serving certificate as a client's.
+ONE_AUTHORITY = Profile(
+    dict.fromkeys(SEPARATE_AUTHORITIES.authorities, ROOT_CA),
+    api_server_usages=(SERVER, CLIENT),
+    encrypts=False,
+)
+
+
+@dataclass(frozen=True)
+class _Leaf:
+    purpose: str
+    spec: LeafSpec
+    server: str | None = None
+    """Set for one that is stored as a kubeconfig."""
+
+
+@dataclass(frozen=True)
+class Credentials:
+    secrets: Secrets
+    renew_at: datetime
+
+    def admin_kubeconfig(self, *, name: str, server: str) -> bytes:
+        trust = self.secrets[TRUST_BUNDLE]["cluster.crt"]
+        client = client_of(self.secrets[ADMIN][ADMIN])
+        return build_kubeconfig(name=name, user="admin", server=server, trust=trust, client=client)
+
+
+def profile_of(plane: ControlPlane) -> Profile:
+    return SEPARATE_AUTHORITIES if plane.version.kubernetes_version else ONE_AUTHORITY
+
+
+def irreplaceable(profile: Profile) -> list[str]:
+    """Clients, tokens or stored data depend on these, so they are made once and only once."""
+    extra = [ENCRYPTION] if profile.encrypts else []
+    return sorted({*profile.authorities.values(), TOKEN_KEY, *extra})
+
+
+def plan_credentials(
+    plane: ControlPlane, layout: Layout, existing: Secrets, *, now: datetime
+) -> Credentials:
+    """Keep whatever is still right, and make the rest."""
+    profile = profile_of(plane)
+    secrets = {name: existing.get(name) or _make(name, now) for name in irreplaceable(profile)}
+    _check(secrets, plane.root, now)
+    authorities = {purpose: _pair(secrets[name]) for purpose, name in profile.authorities.items()}
+    trust = {f"{purpose}.crt": ca.certificate_pem for purpose, ca in authorities.items()}
+    secrets[TRUST_BUNDLE] = trust
+    renewals = []
+    for name, leaf in _leaves(plane, layout, profile).items():
+        authority, stored = authorities[leaf.purpose], existing.get(name, {})
+        pair = client_of(stored.get(name, b"")) if leaf.server else _pair(stored)
+        if not certificates.is_current(pair, leaf.spec, authority, now=now):
+            pair = certificates.issue(leaf.spec, authority, now=now)
+        renewals.append(certificates.renewal_time(pair, authority))
+        secrets[name] = {CERT: pair.certificate_pem, KEY: pair.key_pem}
+        if leaf.server:
+            kubeconfig = build_kubeconfig(
+                name=plane.root,
+                user=leaf.spec.common_name,
+                server=leaf.server,
+                trust=trust["cluster.crt"],
+                client=pair,
+            )
+            secrets[name] = {name: kubeconfig}
+    return Credentials(secrets, min(renewals))
+
+
+def _leaves(plane: ControlPlane, layout: Layout, profile: Profile) -> dict[str, _Leaf]:
+    def spec(name: str, *usages: certificates.Usage, hosts: tuple[str, ...] = ()) -> LeafSpec:
+        return LeafSpec(common_name=name, usages=usages, hosts=hosts, lifetime=plane.leaf_lifetime)
+
+    api_hosts = (
+        "kubernetes",
+        "kubernetes.default",
+        "kubernetes.default.svc",
+        f"kubernetes.default.svc.{plane.cluster_domain}",
+        str(ipaddress.ip_network(layout.service_cidr)[1]),
+        *layout.api_hosts,
+        *plane.extra_sans,
+    )
+    admin = replace(spec("admin", CLIENT), organizations=("system:masters",))
+    manager = "system:kube-controller-manager"
+    return {
+        "apiserver-ca": _Leaf(
+            "cluster", spec(plane.root, *profile.api_server_usages, hosts=api_hosts)
+        ),
+        "etcd-ca": _Leaf("etcd", spec("kube-etcd", SERVER, CLIENT, hosts=layout.etcd_hosts)),
+        "front-proxy-ca": _Leaf("front-proxy", spec("front-proxy-client", CLIENT)),
+        "apiserver-etcd-client": _Leaf("etcd", spec("kube-apiserver-etcd-client", CLIENT)),
+        "apiserver-kubelet-client": _Leaf("kubelet-client", spec(plane.root, CLIENT)),
+        "controller-manager-serving": _Leaf(
+            "cluster", spec("kube-controller-manager", SERVER, hosts=("127.0.0.1",))
+        ),
+        "controller-manager-kubeconfig": _Leaf("cluster", spec(manager, CLIENT), layout.inner_url),
+        ADMIN: _Leaf("cluster", admin, layout.inner_url),
+    }
+
+
+def _make(name: str, now: datetime) -> dict[str, bytes]:
+    if name == TOKEN_KEY:
+        key = keys.new_token_signing_key()
+        return {CERT: keys.public_pem(key), KEY: keys.private_pem(key)}
+    if name == ENCRYPTION:
+        return {"config.yaml": _encryption_config()}
+    common_name = "kubernetes" if name == ROOT_CA else name
+    authority = certificates.new_authority(common_name, lifetime=_AUTHORITY_LIFETIME, now=now)
+    return {CERT: authority.certificate_pem, KEY: authority.key_pem}
+
+
+def _encryption_config() -> bytes:
+    key = {"name": "key1", "secret": base64.b64encode(randomness.token_bytes(32)).decode()}
+    config = {
+        "apiVersion": "apiserver.config.k8s.io/v1",
+        "kind": "EncryptionConfiguration",
+        "resources": [{"resources": ["secrets"], "providers": [{"secretbox": {"keys": [key]}}]}],
+    }
+    return yaml.dump(config).encode()
+
+
+def _check(secrets: Secrets, root: str, now: datetime) -> None:
+    checks: dict[str, Callable[[Mapping[str, bytes]], bool]] = {
+        TOKEN_KEY: lambda data: keys.public_pem(keys.load_private_key(data[KEY])) == data[CERT],
+        ENCRYPTION: lambda data: bool(data["config.yaml"]),
+    }
+    for name, data in secrets.items():
+        try:
+            whole = checks.get(name, lambda data: _pair(data).is_whole)(data)
+        except (KeyError, ValueError):
+            whole = False
+        if not whole:
+            raise unusable(root, name, "is damaged")
+        if name not in checks and _pair(data).expires <= now:
+            raise NeedsChange("AuthorityExpired", f"the CA in Secret {root}/{name} has expired")
+
+
+def unusable(root: str, name: str, state: str) -> NeedsChange:
+    message = f"Secret {root}/{name} {state}; restore it, since the tenant depends on its key"
+    return NeedsChange("KeyLost", message, retry_in=_RECHECK_SECONDS)
+
+
+def _pair(data: Mapping[str, bytes]) -> KeyPair:
+    return KeyPair(data.get(CERT, b""), data.get(KEY, b""))

@@ -1,0 +1,56 @@
+"""The provisioner that the settings name, with a time-out on each call to it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from importlib.metadata import entry_points
+from typing import TypeVar
+
+from tenantry.apply.applier import OwnedObjects
+from tenantry.kube.durations import format_duration
+from tenantry.kube.problems import NeedsChange, Transient
+from tenantry.manager.context import ControllerContext
+from tenantry.tenants.api import ClusterVersionSpec
+from tenantry.tenants.provisioners.protocol import ControlPlane, Layout, Provisioner, Secrets
+
+T = TypeVar("T")
+
+
+def get_provisioner(name: str) -> type[Provisioner]:
+    known = entry_points(group="tenantry.provisioners")
+    if name not in known.names:
+        choices = ", ".join(sorted(known.names))
+        raise NeedsChange("BadSetting", f"unknown provisioner {name!r}; there are: {choices}")
+    provisioner: type[Provisioner] = known[name].load()
+    return provisioner
+
+
+class ChosenProvisioner:
+    def __init__(self, context: ControllerContext) -> None:
+        self.name = context.settings.provisioner
+        self.timeout = context.settings.provisioner_timeout
+        self.on_change: Callable[[str], None] = lambda root: None
+        self._provisioner = get_provisioner(self.name)(context, self.control_plane_changed)
+
+    def control_plane_changed(self, root: str) -> None:
+        self.on_change(root)
+
+    async def prepare(self, version: ClusterVersionSpec) -> None:
+        await self._in_time(self._provisioner.prepare(version))
+
+    async def reserve(self, plane: ControlPlane, owned: OwnedObjects) -> Layout:
+        return await self._in_time(self._provisioner.reserve(plane, owned))
+
+    async def run(
+        self, plane: ControlPlane, layout: Layout, secrets: Secrets, owned: OwnedObjects
+    ) -> None:
+        await self._in_time(self._provisioner.run(plane, layout, secrets, owned))
+
+    async def remove(self, root: str) -> None:
+        await self._in_time(self._provisioner.remove(root))
+
+    async def _in_time(self, call: Awaitable[T]) -> T:
+        try:
+            return await asyncio.wait_for(call, self.timeout)
+        except TimeoutError:
+            message = f"the provisioner {self.name} hung for {format_duration(self.timeout)}"
+            raise Transient("ProvisionerTimeout", message) from None

@@ -1,0 +1,96 @@
+"""The `local` provisioner: each tenant is three processes on the operator's own machine.
+
+It is for development, and no security boundary: all tenants run as the operator's user.
+"""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+
+from tenantry.apply.applier import OwnedObjects
+from tenantry.kube.client import Client
+from tenantry.kube.objects import NAMESPACES, Key, dig
+from tenantry.kube.problems import NeedsChange, NotYet, Transient
+from tenantry.manager.context import ControllerContext
+from tenantry.programs.packages import Package, install
+from tenantry.tenants.api import ClusterVersionSpec
+from tenantry.tenants.provisioners.loopback import LoopbackPlane, packages_for
+from tenantry.tenants.provisioners.protocol import ControlPlane, Layout, Secrets
+
+_FETCH_POLL = 0.5
+_REFETCH_SECONDS = 30
+
+
+async def cluster_identity(client: Client) -> str:
+    """Marks a host's tenants' processes, so that `dev down` finds them in any state-dir."""
+    return str(dig(await client.get(NAMESPACES, Key("", "kube-system")), "metadata", "uid"))
+
+
+class LocalProvisioner:
+    def __init__(self, context: ControllerContext, changed: Callable[[str], None]) -> None:
+        self._context = context
+        self._changed = changed
+        self._planes: dict[str, tuple[LoopbackPlane, asyncio.Task[None]]] = {}
+        self._fetching: set[Package] = set()
+        self._fetch_failures: dict[Package, Transient | NeedsChange] = {}
+
+    async def prepare(self, version: ClusterVersionSpec) -> None:
+        for package in packages_for(version.kubernetes_version):
+            if package.installed:
+                continue
+            if package not in self._fetching:
+                self._fetching.add(package)
+                self._context.spawn(f"fetch of {package}", self._fetch(package))
+            if failure := self._fetch_failures.get(package):
+                raise type(failure)(failure.reason, failure.message)
+            raise NotYet("Fetching", f"fetching {package}", retry_in=_FETCH_POLL)
+
+    async def reserve(self, plane: ControlPlane, owned: OwnedObjects) -> Layout:
+        return await (await self._plane(plane.root)).reserve(plane)
+
+    async def run(
+        self, plane: ControlPlane, layout: Layout, secrets: Secrets, owned: OwnedObjects
+    ) -> None:
+        processes = await self._plane(plane.root)
+        await processes.start(plane, layout, secrets)
+        # The supervisor restarts them, and calls `changed` when there is news.
+        if problem := processes.supervisor.problem:
+            raise NotYet(problem.reason, problem.message)
+
+    async def remove(self, root: str) -> None:
+        await (await self._plane(root)).remove()
+        self._planes.pop(root)[1].cancel()
+
+    async def _plane(self, root: str) -> LoopbackPlane:
+        if root not in self._planes:
+            plane = LoopbackPlane(
+                self._context.settings.state_dir / root,
+                group=await cluster_identity(self._context.client),
+                may_start=self._host_answers,
+                on_change=partial(self._changed, root),
+            )
+            task = self._context.spawn(f"supervisor of {root}", plane.supervisor.run())
+            self._planes[root] = plane, task
+        return self._planes[root][0]
+
+    async def _host_answers(self) -> bool:
+        """An operator that outlives its host must not bring back what `dev down` has stopped."""
+        try:
+            await self._context.client.check("/livez/ping")
+        except Transient:
+            return False
+        return True
+
+    async def _fetch(self, package: Package) -> None:
+        while True:
+            try:
+                await install(package)
+                break
+            except NeedsChange as failure:
+                self._fetch_failures[package] = failure
+                return
+            except Transient as failure:
+                self._fetch_failures[package] = failure
+                await asyncio.sleep(_REFETCH_SECONDS)
+        self._fetch_failures.pop(package, None)
+        self._fetching.remove(package)

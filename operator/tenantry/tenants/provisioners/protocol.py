@@ -1,0 +1,64 @@
+"""What the reconciler tells a provisioner, and what it asks of one."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Protocol
+
+from tenantry.apply.applier import OwnedObjects
+from tenantry.manager.context import ControllerContext
+from tenantry.tenants.api import ClusterVersionSpec
+
+# From a Secret's name to its data.
+Secrets = Mapping[str, Mapping[str, bytes]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ControlPlane:
+    """Known only by its root namespace: nothing here tells whose it is."""
+
+    root: str
+    version: ClusterVersionSpec
+    cluster_domain: str = "cluster.local"
+    service_cidr: str | None = None
+    leaf_lifetime: timedelta = timedelta(days=365)
+    extra_sans: tuple[str, ...] = ()
+    has_run: bool = False
+    """It has data and users, so its address must stay and it must not start empty."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """The addresses of a control plane, which its certificates have to name."""
+
+    url: str
+    """For its users."""
+    inner_url: str
+    """For the operator and the control plane's own programs."""
+    api_hosts: tuple[str, ...]
+    etcd_hosts: tuple[str, ...]
+    service_cidr: str
+
+
+class Provisioner(Protocol):
+    """Each method is called again and again, makes the next step, and never waits for long.
+
+    To stop short it raises NotYet, Transient or NeedsChange, whose words the user sees.
+    """
+
+    def __init__(self, context: ControllerContext, changed: Callable[[str], None]) -> None:
+        """Calling `changed` with a root namespace brings another pass for that control plane."""
+
+    async def prepare(self, version: ClusterVersionSpec) -> None:
+        """Return if control planes of this version can be run now."""
+
+    async def reserve(self, plane: ControlPlane, owned: OwnedObjects) -> Layout:
+        """Settle the addresses. The root namespace exists."""
+
+    async def run(
+        self, plane: ControlPlane, layout: Layout, secrets: Secrets, owned: OwnedObjects
+    ) -> None:
+        """Return if all its programs are up. `secrets` are in the root namespace too."""
+
+    async def remove(self, root: str) -> None:
+        """Remove whatever was made other than through `owned`, from any half-built state."""

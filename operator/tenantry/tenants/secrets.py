@@ -1,0 +1,43 @@
+"""Keeps a control plane's credentials in the Secrets of its root namespace."""
+
+import asyncio
+
+from tenantry.apply.applier import OwnedObjects
+from tenantry.apply.ownership import Adoption
+from tenantry.kube.client import Client, Selection
+from tenantry.kube.durations import now
+from tenantry.kube.objects import SECRETS, Key, Object, encode_data, secret_data
+from tenantry.tenants.credentials import (
+    CERT,
+    Credentials,
+    irreplaceable,
+    plan_credentials,
+    profile_of,
+    unusable,
+)
+from tenantry.tenants.provisioners.protocol import ControlPlane, Layout
+
+# The root namespace is ours, so a Secret of the right name there is one that was restored by hand.
+_RESTORED = Adoption(lambda secret: True)
+
+
+async def ensure_credentials(
+    client: Client, owned: OwnedObjects, plane: ControlPlane, layout: Layout
+) -> Credentials:
+    listed = await client.list(Selection(SECRETS, namespace=plane.root))
+    existing = {secret["metadata"]["name"]: secret_data(secret) for secret in listed}
+    types = {secret["metadata"]["name"]: secret["type"] for secret in listed}
+    for name in irreplaceable(profile_of(plane)):
+        in_use = plane.has_run or owned.has_existed(SECRETS, Key(plane.root, name))
+        if in_use and not existing.get(name):
+            raise unusable(plane.root, name, "is missing")
+    credentials = await asyncio.to_thread(plan_credentials, plane, layout, existing, now=now())
+
+    def manifest(name: str) -> Object:
+        data = credentials.secrets[name]
+        # A Secret's type cannot change, and a restored one may have the other.
+        kind = types.get(name, "kubernetes.io/tls" if CERT in data else "Opaque")
+        return SECRETS.new(Key(plane.root, name), type=kind, data=encode_data(data))
+
+    await owned.apply("credentials", map(manifest, credentials.secrets), adoption=_RESTORED)
+    return credentials

@@ -1,0 +1,49 @@
+"""What a VirtualCluster's status says about the outcome of a pass."""
+
+from typing import Any
+
+from tenantry.kube.conditions import READY, cut, find_condition
+from tenantry.kube.durations import format_duration, seconds_since
+from tenantry.kube.objects import Object, dig, is_deleting
+from tenantry.kube.problems import NeedsChange, Problem
+from tenantry.kube.subject import Subject
+from tenantry.tenants.names import Phase
+
+_RUNNING = ("TenantControlPlaneRunning", "tenant control plane is running")
+_UPSTREAM_REASONS = {Phase.PENDING: "ClusterCreating", Phase.ERROR: "TenantControlPlaneError"}
+
+
+def has_run(tenant: Object) -> bool:
+    """Once it has been Ready, its spec, its address and its keys are fixed."""
+    return bool(dig(tenant, "status", "kubernetesVersion"))
+
+
+async def report_running(tenant: Subject, **fields: Any) -> None:
+    reason, message = _RUNNING
+    await tenant.report(_RUNNING, phase=Phase.RUNNING, reason=reason, message=message, **fields)
+
+
+async def report_problem(tenant: Subject, problem: Problem, *, timeout: float) -> None:
+    """Also makes sure that `problem` asks for a pass at the moment when patience runs out."""
+    waited = _seconds_waited(tenant.obj)
+    phase = Phase.RUNNING if has_run(tenant.obj) else Phase.PENDING
+    message = problem.message
+    if isinstance(problem, NeedsChange):
+        phase = Phase.ERROR
+    elif is_deleting(tenant.obj) or problem.reason == "ClusterVersionNotFound":
+        pass  # Not the provisioner's wait, so not its time-out.
+    elif waited >= timeout:
+        phase, message = Phase.ERROR, f"not Ready within {format_duration(timeout)}: {message}"
+    else:
+        problem.retry_in = min(problem.retry_in or timeout, timeout - waited)
+    reason = _UPSTREAM_REASONS.get(phase, problem.reason)
+    await tenant.report(problem, phase=phase, reason=reason, message=cut(message))
+
+
+def _seconds_waited(tenant: Object) -> float:
+    """Since it stopped being Ready, or since it got the spec that it is being built from."""
+    ready = find_condition(tenant, READY) or {}
+    if ready.get("status") != "False":
+        return 0
+    stamps = (ready["lastTransitionTime"], dig(tenant, "status", "clusterVersion", "recordedAt"))
+    return min(seconds_since(stamp) for stamp in stamps if stamp)
