@@ -1,0 +1,102 @@
+import json
+from importlib.metadata import version
+
+import pytest
+
+from tenantry.kube import yaml
+from tests.support.kubectl import Kubectl
+from tests.support.objects import cluster_version
+
+
+def one_line_of_failure(result):
+    assert result.returncode != 0
+    assert result.stdout == ""
+    assert len(result.stderr.splitlines()) == 1, result.stderr
+    return result.stderr
+
+
+def test_create_list_kubeconfig_delete(host, tmp_path):
+    host("create", "namespace", "team")
+    created = host.cli("cluster", "create", "a", "-n", "team", "--extra-san", "a.example.com")
+    assert created.returncode == 0
+    assert "is starting" in created.stderr
+
+    tenant = Kubectl(tmp_path / "kubeconfig")
+    tenant.kubeconfig.write_text(host.cli("cluster", "kubeconfig", "a", "-n", "team").stdout)
+    assert tenant("--tls-server-name=a.example.com", "get", "--raw", "/readyz") == "ok"
+
+    assert host.cli("cluster", "list").stdout == ""
+    assert host.cli("cluster", "list", "-A").stdout.splitlines()[1].split()[:4] == [
+        *("team", "a", "True", "Running")
+    ]
+    as_json = json.loads(host.cli("cluster", "list", "-n", "team", "-o", "json").stdout)
+    as_yaml = yaml.load(host.cli("cluster", "list", "-A", "-oyaml").stdout, source="output")
+    assert as_json == as_yaml
+    assert as_json["items"][0]["kind"] == "VirtualCluster"
+    assert "already exists" in one_line_of_failure(host.cli("cluster", "create", "a", "-n", "team"))
+    assert "Tenantry is not installed" in one_line_of_failure(
+        host.cli("cluster", "list", "--kubeconfig", tenant.kubeconfig)
+    )
+
+    assert host.cli("cluster", "delete", "a", "-n", "team").returncode == 0
+    assert host.get("vc", "a", "team") is None
+
+
+def test_the_context_chooses_the_namespace(host, tmp_path):
+    host("create", "namespace", "by-context")
+    extra = tmp_path / "extra"
+    context = {"cluster": "tenantry-dev", "user": "admin@tenantry-dev", "namespace": "by-context"}
+    extra.write_text(yaml.dump({"contexts": [{"name": "mine", "context": context}]}))
+    flags = ("--context=mine", "--cluster-version=absent", "--no-wait", "-o", "json")
+    result = host.cli("cluster", "create", "b", *flags, KUBECONFIG=f"{host.kubeconfig}:{extra}")
+    assert json.loads(result.stdout)["metadata"]["namespace"] == "by-context"
+
+
+def test_create_says_why_it_cannot_finish(host):
+    waited = host.cli("cluster", "create", "waits", "--cluster-version=absent", "--timeout=3s")
+    assert waited.returncode == 1
+    assert waited.stderr.endswith("not Ready after 3s: ClusterVersion absent does not exist\n")
+
+    host.apply(cluster_version("unreleased", kubernetesVersion="v1.99.0"))
+    failed = host.cli("cluster", "create", "fails", "--cluster-version=unreleased")
+    assert failed.returncode == 1
+    assert "has no kubernetes-server 1.99.0" in failed.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        (["create", "Bad_Name"], "RFC 1123"),
+        (["create", "x", "-n", "nowhere"], '"nowhere" not found'),
+        (["create", "x", "--service-cidr", "10.0.0.1"], "such as 10.96.0.0/16"),
+        (["create", "x", "--timeout", "soon"], "not a duration"),
+        (["create"], "Missing argument"),
+        (["kubeconfig", "absent"], "no tenant default/absent"),
+        (["delete", "absent"], "no tenant default/absent"),
+        (["delete", "../secrets/x"], "not a valid name"),
+        (["list", "--context", "absent"], "absent"),
+        (["list", "--kubeconfig", "/no/such/file"], "no kubeconfig at /no/such/file"),
+        (["list", "-o", "xml"], "xml"),
+    ],
+    ids=lambda value: " ".join(value) if isinstance(value, list) else "",
+)
+def test_a_mistake_gets_one_line(host, args, cause):
+    assert cause in one_line_of_failure(host.cli("cluster", *args))
+
+
+@pytest.mark.parametrize("text", ["", "just words", "token: s3cret\n\tbroken: ["])
+def test_a_broken_kubeconfig_is_named_and_not_quoted(host, tmp_path, text):
+    (tmp_path / "broken").write_text(text)
+    line = one_line_of_failure(host.cli("cluster", "list", KUBECONFIG=str(tmp_path / "broken")))
+    assert str(tmp_path / "broken") in line
+    assert "s3cret" not in line
+
+
+def test_a_kubeconfig_saved_on_windows_works(host, tmp_path):
+    text = host.kubeconfig.read_text().replace("\n", "\r\n")
+    (tmp_path / "saved").write_bytes(text.encode("utf-8-sig"))
+    assert host.cli("cluster", "list", KUBECONFIG=str(tmp_path / "saved")).returncode == 0
+
+
+def test_version(host):
+    assert host.cli("--version").stdout == f"tenantry {version('tenantry')}\n"

@@ -1,0 +1,56 @@
+import json
+
+import pytest
+
+from tests.support.host import CHECKOUT, processes_under
+from tests.support.objects import cluster_version, virtual_cluster
+from tests.support.waiting import eventually
+
+
+def test_a_tenant_waits_for_its_version_and_recovers_from_a_bad_one(host):
+    host.apply(virtual_cluster("early", clusterVersionName="late"))
+    obj = host.wait_ready("vc", "early", status="False", says="ClusterVersion late does not exist")
+    assert obj["status"]["phase"] == "Pending"
+
+    host.apply(cluster_version("late", kubernetesVersion="v1.99.0"))
+    host.wait_ready("cv", "late", status="False", reason="VersionUnavailable", says="1.34.3")
+    obj = host.wait_ready("vc", "early", status="False", says="1.99.0")
+    assert obj["status"]["phase"] == "Error"
+
+    host.apply(cluster_version("late", kubernetesVersion="1.33.4"))
+    tenant = host.tenant("early")
+    assert json.loads(tenant("get", "--raw", "/version"))["gitVersion"] == "v1.33.4"
+
+
+def test_an_edit_does_not_disturb_a_tenant_and_deletion_waits_for_it(host):
+    host.apply(cluster_version("shared"))
+    tenant = host.create_tenant("user", clusterVersionName="shared")
+    programs = processes_under(tenant.folder)
+    eventually(lambda: host.get("cv", "shared")["status"]["tenants"] == 1)
+
+    host.apply(cluster_version("shared", kubernetesVersion="v1.98.0"))
+    host.wait_ready("cv", "shared", status="False", reason="VersionUnavailable")
+    host("delete", "cv", "shared", "--wait=false")
+    host.wait_ready("cv", "shared", status="False", reason="InUse", says="default/user")
+
+    host.patch("vc", "user", {"spec": {"opaqueMetaPrefixes": ["bring.another.pass"]}})
+    assert host.tenant("user").status["clusterVersion"]["spec"]["kubernetesVersion"] == "v1.34.3"
+    assert processes_under(tenant.folder) == programs
+
+    host("delete", "vc", "user")
+    host.wait_gone("cv", "shared")
+
+
+def test_local_says_that_it_cannot_run_bundles(host, upstream_data):
+    host("apply", "-f", upstream_data / "virtualcluster/clusterversion_v1_nodeport.yaml")
+    host.wait_ready("cv", "cv-sample-np", status="False", says="kubernetesVersion")
+
+
+@pytest.mark.parametrize("version", ["1.34", "latest", "v1.34.3/../x", None])
+def test_a_malformed_version_is_refused(host, version):
+    manifest = json.dumps(cluster_version("bad", kubernetesVersion=version))
+    assert "kubernetesVersion" in host.refusal("create", "-f", "-", stdin=manifest)
+
+
+def test_the_examples_are_valid(host):
+    host("apply", "--dry-run=server", "-f", CHECKOUT / "manifests/examples")

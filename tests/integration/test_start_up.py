@@ -1,0 +1,112 @@
+import asyncio
+import json
+import re
+
+import pytest
+
+from tenantry.kube.problems import NeedsChange
+from tenantry.manager.initializer import CRDWaiter, Initializer, NamespaceObject
+from tenantry.programs.ports import free_port
+from tests.support.host import Host
+from tests.support.objects import crd
+from tests.support.waiting import eventually
+
+
+def last_line_of_failure(operator):
+    assert operator.process.wait(60) == 1
+    assert "Traceback" not in operator.log
+    return operator.log.splitlines()[-1]
+
+
+def test_without_its_crds_it_names_them_and_serves_health_meanwhile(tmp_path):
+    host = Host(tmp_path)
+    try:
+        operator = host.up(operator=False).launch_operator(
+            "--install-crds=false", "--crd-timeout=4s"
+        )
+        eventually(lambda: operator.http("/healthz")[0] == 200)
+        assert operator.http("/readyz")[0] == 503
+        assert last_line_of_failure(operator).endswith(
+            "not established after 4s: clusterversions.tenancy.x-k8s.io, locks.tenantry.dev,"
+            " virtualclusters.tenancy.x-k8s.io"
+        )
+        assert not host.list("crds")
+    finally:
+        host.down()
+
+
+@pytest.mark.parametrize(
+    ("flag", "cause"),
+    [
+        ("--controllers=*,-nosuch", "unknown controller '-nosuch'; there are: "),
+        ("--provisioner=nosuch", "unknown provisioner 'nosuch'; there are: local"),
+        ("--crd-timeout=soon", "--crd-timeout (TENANTRY_CRD_TIMEOUT): 'soon' is not a duration"),
+        ("--namespace=Capitals", "--namespace"),
+    ],
+)
+def test_a_bad_setting_is_refused(bare, flag, cause):
+    assert cause in last_line_of_failure(bare.launch_operator(flag))
+
+
+def test_a_port_in_use_is_named(bare):
+    port = bare.start_operator().port
+    assert f":{port}" in last_line_of_failure(bare.launch_operator(f"--http-port={port}"))
+
+
+def test_an_api_server_that_does_not_answer_is_named(bare, tmp_path):
+    elsewhere = f"https://127.0.0.1:{free_port()}"
+    kubeconfig = tmp_path / "kubeconfig"
+    kubeconfig.write_text(re.sub("https://.*", elsewhere, bare.kubeconfig.read_text()))
+    operator = bare.launch_operator("--api-server-timeout=1s", env={"KUBECONFIG": str(kubeconfig)})
+    assert f"cannot reach {elsewhere}: connection refused" in last_line_of_failure(operator)
+
+
+def test_the_lock_is_made_and_keeps_its_entries(bare):
+    bare.start_operator("--namespace=elsewhere").kill()
+    assert bare.get("namespace", "elsewhere")
+    entries = [{"name": "WebApp.example.com", "owner": "tenantry-system/webapp"}]
+    bare.patch("locks.tenantry.dev", "lock", {"entries": entries})
+    bare.start_operator()
+    assert bare.get("locks.tenantry.dev", "lock")["entries"] == entries
+
+
+def test_json_logs_are_one_object_a_line(bare):
+    lines = [json.loads(line) for line in bare.start_operator("--log-format=json").log.splitlines()]
+    assert all({"timestamp", "level", "logger", "message"} <= line.keys() for line in lines)
+    assert any(line["message"].startswith("Ready") for line in lines)
+
+
+async def test_the_waiter_returns_when_a_late_crd_is_established(bare, client):
+    waiting = asyncio.create_task(CRDWaiter(["lates.example.com"], period=0.05).run(client))
+    await asyncio.to_thread(bare.apply, crd("Late"))
+    await waiting
+    bare("get", "--raw", "/apis/example.com/v1/lates")
+
+
+async def test_a_crd_that_exists_but_is_not_established_stops_the_later_steps(bare, client):
+    clash = crd("Second")
+    clash["spec"]["names"]["kind"] = "First"
+    bare.apply(crd("First"))
+    await CRDWaiter(["firsts.example.com"], period=0.05).run(client)
+    bare.apply(clash)
+
+    waiter = CRDWaiter(["firsts.example.com", "seconds.example.com"], timeout=2, period=0.05)
+    with pytest.raises(NeedsChange, match=r"2s: seconds\.example\.com$"):
+        await Initializer(
+            client, [NamespaceObject("before"), waiter, NamespaceObject("after")]
+        ).init()
+    assert bare.get("namespace", "before")
+    assert bare.get("namespace", "after") is None
+
+
+def test_the_operator_stops_while_it_waits(bare):
+    operator = bare.launch_operator("--controller-start-interval=1h")
+    eventually(lambda: operator.metric("tenantry_api_requests_total") > 5)
+    assert operator.http("/readyz")[0] == 503
+    operator.process.terminate()
+    assert operator.process.wait(30) == 0
+
+
+async def test_the_waiter_can_be_cancelled(client):
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(CRDWaiter(["never.example.com"], period=3600).run(client), 0.2)

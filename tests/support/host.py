@@ -1,0 +1,185 @@
+"""A host cluster, from the same code as `tenantry dev up`, and operators that run against it."""
+
+import asyncio
+import os
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import psutil
+from prometheus_client.parser import text_string_to_metric_families
+
+from tenantry.dev import cluster
+from tenantry.dev.folder import DevFolder
+from tenantry.programs import processes
+from tenantry.programs.ports import free_port
+from tests.support.kubectl import Kubectl
+from tests.support.objects import crd, virtual_cluster
+from tests.support.waiting import eventually
+
+BIN = Path(sys.executable).parent
+CHECKOUT = Path(__file__).parents[2]
+
+
+def run(*command, **options):
+    return subprocess.run(command, capture_output=True, text=True, timeout=900, **options)
+
+
+def succeed(*command, **options):
+    result = run(*command, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def processes_under(path):
+    """Found by their command line or folder, and so not by the means that the product uses."""
+    found = {}
+    for process in psutil.process_iter(["cmdline", "cwd", "name"]):
+        if f"{path}/" in " ".join([*(process.info["cmdline"] or []), f"{process.info['cwd']}/"]):
+            found[process.pid] = process.info["name"]
+    return found
+
+
+def assert_is_a_cluster_of_its_own(tenant, host):
+    tenant("create", "namespace", "shop")
+    tenant.apply(crd("Basket"))
+    tenant("create", "deployment", "till", "-n", "shop", "--image=localhost/busybox:dev")
+    eventually(lambda: tenant.list("replicasets", "-n", "shop"))
+
+    assert host.get("namespace", "shop") is None
+    assert host.get("crd", "baskets.example.com") is None
+    assert not host.list("deployments,replicasets", "-A", "-l", "app=till")
+
+
+class Operator:
+    def __init__(self, host, *flags, env=None, command=(BIN / "tenantry", "run")):
+        self.port = free_port()
+        self.log_path = host.folder.path / f"operator-{self.port}.log"
+        settings = {
+            "TENANTRY_PROVISIONER": "local",
+            "TENANTRY_HTTP_ADDRESS": "127.0.0.1",
+            "TENANTRY_HTTP_PORT": str(self.port),
+        }
+        with self.log_path.open("w") as log:
+            self.process = subprocess.Popen(
+                [*command, *flags],
+                env={**host.folder.environment(), **settings, **(env or {})},
+                stdout=log,
+                stderr=log,
+            )
+
+    @property
+    def log(self):
+        return self.log_path.read_text()
+
+    def http(self, path):
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        try:
+            with opener.open(f"http://127.0.0.1:{self.port}{path}", timeout=30) as response:
+                return response.status, response.read().decode()
+        except urllib.error.HTTPError as refusal:
+            return refusal.code, refusal.read().decode()
+        except OSError:
+            return None, ""
+
+    def wait_ready(self):
+        eventually(lambda: self.process.poll() is not None or self.http("/readyz")[0] == 200)
+        assert self.process.poll() is None, self.log
+        return self
+
+    def samples(self, name):
+        families = text_string_to_metric_families(self.http("/metrics")[1])
+        return [sample for family in families for sample in family.samples if sample.name == name]
+
+    def metric(self, name, **labels):
+        return sum(s.value for s in self.samples(name) if labels.items() <= s.labels.items())
+
+    def writes(self):
+        requests = self.samples("tenantry_api_requests_total")
+        assert requests
+        return sum(sample.value for sample in requests if sample.labels["method"] != "GET")
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class Host(Kubectl):
+    def __init__(self, path, launcher=()):
+        self.folder = DevFolder.at(path)
+        self.operators = []
+        super().__init__(self.folder.kubeconfig, launcher)
+
+    def up(self, *, operator):
+        asyncio.run(cluster.up(self.folder, operator=operator))
+        return self
+
+    def down(self):
+        self.kill_operators()
+        asyncio.run(cluster.down(self.folder))
+
+    def restart_api_server(self):
+        asyncio.run(
+            processes.stop([processes.find_in(self.folder.host)["kube-apiserver"]], grace=0)
+        )
+        self.up(operator=False)
+
+    def launch_operator(self, *flags, **options):
+        self.operators.append(Operator(self, *flags, **options))
+        return self.operators[-1]
+
+    def start_operator(self, *flags, **options):
+        return self.launch_operator(*flags, **options).wait_ready()
+
+    def operator_process(self):
+        """The one that `up` started."""
+        return processes.find_in(self.folder.path)["operator"].handle
+
+    def kill_operators(self):
+        while self.operators:
+            self.operators.pop().kill()
+
+    def cli(self, *args, **env):
+        env = {**os.environ, "KUBECONFIG": str(self.kubeconfig), **env}
+        return run(*self.launcher, BIN / "tenantry", *args, env=env)
+
+    def create_tenant(self, name, namespace="default", **spec):
+        self.apply(virtual_cluster(name, namespace, **spec))
+        return self.tenant(name, namespace)
+
+    def tenant(self, name, namespace="default"):
+        """Waits until it is Ready."""
+        return Tenant(self, self.wait_ready("vc", name, namespace))
+
+
+class Tenant(Kubectl):
+    def __init__(self, host, obj):
+        metadata = obj["metadata"]
+        self.host = host
+        self.name = metadata["name"]
+        self.uid = metadata["uid"]
+        self.status = obj["status"]
+        self.root = self.status["clusterNamespace"]
+        self.folder = host.folder.tenants / self.root
+        super().__init__(host.folder.path / f"{self.uid}.kubeconfig", host.launcher)
+        secret = host.secret(f"{self.name}-kubeconfig", metadata["namespace"])
+        self.kubeconfig.write_bytes(secret["value"])
+
+    def program(self, name):
+        return processes.find_in(self.folder)[name].handle
+
+    def recall(self, name):
+        """A ConfigMap's data, as soon as the tenant answers."""
+        return eventually(lambda: self.get("configmap", name))["data"]
+
+
+def assert_nothing_is_left(host, obj):
+    metadata, root = obj["metadata"], obj["status"]["clusterNamespace"]
+    host.wait_gone("vc", metadata["name"], metadata["namespace"])
+    assert not processes_under(host.folder.tenants / root)
+    assert not (host.folder.tenants / root).exists()
+    assert host.get("namespace", root) is None
+    assert not host.list("secrets", "-A", "-l", f"tenantry.dev/owner-uid={metadata['uid']}")
+    assert host.get("secret", f"inventory-{metadata['uid']}", "tenantry-system") is None

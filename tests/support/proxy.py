@@ -1,0 +1,68 @@
+"""Passes requests on to the real API server, with the faults that a test asks for."""
+
+import asyncio
+import ssl
+
+import aiohttp
+from aiohttp import web
+
+from tenantry.kube.connection import Connection
+
+
+class FaultyProxy:
+    def __init__(self, upstream):
+        self.requests = []
+        self.throttle = 0
+        self.refusing = False
+        self._upstream = upstream
+        self._silenced = 0
+
+    def silence(self):
+        """Connections that are open now stay open, and pass on nothing more."""
+        self._silenced = len(self.requests)
+
+    async def __aenter__(self):
+        self._session = self._upstream.open_session()
+        self._runner = web.ServerRunner(
+            web.Server(self._handle, handler_cancellation=True), shutdown_timeout=0.1
+        )
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
+        server = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        self.connection = Connection(server=server, tls=ssl.create_default_context())
+        return self
+
+    async def __aexit__(self, *_):
+        await self._runner.cleanup()
+        await self._session.close()
+
+    async def _handle(self, request):
+        self.requests.append((request.method, request.rel_url))
+        number = len(self.requests)
+        if self.refusing:
+            return web.Response(status=503)
+        if self.throttle:
+            self.throttle -= 1
+            return web.Response(status=429, text="slow down", headers={"Retry-After": "0"})
+        headers = {
+            h: request.headers[h] for h in ("Accept", "Content-Type") if h in request.headers
+        }
+        try:
+            async with self._session.request(
+                request.method,
+                self._upstream.server + request.path_qs,
+                headers=headers,
+                data=await request.read() or None,
+            ) as reply:
+                response = web.StreamResponse(status=reply.status)
+                response.content_type = reply.content_type
+                await response.prepare(request)
+                async for chunk in reply.content.iter_any():
+                    if number > self._silenced:
+                        await response.write(chunk)
+        except aiohttp.ClientError:
+            request.transport.abort()
+            return web.Response(status=502)
+        if number <= self._silenced:
+            await asyncio.Event().wait()
+        return response

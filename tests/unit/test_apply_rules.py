@@ -1,0 +1,64 @@
+import pytest
+
+from tenantry.apply.inventory import Inventory
+from tenantry.apply.normalize import normalize
+from tenantry.apply.ownership import hand_over
+from tenantry.apply.stages import in_stages
+from tenantry.kube.objects import NAMESPACES, SECRETS, Resource
+
+VERSION_1 = (
+    b'{"cluster": "host", "entries": [{"digest": "d", "fields": "f", "key": {"name": "a",'
+    b' "namespace": "n"}, "part": "p", "resource": {"api_version": "v1", "kind": "Secret",'
+    b' "namespaced": true, "plural": "secrets"}, "uid": "u"}], "revisions": {"p": "r"},'
+    b' "version": 1}'
+)
+
+
+def test_an_inventory_of_version_1_opens_whole():
+    inventory = Inventory.from_json(VERSION_1)
+    assert [str(ref) for ref in inventory.entries] == ["Secret n/a"]
+    assert inventory.to_json() == VERSION_1
+
+
+def test_an_inventory_from_a_newer_release_is_refused():
+    with pytest.raises(ValueError, match="newer release"):
+        Inventory.from_json(VERSION_1.replace(b'"version": 1', b'"version": 2'))
+
+
+def test_stages():
+    api = Resource("apiregistration.k8s.io/v1", "APIService", "apiservices", False)
+    lookalike = Resource("example.com/v1", "Namespace", "namespaces")
+    resources = [api, lookalike, SECRETS, NAMESPACES]
+    assert in_stages(resources, lambda r: r) == [[NAMESPACES], [SECRETS], [lookalike], [api]]
+
+
+def test_normalize_drops_what_the_server_sets_and_folds_string_data():
+    exported = {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": "a", "namespace": "n", "uid": "u", "resourceVersion": "7"},
+        "data": {"kept": "eA==", "both": "eA=="},
+        "stringData": {"both": "é"},
+        "status": {},
+    }
+    assert normalize(exported, namespaced=True) == {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": "a", "namespace": "n"},
+        "data": {"kept": "eA==", "both": "w6k="},
+    }
+    assert normalize(exported, namespaced=False)["metadata"] == {"name": "a"}
+
+
+def test_hand_over_merges_the_named_managers_but_not_their_status():
+    update = {"manager": "old", "operation": "Update", "fieldsV1": {"f:data": {}}}
+    apply = {"manager": "old", "operation": "Apply", "fieldsV1": {"f:data": {"f:a": {}}}}
+    status = {**update, "subresource": "status"}
+    obj = {"metadata": {"managedFields": [update, apply, status]}}
+    ours = {
+        "manager": "tenantry",
+        "operation": "Apply",
+        "fieldsV1": {"f:data": {".": {}, "f:a": {}}},
+    }
+    assert hand_over(obj, {"old"}) == [ours, status]
+    assert hand_over(obj, {"other"}) is None

@@ -1,0 +1,21 @@
+import re
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tenantry.kube.objects import Key
+from tenantry.tenants.names import root_namespace_name
+
+LABEL = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+UID = "3f2b8c1e-5a47-4d09-9b6e-7c1d2e8f4a60"
+
+
+def test_upstreams_rule():
+    assert root_namespace_name(Key("default", "vc-sample-1"), UID) == "default-aa5e28-vc-sample-1"
+
+
+@given(st.from_regex(LABEL, fullmatch=True), st.from_regex(r"a[-a.]{0,61}a", fullmatch=True))
+def test_any_tenant_gets_a_valid_namespace_of_its_own(namespace, name):
+    root = root_namespace_name(Key(namespace, name), UID)
+    assert re.fullmatch(LABEL, root)
+    assert root != root_namespace_name(Key(namespace, name), "another uid")

@@ -1,0 +1,69 @@
+import pytest
+import yaml as pyyaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tenantry.kube import yaml
+from tenantry.kube.problems import NeedsChange
+
+TRICKY = st.sampled_from(["y", "No", "1e3", "0o7", "004", "=", "~", "1:30", "2001-01-01", "<<"])
+TEXT = st.text() | TRICKY
+JSON = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | TEXT,
+    lambda inner: st.lists(inner) | st.dictionaries(TEXT, inner),
+    max_leaves=8,
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("y", True),
+        ("Off", False),
+        ("=", "="),
+        ("1:30", "1:30"),
+        ("2001-01-01", "2001-01-01"),
+        ("1e3", 1000.0),
+        ("0644", 420),
+        ("0o644", 420),
+        ("0x1F", 31),
+        ("089", 89),
+        ("1_000", 1000),
+        ("1.2.3", "1.2.3"),
+        ("", None),
+        ("{80: a, true: b}", {"80": "a", "true": "b"}),
+        ("{<<: {a: 1}, b: 2}", {"a": 1, "b": 2}),
+    ],
+)
+def test_scalars_read_as_in_go(text, value):
+    loaded = yaml.load(f"key: {text}", source="test")["key"]
+    assert (loaded, type(loaded)) == (value, type(value))
+
+
+@given(JSON)
+def test_what_is_dumped_reads_back_here_and_in_pyyaml(value):
+    assert yaml.load(yaml.dump([value]), source="test") == [value]
+    assert pyyaml.load(yaml.dump([value]), pyyaml.CSafeLoader) == [value]
+
+
+@given(JSON)
+def test_an_inline_value_is_one_line_and_one_node(value):
+    line = yaml.dump_inline(value)
+    assert "\n" not in line
+    assert yaml.load(f"a: {line}\nb: [{line}]", source="test") == {"a": value, "b": [value]}
+
+
+def test_a_bom_crlf_and_empty_documents_make_no_difference():
+    assert yaml.load_all("\ufeff---\r\n# note\r\n---\r\na: é\r\n".encode(), source="f") == [
+        {"a": "é"}
+    ]
+
+
+def test_an_error_names_the_line_and_does_not_quote_it():
+    with pytest.raises(NeedsChange, match=r"^f\.yaml, line 2: ") as error:
+        yaml.load("a: 1\ns3cret: b: c", source="f.yaml")
+    assert "s3cret" not in str(error.value)
