@@ -1,0 +1,87 @@
+"""Create-to-Ready of a `local` tenant, beside a plain script that starts the same programs.
+
+The script is handed the tenant's own command lines and certificates, so it pays for nothing but
+the programs. It waits for what Ready promises: `/readyz`, and the default ServiceAccount.
+"""
+
+import asyncio
+import shutil
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.measure import RUNS, report, time_tenant
+from tenantry.dev import cluster
+from tenantry.dev.folder import DevFolder
+from tenantry.kube import connection
+from tenantry.kube.client import Client
+from tenantry.kube.objects import SECRETS, Key, secret_data
+from tenantry.kube.problems import Transient
+from tenantry.programs import processes
+from tenantry.tenants.names import VIRTUAL_CLUSTERS, kubeconfig_secret
+from tenantry.tenants.provisioners.flags import API_SERVER, CONTROLLER_MANAGER, ETCD
+
+_POLL = 0.025
+
+
+async def time_script(commands: dict[str, list[str]], kubeconfig: bytes) -> float:
+    def start(name: str) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            commands[name], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        )
+
+    async def wait_for(path: str) -> None:
+        while True:
+            try:
+                return await client.check(path)
+            except Transient:
+                await asyncio.sleep(_POLL)
+
+    children = []
+    async with Client(connection.from_inline(kubeconfig, source="kubeconfig")) as client:
+        try:
+            async with asyncio.timeout(120):
+                started = time.monotonic()
+                children += [start(ETCD), start(API_SERVER)]
+                await wait_for("/readyz")
+                children.append(start(CONTROLLER_MANAGER))
+                await wait_for("/api/v1/namespaces/default/serviceaccounts/default")
+                return time.monotonic() - started
+        finally:
+            for child in children:
+                child.kill()
+                child.wait()
+
+
+async def one_round(folder: DevFolder, host: Client, name: str) -> tuple[float, float]:
+    ours, tenant = await time_tenant(host, name)
+    home, copy = folder.tenants / tenant["status"]["clusterNamespace"], folder.path / name
+    commands = {
+        program: [argument.replace(str(home), str(copy)) for argument in process.handle.cmdline()]
+        for program, process in processes.find_in(home).items()
+    }
+    shutil.copytree(home / "pki", copy / "pki")
+    secret = await host.get(SECRETS, kubeconfig_secret(Key.of(tenant))) or {}
+
+    await host.delete(VIRTUAL_CLUSTERS, Key.of(tenant), uid=tenant["metadata"]["uid"])
+    while await host.get(VIRTUAL_CLUSTERS, Key.of(tenant)):
+        await asyncio.sleep(0.2)
+    return ours, await time_script(commands, secret_data(secret)["value"])
+
+
+async def main() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = DevFolder.at(Path(scratch))
+        try:
+            await cluster.up(folder)
+            async with folder.client() as host:
+                rounds = [await one_round(folder, host, f"bench-{n}") for n in range(RUNS)]
+        finally:
+            await cluster.down(folder)
+    ours, script = map(list, zip(*rounds, strict=True))
+    report("local: create to Ready", ours, {"plain script": (script, 1.3)})
+
+
+if __name__ == "__main__":
+    asyncio.run(main())
