@@ -11,7 +11,9 @@ def configure_logging(settings: Settings) -> None:
     handler = logging.StreamHandler()
     if settings.log_format == "json":
         names = {"levelname": "level", "name": "logger"}
-        formatter = JsonFormatter(["levelname", "name"], rename_fields=names, timestamp=True)
+        formatter = JsonFormatter(
+            ["levelname", "name", "message"], rename_fields=names, timestamp=True
+        )
         handler.setFormatter(formatter)
     else:
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)-7s %(message)s"))
