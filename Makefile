@@ -3,7 +3,7 @@ BIN := .venv/bin
 TENANTRY := $(BIN)/tenantry
 KUBECTL := $(TENANTRY) dev exec -- kubectl
 
-.PHONY: install demo down test lint format bench
+.PHONY: install demo down test lint format bench chart-files
 
 install: .venv/.installed
 
@@ -39,6 +39,11 @@ lint: install
 format: install
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format --quiet .
+
+# Helm reads no file outside a chart, so it holds copies. A test fails when they are stale.
+chart-files:
+	rm -rf charts/tenantry/files/*
+	cp -r manifests/crds manifests/policies charts/tenantry/files/
 
 bench: install
 	$(BIN)/python -m benchmarks.local_tenant

@@ -39,6 +39,12 @@ spec:
                     has(self.kubernetesVersion)
                     != (has(self.etcd) || has(self.apiServer) || has(self.controllerManager))
                   message: set either kubernetesVersion, or the bundles etcd and apiServer
+                - rule: >-
+                    has(self.kubernetesVersion) || ![has(self.imageRegistry), has(self.images),
+                    has(self.replicas), has(self.expose), has(self.serviceAnnotations),
+                    has(self.storage), has(self.resources), has(self.placement),
+                    has(self.extraFlags), has(self.networkPolicy)].exists(set, set)
+                  message: bundles are used as they are; the other fields need kubernetesVersion
               properties:
                 kubernetesVersion:
                   description: The version to run, such as v1.34.3.
@@ -47,6 +53,89 @@ spec:
                   x-kubernetes-validations:
                     - rule: self.matches('^v?1[.](0|[1-9][0-9]*)[.](0|[1-9][0-9]*)$')
                       message: must be a whole version, such as v1.34.3
+                imageRegistry:
+                  description: Where the three images come from. By default registry.k8s.io.
+                  type: string
+                  maxLength: 253
+                  pattern: '^[a-zA-Z0-9][-a-zA-Z0-9._]*(:[0-9]+)?(/[-a-z0-9._]+)*/?$'
+                images:
+                  description: Whole image references, in place of those from imageRegistry.
+                  type: object
+                  properties:
+                    etcd: {type: string, minLength: 1}
+                    apiServer: {type: string, minLength: 1}
+                    controllerManager: {type: string, minLength: 1}
+                replicas:
+                  description: Of each of the three programs. By default 1.
+                  type: integer
+                  enum: [1, 3]
+                expose:
+                  description: The type of the API server's Service. By default ClusterIP.
+                  type: string
+                  enum: [ClusterIP, NodePort, LoadBalancer]
+                serviceAnnotations:
+                  description: For that Service, such as those that ask for an internal load balancer.
+                  type: object
+                  additionalProperties: {type: string}
+                storage:
+                  description: The volume of each etcd member.
+                  type: object
+                  properties:
+                    size:
+                      description: By default 4Gi.
+                      type: string
+                      maxLength: 32
+                      x-kubernetes-validations:
+                        - rule: isQuantity(self) && quantity(self).isGreaterThan(quantity('0'))
+                          message: must be a size, such as 4Gi
+                    storageClassName:
+                      description: By default the host's default class.
+                      type: string
+                resources:
+                  description: Each program's requests and limits, in place of the default requests.
+                  type: object
+                  properties:
+                    etcd: &resources
+                      type: object
+                      properties:
+                        requests: &quantities
+                          type: object
+                          additionalProperties: {x-kubernetes-preserve-unknown-fields: true}
+                        limits: *quantities
+                    apiServer: *resources
+                    controllerManager: *resources
+                placement:
+                  description: Where the pods run. Each field is as in a pod's spec.
+                  type: object
+                  properties:
+                    nodeSelector: {type: object, additionalProperties: {type: string}}
+                    tolerations: &objects
+                      type: array
+                      items: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                    affinity: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                    topologySpreadConstraints: *objects
+                    priorityClassName: {type: string}
+                extraFlags:
+                  description: For each program, flags (without dashes) to add or to override.
+                  type: object
+                  properties:
+                    etcd: &flags
+                      type: object
+                      maxProperties: 200
+                      additionalProperties: {x-kubernetes-preserve-unknown-fields: true}
+                    apiServer: *flags
+                    controllerManager: *flags
+                networkPolicy:
+                  description: The NetworkPolicies around the control plane.
+                  type: object
+                  properties:
+                    enabled:
+                      description: By default true.
+                      type: boolean
+                    apiServerEgress:
+                      description: NetworkPolicy egress rules for where else the API server may connect.
+                      type: array
+                      items: {type: object, x-kubernetes-preserve-unknown-fields: true}
                 etcd:
                   description: Upstream's bundle of a StatefulSet and a Service for etcd.
                   type: object

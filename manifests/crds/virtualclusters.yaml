@@ -127,6 +127,9 @@ spec:
                     name: {type: string}
                     recordedAt: {type: string, format: date-time}
                     spec: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                adopted:
+                  description: Whether upstream's manager built the control plane.
+                  type: boolean
                 endpoint:
                   description: The address of the tenant's API server.
                   type: string

@@ -2,22 +2,27 @@
 
 import asyncio
 import logging
+import os
+from collections.abc import Awaitable
 from contextlib import AsyncExitStack
 
 from tenantry.kube import connection
-from tenantry.kube.objects import Object
+from tenantry.kube.objects import CRDS, Object
+from tenantry.kube.problems import Problem
+from tenantry.manager.election import Election
+from tenantry.manager.workers import as_problem
 from tenantry.manager.context import ControllerContext
 from tenantry.manager.http import Endpoints
 from tenantry.manager.initializer import (
     LOCKS,
     APIServerWaiter,
-    CRDInstaller,
+    Installer,
     CRDWaiter,
     Initializer,
     LockObject,
     NamespaceObject,
     Step,
-    packaged_crds,
+    packaged_manifests,
 )
 from tenantry.manager.metrics import Metrics
 from tenantry.manager.registry import enabled_controllers
@@ -42,19 +47,26 @@ class App:
         self._cleanup = AsyncExitStack()
         self._started: set[str] = set()
         self._ready = False
+        self._election: Election | None = None
+        required = {LOCKS, *(r for c in self.controllers.values() for r in c.requires)}
+        packaged = {crd["metadata"]["name"]: crd for crd in packaged_manifests("crds")}
+        self._own_kinds = {r for r in required if r.qualified_name in packaged}
+        self._crds = {r.qualified_name: packaged[r.qualified_name] for r in self._own_kinds}
 
     async def run(self) -> None:
-        """Returns when the operator is up. It then runs in the background until `stop`."""
+        """Returns when the operator is up, or stands by. It then runs until `stop`."""
         try:
             await self._serve_http()
             self.context = await self._create_controller_context()
-            await Initializer(self.context.client, self._steps()).init()
-            await self._start_controllers()
+            await Initializer(self.context.client, self._steps_of_every_replica()).init()
+            if self._election:
+                self._tasks.spawn("election", _or_exit(self._stand_by(self._election)))
+            else:
+                await self._lead()
         except BaseException:
             await self.stop()
             raise
         self._ready = True
-        log.info("Ready, with controllers: %s", ", ".join(sorted(self._started)) or "none")
 
     async def stop(self) -> None:
         self._ready = False
@@ -79,24 +91,38 @@ class App:
             metrics=self._metrics,
         )
         self._cleanup.push_async_callback(context.client.close)
+        if self.settings.leader_elect:
+            self._election = Election(context.client, self.settings)
+            self._cleanup.push_async_callback(self._election.resign)
         self._cleanup.push_async_callback(self._tasks.cancel)
         self._cleanup.callback(context.stop.set)
         return context
 
-    def _steps(self) -> list[Step]:
+    def _steps_of_every_replica(self) -> list[Step]:
         settings = self.settings
-        required = [LOCKS, *(r for c in self.controllers.values() for r in c.requires)]
-        names = {resource.qualified_name for resource in required}
-        crds = {name: crd for name, crd in packaged_crds().items() if name in names}
+        steps: list[Step] = [APIServerWaiter(settings.api_server_timeout), NamespaceObject(settings.namespace)]
+        waiter = CRDWaiter(self._crds, settings.crd_timeout)
+        return steps if settings.install_crds else [*steps, waiter]
+
+    def _steps_of_the_leader(self) -> list[Step]:
+        if not self.settings.install_crds:
+            return [LockObject()]
         return [
-            APIServerWaiter(settings.api_server_timeout),
-            NamespaceObject(settings.namespace),
-            CRDInstaller(list(crds.values()) if settings.install_crds else []),
-            CRDWaiter(
-                crds, settings.crd_timeout, _FRESH_CRD_PERIOD if settings.install_crds else 1
-            ),
+            Installer(CRDS, list(self._crds.values())),
+            CRDWaiter(self._crds, self.settings.crd_timeout, _FRESH_CRD_PERIOD),
             LockObject(),
         ]
+
+    async def _stand_by(self, election: Election) -> None:
+        await election.win()
+        self._tasks.spawn("lease", _or_exit(election.hold()))
+        await self._lead()
+
+    async def _lead(self) -> None:
+        self._metrics.leader.set(1)
+        await Initializer(self.context.client, self._steps_of_the_leader()).init()
+        await self._start_controllers()
+        log.info("Ready, with controllers: %s", ", ".join(sorted(self._started)) or "none")
 
     async def _start_controllers(self) -> None:
         context = self.context
@@ -113,12 +139,9 @@ class App:
 
     async def _wait_for_own_kinds(self) -> None:
         """Discovery lags behind a new CRD, and kopf reads it only once before it watches CRDs."""
-        ours = packaged_crds()
-        required = {r for c in self.controllers.values() for r in c.requires}
-        expected = {resource for resource in required if resource.qualified_name in ours}
         for _ in range(int(_DISCOVERY_LAG / _FRESH_CRD_PERIOD)):
             await self.context.rest_mapper.refresh()
-            if expected <= self.context.rest_mapper.resources:
+            if self._own_kinds <= self.context.rest_mapper.resources:
                 return
             await asyncio.sleep(_FRESH_CRD_PERIOD)
 
@@ -139,3 +162,13 @@ class App:
             "started": started,
             "queue": None if queue is None else queue.describe(),
         }
+
+
+async def _or_exit(work: Awaitable[None]) -> None:
+    """With no orderly stop: that could take long enough for two leaders to write at once."""
+    try:
+        with as_problem():
+            await work
+    except Problem as problem:
+        log.critical("Exiting: %s", problem)
+        os._exit(1)

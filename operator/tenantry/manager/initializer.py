@@ -62,17 +62,18 @@ class NamespaceObject:
 
 
 @dataclass(frozen=True)
-class CRDInstaller:
-    """Not through the applier: a CRD must never be pruned, since its objects would go with it."""
+class Installer:
+    """Not through the applier, which prunes: a CRD would take all its objects with it."""
 
-    crds: Sequence[Object]
+    resource: Resource
+    manifests: Sequence[Object]
 
     async def run(self, client: Client) -> None:
-        for crd in self.crds:
-            live = await client.get(CRDS, Key.of(crd), metadata_only=True)
-            if dig(live, "metadata", "annotations", _DIGEST) != digest(crd):
-                metadata = {**crd["metadata"], "annotations": {_DIGEST: digest(crd)}}
-                await client.apply(CRDS, {**crd, "metadata": metadata})
+        for manifest in self.manifests:
+            live = await client.get(self.resource, Key.of(manifest), metadata_only=True)
+            if dig(live, "metadata", "annotations", _DIGEST) != digest(manifest):
+                metadata = {**manifest["metadata"], "annotations": {_DIGEST: digest(manifest)}}
+                await client.apply(self.resource, {**manifest, "metadata": metadata})
 
 
 @dataclass(frozen=True)
@@ -101,10 +102,9 @@ class LockObject:
         await _ensure_exists(client, LOCKS, "lock")
 
 
-def packaged_crds() -> dict[str, Object]:
-    files = (resources.files("tenantry.manifests") / "crds").iterdir()
-    crds = (yaml.load(file.read_bytes(), source=file.name) for file in files)
-    return {crd["metadata"]["name"]: crd for crd in crds}
+def packaged_manifests(folder: str) -> list[Object]:
+    files = (resources.files("tenantry.manifests") / folder).iterdir()
+    return [obj for file in files for obj in yaml.load_all(file.read_bytes(), source=file.name)]
 
 
 async def _established(client: Client, name: str) -> bool:

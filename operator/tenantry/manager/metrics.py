@@ -13,6 +13,7 @@ class Metrics:
             ["controller"],
             registry=self.registry,
         )
+        self.leader = self.gauge("tenantry_leader", "1 while this replica runs the controllers.")
         self.reconcile_errors = self._counter(
             "tenantry_reconcile_errors_total", "Passes that failed.", "controller"
         )

@@ -50,7 +50,17 @@ class Settings(BaseSettings):
     )
     http_address: str = Field("0.0.0.0", description="The address that the HTTP endpoints bind.")
     http_port: int = Field(8080, ge=0, le=65535, description="Their port; 0 takes a free one.")
-    install_crds: bool = Field(True, description="Install and update our CRDs at start.")
+    leader_elect: bool = Field(False, description="Work only while holding the Lease `tenantry`.")
+    leader_elect_lease_duration: Duration = Field(
+        15.0, gt=0, description="How long a standby waits for a silent leader."
+    )
+    leader_elect_renew_deadline: Duration = Field(
+        10.0, gt=0, description="How long a leader tries to renew before it exits."
+    )
+    leader_elect_retry_period: Duration = Field(
+        2.0, gt=0, description="The pause between tries at the Lease."
+    )
+    install_crds: bool = Field(True, description="Install our CRDs and policies at start.")
     crd_timeout: Duration = Field(60.0, gt=0, description="How long to wait for our CRDs.")
     api_server_timeout: Duration = Field(
         10.0, gt=0, description="How long to wait for the API server at start."
@@ -78,7 +88,7 @@ def variable_name(field: str) -> str:
 
 def load_settings() -> Settings:
     try:
-        return Settings()
+        settings = Settings()
     except ValidationError as invalid:
         error = invalid.errors()[0]
         field, cause = str(error["loc"][0]), error["msg"].removeprefix("Value error, ")
@@ -86,3 +96,8 @@ def load_settings() -> Settings:
         raise NeedsChange(
             "BadSetting", f"bad value {error['input']!r} for {where}: {cause}"
         ) from None
+    lease, deadline = settings.leader_elect_lease_duration, settings.leader_elect_renew_deadline
+    if not lease > deadline > 1.2 * settings.leader_elect_retry_period:
+        message = "the election needs lease-duration > renew-deadline > 1.2 times retry-period"
+        raise NeedsChange("BadSetting", message)
+    return settings

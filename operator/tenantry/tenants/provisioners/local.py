@@ -10,7 +10,7 @@ from functools import partial
 from tenantry.apply.applier import OwnedObjects
 from tenantry.kube.client import Client
 from tenantry.kube.objects import NAMESPACES, Key, dig
-from tenantry.kube.problems import NeedsChange, NotYet, Transient
+from tenantry.kube.problems import NeedsChange, NotYet, Transient, Unreachable
 from tenantry.manager.context import ControllerContext
 from tenantry.programs.packages import Package, install
 from tenantry.tenants.api import ClusterVersionSpec
@@ -77,8 +77,8 @@ class LocalProvisioner:
         """An operator that outlives its host must not bring back what `dev down` has stopped."""
         try:
             await self._context.client.check("/livez/ping")
-        except Transient:
-            return False
+        except Transient as error:
+            return not isinstance(error, Unreachable)
         return True
 
     async def _fetch(self, package: Package) -> None:

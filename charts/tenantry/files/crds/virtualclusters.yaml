@@ -1,0 +1,156 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: virtualclusters.tenancy.x-k8s.io
+spec:
+  group: tenancy.x-k8s.io
+  scope: Namespaced
+  names:
+    kind: VirtualCluster
+    listKind: VirtualClusterList
+    plural: virtualclusters
+    singular: virtualcluster
+    shortNames: [vc]
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
+        - {name: Phase, type: string, jsonPath: .status.phase}
+        - {name: ClusterVersion, type: string, jsonPath: .spec.clusterVersionName}
+        - {name: Kubernetes, type: string, jsonPath: .status.kubernetesVersion}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: Message, type: string, jsonPath: .status.message}
+        - {name: ClusterNamespace, type: string, jsonPath: .status.clusterNamespace, priority: 1}
+        - {name: Endpoint, type: string, jsonPath: .status.endpoint, priority: 1}
+      schema:
+        openAPIV3Schema:
+          description: A tenant cluster. Its kubeconfig is in the Secret <name>-kubeconfig beside it.
+          type: object
+          required: [spec]
+          x-kubernetes-validations:
+            - rule: >-
+                !has(oldSelf.status) || !has(oldSelf.status.kubernetesVersion)
+                || self.spec.clusterVersionName == oldSelf.spec.clusterVersionName
+              message: cannot be changed once the tenant has run
+              fieldPath: .spec.clusterVersionName
+          properties:
+            apiVersion: {type: string}
+            kind: {type: string}
+            metadata:
+              type: object
+              properties:
+                name: {type: string, maxLength: 63}
+            spec:
+              type: object
+              required: [clusterVersionName]
+              x-kubernetes-validations:
+                - rule: >-
+                    has(self.serviceCidr) == has(oldSelf.serviceCidr)
+                    && (!has(self.serviceCidr) || self.serviceCidr == oldSelf.serviceCidr)
+                  message: cannot be changed, since Services already have their addresses
+                  fieldPath: .serviceCidr
+              properties:
+                clusterVersionName:
+                  description: The ClusterVersion to build from. The tenant waits until it exists.
+                  type: string
+                  maxLength: 253
+                  pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$'
+                clusterDomain:
+                  description: The tenant's DNS domain. It cannot be changed.
+                  type: string
+                  default: cluster.local
+                  maxLength: 200
+                  pattern: '^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?(\.[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)*$'
+                  x-kubernetes-validations:
+                    - rule: self == oldSelf
+                      message: cannot be changed, since tokens name it as their issuer
+                serviceCidr:
+                  description: The range of the tenant's Service IPs. It cannot be changed.
+                  type: string
+                  maxLength: 43
+                  x-kubernetes-validations:
+                    - rule: >-
+                        isCIDR(self) && cidr(self).ip().family() == 4
+                        && cidr(self).ip().isGlobalUnicast() && cidr(self) == cidr(self).masked()
+                        && cidr(self).prefixLength() >= 12 && cidr(self).prefixLength() <= 28
+                      message: must be an IPv4 network from /12 to /28, such as 10.96.0.0/16
+                pkiExpireDays:
+                  description: How long certificates last. They are renewed after two thirds of it.
+                  type: integer
+                  format: int64
+                  default: 365
+                  minimum: 1
+                  maximum: 3650
+                extraSANs:
+                  description: More DNS names and IP addresses for the API server's certificate.
+                  type: array
+                  maxItems: 64
+                  items:
+                    type: string
+                    maxLength: 253
+                    x-kubernetes-validations:
+                      - rule: >-
+                          isIP(self) || self.matches('^([*][.])?[a-zA-Z0-9]([-a-zA-Z0-9]{0,61}[a-zA-Z0-9])?([.][a-zA-Z0-9]([-a-zA-Z0-9]{0,61}[a-zA-Z0-9])?)*$')
+                        message: must be a DNS name or an IP address, with no scheme or port
+                transparentMetaPrefixes:
+                  description: Upstream's field for its syncer. It is stored, and has no effect.
+                  type: array
+                  items: {type: string}
+                opaqueMetaPrefixes:
+                  description: Upstream's field for its syncer. It is stored, and has no effect.
+                  type: array
+                  items: {type: string}
+            status:
+              type: object
+              properties:
+                phase:
+                  description: Pending, Running or Error. Error is never final.
+                  type: string
+                reason: {type: string}
+                message: {type: string}
+                clusterNamespace:
+                  description: The root namespace, by which alone the control plane is known.
+                  type: string
+                  maxLength: 63
+                  pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?$'
+                provisioner:
+                  description: The provisioner that built the control plane.
+                  type: string
+                clusterVersion:
+                  description: The ClusterVersion as it was when the tenant was built from it.
+                  type: object
+                  properties:
+                    name: {type: string}
+                    recordedAt: {type: string, format: date-time}
+                    spec: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                adopted:
+                  description: Whether upstream's manager built the control plane.
+                  type: boolean
+                endpoint:
+                  description: The address of the tenant's API server.
+                  type: string
+                serviceCidr:
+                  description: The service range in use.
+                  type: string
+                kubernetesVersion:
+                  description: What the tenant's API server says of itself. Set once it has run.
+                  type: string
+                observedGeneration:
+                  type: integer
+                  format: int64
+                conditions:
+                  type: array
+                  items:
+                    type: object
+                    required: [status]
+                    properties:
+                      type: {type: string}
+                      status: {type: string}
+                      reason: {type: string}
+                      message: {type: string}
+                      observedGeneration: {type: integer, format: int64}
+                      lastTransitionTime: {type: string, format: date-time}

@@ -1,0 +1,41 @@
+{{- define "tenantry.name" -}}
+{{- ternary .Release.Name (printf "%s-tenantry" .Release.Name) (contains "tenantry" .Release.Name) | trunc 63 | trimSuffix "-" -}}
+{{- end }}
+
+{{- define "tenantry.selector" -}}
+app.kubernetes.io/name: tenantry
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "tenantry.labels" -}}
+{{ include "tenantry.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* The metadata of the objects that are named after the release, in its namespace. */}}
+{{- define "tenantry.metadata" -}}
+name: {{ include "tenantry.name" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "tenantry.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "tenantry.namespace" -}}
+{{- .Values.namespace | default .Release.Namespace -}}
+{{- end }}
+
+{{- define "tenantry.controllers" -}}
+{{- .Values.controllers | join "," | nospace -}}
+{{- end }}
+
+{{/* Takes (list $ name), and is empty unless that controller runs. As in the operator, the first mention wins. */}}
+{{- define "tenantry.runs" -}}
+{{- $name := last . -}}
+{{- $choices := include "tenantry.controllers" (first .) | splitList "," -}}
+{{- $mentions := list -}}
+{{- range $choices -}}
+{{- if eq (trimPrefix "-" .) $name }}{{ $mentions = append $mentions . }}{{ end -}}
+{{- end -}}
+{{- if eq ($mentions | first | default "") $name }}true{{ else if and (empty $mentions) (has "*" $choices) }}true{{ end -}}
+{{- end }}

@@ -1,0 +1,83 @@
+{{- if and (gt (int .Values.replicas) 1) (not .Values.leaderElect) }}
+{{- fail "more than one replica needs leaderElect: true" }}
+{{- end }}
+{{- $settings := pick .Values "provisioner" "provisionerTimeout" "stateDir" "httpAddress" "httpPort" "leaderElect" "leaderElectLeaseDuration" "leaderElectRenewDeadline" "leaderElectRetryPeriod" "installCrds" "crdTimeout" "apiServerTimeout" "workers" "controllerStartInterval" "minResyncPeriod" "logFormat" "logLevel" }}
+{{- $_ := set $settings "namespace" (include "tenantry.namespace" .) }}
+{{- $_ := set $settings "controllers" (include "tenantry.controllers" .) }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "tenantry.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  strategy:
+    type: RollingUpdate
+    {{- /* Without an election, the old pod has to go before the new one comes. */}}
+    rollingUpdate: {maxSurge: {{ ternary 1 0 .Values.leaderElect }}, maxUnavailable: {{ ternary 0 1 .Values.leaderElect }}}
+  selector:
+    matchLabels:
+      {{- include "tenantry.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "tenantry.labels" . | fromYaml | mergeOverwrite (deepCopy .Values.podLabels) | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "tenantry.name" . }}
+      # A Service named tenantry would add variables that look like the operator's settings.
+      enableServiceLinks: false
+      securityContext: {{ toJson .Values.podSecurityContext }}
+      {{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" "priorityClassName" }}
+      {{- with get $.Values $field }}
+      {{ $field }}: {{ toJson . }}
+      {{- end }}
+      {{- end }}
+      {{- with .Values.affinity }}
+      affinity: {{ toJson . }}
+      {{- else }}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    {{- include "tenantry.selector" . | nindent 20 }}
+      {{- end }}
+      containers:
+        - name: operator
+          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - run
+            {{- range $name, $value := $settings }}
+            - {{ printf "--%s=%v" (kebabcase $name) $value | quote }}
+            {{- end }}
+          {{- with .Values.extraEnv }}
+          env: {{ toJson . }}
+          {{- end }}
+          ports:
+            - {name: http, containerPort: {{ .Values.httpPort }}}
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 1
+            failureThreshold: 120
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          resources: {{ toJson .Values.resources }}
+          securityContext: {{ toJson .Values.securityContext }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        # In memory, since a tenant's client key passes through it on its way to the TLS library.
+        - name: tmp
+          emptyDir: {medium: Memory}

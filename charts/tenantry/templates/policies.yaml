@@ -1,0 +1,3 @@
+{{- if include "tenantry.runs" (list $ "capi") }}
+{{ .Files.Get "files/policies/cluster-api.yaml" }}
+{{- end }}

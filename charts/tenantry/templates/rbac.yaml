@@ -1,0 +1,153 @@
+{{- $name := include "tenantry.name" . }}
+{{- $tenants := include "tenantry.runs" (list $ "virtualcluster") }}
+{{- $versions := include "tenantry.runs" (list $ "clusterversion") }}
+{{- $capi := include "tenantry.runs" (list $ "capi") }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "tenantry.metadata" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "tenantry.labels" . | nindent 4 }}
+rules:
+  # To wait for our CRDs, and to start a controller when its API arrives.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [{{ include "tenantry.namespace" . | quote }}]
+    verbs: [get]
+  - apiGroups: [tenantry.dev]
+    resources: [locks]
+    verbs: [get, create]
+  {{- if .Values.installCrds }}
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [clusterversions.tenancy.x-k8s.io, virtualclusters.tenancy.x-k8s.io, locks.tenantry.dev]
+    verbs: [create, patch]
+  {{- end }}
+
+  {{- if or $tenants $versions $capi }}
+  - apiGroups: [tenancy.x-k8s.io]
+    resources: [virtualclusters]
+    verbs: [get, list, watch]
+  # An event goes into the namespace of what it is about.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  {{- end }}
+  {{- if or $tenants $versions }}
+  - apiGroups: [tenancy.x-k8s.io]
+    resources: [clusterversions]
+    verbs: [get, list, watch]
+  {{- end }}
+  {{- if $versions }}
+  - apiGroups: [tenancy.x-k8s.io]
+    resources: [clusterversions, clusterversions/status]
+    verbs: [patch, update]
+  {{- end }}
+  {{- if or $tenants $capi }}
+  - apiGroups: [tenancy.x-k8s.io]
+    resources: [virtualclusters, virtualclusters/status]
+    verbs: [patch, update]
+  {{- end }}
+
+  {{- if $tenants }}
+  # Wide: each tenant gets a new namespace, and RBAC cannot match names by pattern. For the same
+  # reason everything that goes into those namespaces is granted in all of them.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, list, watch, create, patch, delete]
+  # Wide: a tenant's keys go into its root namespace, and its kubeconfig beside its VirtualCluster,
+  # which may be anywhere. Only metadata of Secrets with our label is watched.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch, create, patch, delete]
+  {{- if eq .Values.provisioner "native" }}
+  # Wide: these are the control planes. Whoever can write StatefulSets can run any pod anywhere.
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch, create, patch, delete]
+  # To say why a pod cannot start, and at which address a NodePort answers.
+  - apiGroups: [""]
+    resources: [pods, events, nodes]
+    verbs: [list, watch]
+  # Tenants take the host's service range by default.
+  - apiGroups: [networking.k8s.io]
+    resources: [servicecidrs]
+    resourceNames: [kubernetes]
+    verbs: [get]
+  {{- end }}
+  {{- end }}
+
+  {{- if $capi }}
+  # Wide: deleting a VirtualCluster deletes its Cluster. The admission policy tenantry-cluster-api
+  # keeps users from borrowing this right, and the operator deletes nothing without it.
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [clusters]
+    verbs: [get, list, watch, delete]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [tenantry-cluster-api]
+    verbs: [get{{ if .Values.installCrds }}, create, patch{{ end }}]
+  # Wide: a Cluster's kubeconfig is in the Cluster's namespace, under a name of its own.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+  {{- end }}
+  {{- with .Values.rbac.extraRules }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "tenantry.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}
+  namespace: {{ include "tenantry.namespace" . | quote }}
+  labels:
+    {{- include "tenantry.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+  {{- if $tenants }}
+  # The inventories.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [update]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}
+  namespace: {{ include "tenantry.namespace" . | quote }}
+  labels:
+    {{- include "tenantry.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}

@@ -1,0 +1,68 @@
+image:
+  # Build it from the project's Dockerfile, and push it where your nodes can pull it.
+  repository: tenantry
+  # By default, the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# One leads; the others stand by.
+replicas: 2
+resources:
+  requests: {cpu: 50m, memory: 160Mi}
+  limits: {memory: 1Gi}
+nodeSelector: {}
+tolerations: []
+# By default, replicas prefer different nodes.
+affinity: {}
+priorityClassName: ""
+podLabels: {}
+podAnnotations: {}
+extraEnv: []
+
+# Together these meet the Pod Security profile "restricted".
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+
+podDisruptionBudget:
+  enabled: true
+serviceMonitor:
+  # Needs the Prometheus operator's CRDs.
+  enabled: false
+  interval: 30s
+  labels: {}
+rbac:
+  # Lets everyone with the role "edit" or "admin" in a namespace have tenants there.
+  aggregateToDefaultRoles: true
+  # For controllers and provisioners that your own image adds.
+  extraRules: []
+
+# The operator's settings: fooBar is the flag --foo-bar. docs/operator.md explains each.
+
+# By default, the release's namespace. Another must exist already.
+namespace: ""
+# A list, or one string with commas. The operator's rights follow it.
+controllers: "*"
+provisioner: native
+provisionerTimeout: 10m
+stateDir: /tmp/state
+httpAddress: 0.0.0.0
+httpPort: 8080
+leaderElect: true
+leaderElectLeaseDuration: 15s
+leaderElectRenewDeadline: 10s
+leaderElectRetryPeriod: 2s
+# The chart installs and upgrades the CRDs, so the operator needs no right to.
+installCrds: false
+crdTimeout: 60s
+apiServerTimeout: 10s
+workers: 10
+controllerStartInterval: 0s
+minResyncPeriod: 12h
+logFormat: json
+logLevel: info
