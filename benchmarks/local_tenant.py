@@ -62,7 +62,7 @@ async def one_round(folder: DevFolder, host: Client, name: str) -> tuple[float, 
         for program, process in processes.find_in(home).items()
     }
     shutil.copytree(home / "pki", copy / "pki")
-    secret = await host.get(SECRETS, kubeconfig_secret(Key.of(tenant))) or {}
+    secret = await host.get(SECRETS, kubeconfig_secret(tenant)) or {}
 
     await host.delete(VIRTUAL_CLUSTERS, Key.of(tenant), uid=tenant["metadata"]["uid"])
     while await host.get(VIRTUAL_CLUSTERS, Key.of(tenant)):

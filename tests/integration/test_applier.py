@@ -36,11 +36,11 @@ class Rig:
         target = Target(name="host", client=client, discovery=Discovery(client), drift=drift)
         self.applier = Applier(target=target, host=client, namespace="kube-system")
 
-    async def open(self):
-        return await self.applier.open(self.owner)
+    async def open(self, adoption=None):
+        return await self.applier.open(self.owner, adoption=adoption)
 
-    async def apply(self, *manifests, part="main", **options):
-        changes = await (await self.open()).apply(part, manifests, **options)
+    async def apply(self, *manifests, part="main", adoption=None, **options):
+        changes = await (await self.open(adoption)).apply(part, manifests, **options)
         return {ref.key.name: action for ref, action in changes.actions.items()}
 
     async def until_drifted(self, revision=""):

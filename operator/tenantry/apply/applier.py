@@ -25,21 +25,27 @@ class Applier:
     namespace: str
     on_change: Callable[[Action], None] = lambda action: None
 
-    async def open(self, owner: Owner) -> "OwnedObjects":
+    async def open(self, owner: Owner, *, adoption: Adoption | None = None) -> "OwnedObjects":
         """For one pass: the inventory is read now."""
         secret = InventorySecret(self.host, self.namespace, owner)
-        return OwnedObjects(self, owner, secret, await secret.load(self.target.name))
+        return OwnedObjects(self, owner, secret, await secret.load(self.target.name), adoption)
 
 
 class OwnedObjects:
     """An owner's objects, in named parts that are applied and pruned apart from each other."""
 
     def __init__(
-        self, applier: Applier, owner: Owner, secret: InventorySecret, inventory: Inventory
+        self,
+        applier: Applier,
+        owner: Owner,
+        secret: InventorySecret,
+        inventory: Inventory,
+        adoption: Adoption | None,
     ) -> None:
         self._target = applier.target
         self._on_change = applier.on_change
         self._owner = owner
+        self._adoption = adoption
         self._secret = secret
         self._inventory = inventory
         self._entries = inventory.entries
@@ -55,12 +61,7 @@ class OwnedObjects:
         return all([await self._target.is_intact(entry) for entry in self._in(part)])
 
     async def apply(
-        self,
-        part: str,
-        manifests: Iterable[Object],
-        *,
-        revision: str = "",
-        adoption: Adoption | None = None,
+        self, part: str, manifests: Iterable[Object], *, revision: str = ""
     ) -> ChangeSet:
         """Apply these, then prune the rest of the part. After a failure nothing is pruned."""
         wanted = await resolve(manifests, self._target.discovery)
@@ -76,7 +77,7 @@ class OwnedObjects:
         async def put(entry: Entry) -> Action:
             await self._wait_for_kind(entry.resource)
             manifest = self._owner.mark(wanted[entry.ref].manifest)
-            applied, action = await self._target.put(entry, manifest, self._owner, adoption)
+            applied, action = await self._target.put(entry, manifest, self._owner, self._adoption)
             self._entries[entry.ref] = applied
             return action
 

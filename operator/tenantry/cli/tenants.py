@@ -16,7 +16,13 @@ from tenantry.kube.durations import format_duration
 from tenantry.kube.informer import Informer
 from tenantry.kube.objects import SECRETS, Key, Object, dig, is_deleting, secret_data
 from tenantry.kube.problems import ApiError, NeedsChange, NotYet
-from tenantry.tenants.names import KUBECONFIG_KEY, VIRTUAL_CLUSTERS, Phase, kubeconfig_secret
+from tenantry.tenants.names import (
+    KUBECONFIG_KEY,
+    VIRTUAL_CLUSTERS,
+    Phase,
+    follows_cluster_api,
+    kubeconfig_secret,
+)
 
 _UNTOUCHED = "waiting for the operator to pick it up"
 
@@ -62,13 +68,14 @@ class Tenants:
 
     async def kubeconfig(self, name: str) -> bytes:
         tenant = await self._get(name)
-        secret = await self._client.get(SECRETS, kubeconfig_secret(Key.of(tenant)))
+        secret = await self._client.get(SECRETS, kubeconfig_secret(tenant))
         # A Secret of that name may be somebody else's, which is then why the tenant is not Ready.
         owner = dig(secret, "metadata", "labels", OWNER_LABEL)
-        if secret is None or owner != tenant["metadata"]["uid"]:
+        is_its_own = owner == tenant["metadata"]["uid"] or follows_cluster_api(tenant)
+        if not (content := secret_data(secret or {}).get(KUBECONFIG_KEY)) or not is_its_own:
             message = f"tenant {Key.of(tenant)} has no kubeconfig: {_state(tenant)}"
             raise NotYet("NoKubeconfig", message)
-        return secret_data(secret)[KUBECONFIG_KEY]
+        return content
 
     async def delete(self, name: str, patience: float | None) -> None:
         tenant = await self._get(name)

@@ -14,6 +14,11 @@ def without_managed_fields(obj: Object) -> Object:
     return {**obj, "metadata": {k: v for k, v in obj["metadata"].items() if k != "managedFields"}}
 
 
+def version_only(obj: Object) -> Object:
+    """For a watch that is only a signal that something has changed."""
+    return {"version": obj["metadata"]["resourceVersion"]}
+
+
 class Store:
     """Keeps what `trim` leaves of each object, and is silent about changes to the rest."""
 

@@ -6,18 +6,23 @@ Every write names the version that was read, so a pass that acted on old news fa
 import logging
 
 from tenantry.kube.client import FIELD_MANAGER, Client
-from tenantry.kube.conditions import READY, condition, cut, find_condition
+from tenantry.kube.conditions import READY, condition, cut
 from tenantry.kube.durations import now, timestamp
 from tenantry.kube.objects import EVENTS, Key, Object, Resource, dig
 from tenantry.kube.problems import NotYet, Problem, Transient
 
 log = logging.getLogger(__name__)
 
+# From a condition's type to its message.
+Warnings = dict[str, str]
+
 
 class Subject:
     def __init__(self, client: Client, resource: Resource, obj: Object) -> None:
         self.obj = obj
         self.key = Key.of(obj)
+        self.warnings: Warnings = {}
+        """What the pass has found so far. `report` writes each as a condition beside Ready."""
         self._client = client
         self._resource = resource
 
@@ -46,25 +51,21 @@ class Subject:
                 self._resource, {**self.obj, "status": status}, subresource="status"
             )
 
-    async def report(
-        self,
-        outcome: Problem | tuple[str, str],
-        *,
-        others: tuple[Object, ...] = (),
-        **fields: object,
-    ) -> None:
+    async def report(self, outcome: Problem | tuple[str, str], **fields: object) -> None:
         """Set Ready from a problem, or from the reason and message of success, in one write."""
         failed = isinstance(outcome, Problem)
         why = (outcome.reason, outcome.message) if isinstance(outcome, Problem) else outcome
-        before = find_condition(self.obj, READY) or {}
-        ready = condition(self.obj, READY, not failed, *why)
+        before = {c.get("type"): c.get("reason") for c in self.status.get("conditions", [])}
+        warnings = [condition(self.obj, w, True, w, text) for w, text in self.warnings.items()]
         await self.update_status(
-            conditions=[ready, *others],
+            conditions=[condition(self.obj, READY, not failed, *why), *warnings],
             observedGeneration=self.obj["metadata"]["generation"],
             **fields,
         )
-        if before.get("reason") != ready["reason"]:
+        if before.get(READY) != why[0]:
             await self.emit(*why, warning=failed and not isinstance(outcome, NotYet))
+        for name in self.warnings.keys() - before.keys():
+            await self.emit(name, self.warnings[name], warning=True)
 
     async def emit(self, reason: str, message: str, *, warning: bool = False) -> None:
         """Record an event. One that cannot be stored is not worth failing a pass for."""

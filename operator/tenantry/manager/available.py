@@ -8,8 +8,9 @@ from contextlib import suppress
 from tenantry.kube.client import Selection
 from tenantry.kube.discovery import Discovery
 from tenantry.kube.informer import InformerFactory
-from tenantry.kube.objects import CRDS, Object, Resource
+from tenantry.kube.objects import CRDS, Resource
 from tenantry.kube.problems import Transient
+from tenantry.kube.store import version_only
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ class AvailableResources:
     async def follow(self) -> None:
         """Discovery lags behind a CRD, so each change is followed by ever rarer refreshes."""
         changed = asyncio.Event()
-        crds = self._informers.informer(Selection(CRDS, metadata_only=True), trim=_version_only)
+        crds = self._informers.informer(Selection(CRDS, metadata_only=True), trim=version_only)
         crds.subscribe(lambda *_: changed.set())
         pause: float = _LATEST_REFRESH
         while True:
@@ -48,7 +49,3 @@ class AvailableResources:
             async with self._refreshed:
                 self._refreshed.notify_all()
             await asyncio.sleep(_SOONEST_REFRESH)
-
-
-def _version_only(crd: Object) -> Object:
-    return {"version": crd["metadata"]["resourceVersion"]}

@@ -1,5 +1,7 @@
 """Private keys, in the PEM forms that Kubernetes' programs read."""
 
+import base64
+
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
@@ -35,3 +37,10 @@ def public_pem(key: PrivateKey) -> bytes:
     return key.public_key().public_bytes(
         serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
     )
+
+
+def is_pair(public: bytes, private: bytes) -> bool:
+    """Whatever the PEM block calls itself, as Kubernetes' programs do not look at that either."""
+    body = b"".join(line for line in public.splitlines() if not line.startswith(b"-----"))
+    known = serialization.load_der_public_key(base64.b64decode(body))
+    return known == load_private_key(private).public_key()

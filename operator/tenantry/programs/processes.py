@@ -111,9 +111,14 @@ async def stop(processes: Iterable[Process], *, grace: float) -> None:
 
 
 def last_words(folder: Path, name: str) -> str:
-    """The last line that a program logged, without the time, so that a repeat reads the same."""
+    """The last line that a program logged."""
     with suppress(FileNotFoundError), log_path(folder, name).open("rb") as log:
         log.seek(max(0, log.seek(0, os.SEEK_END) - 4096))
         if lines := log.read().decode(errors="replace").strip().splitlines():
-            return _LOG_PREFIX.sub("", lines[-1])
+            return without_time(lines[-1])
     return "it logged nothing"
+
+
+def without_time(log_line: str) -> str:
+    """So that the same failure reads the same each time, and changes no status."""
+    return _LOG_PREFIX.sub("", log_line)

@@ -3,15 +3,16 @@
 from collections.abc import Iterable
 
 from tenantry.kube.client import Selection
-from tenantry.kube.objects import Key, Object, dig, is_deleting
+from tenantry.kube.objects import Key, Object, is_deleting
 from tenantry.kube.problems import NotYet, Problem
 from tenantry.kube.store import Store
 from tenantry.kube.subject import Subject
 from tenantry.manager.context import ControllerContext
 from tenantry.manager.workers import as_problem
 from tenantry.tenants.api import ClusterVersionSpec
-from tenantry.tenants.names import CLUSTER_VERSIONS, VIRTUAL_CLUSTERS
+from tenantry.tenants.names import CLUSTER_VERSIONS, VIRTUAL_CLUSTERS, follows_cluster_api
 from tenantry.tenants.provisioners.chosen import ChosenProvisioner
+from tenantry.tenants.warnings import version_warnings
 
 FINALIZER = "tenantry.dev/in-use"
 _UPSTREAM_FINALIZER = "clusterVersion.finalizers"
@@ -20,8 +21,9 @@ _RECHECK_SECONDS = 60
 
 
 def version_name(tenant: Object | None) -> str | None:
-    name: str | None = dig(tenant, "spec", "clusterVersionName")
-    return name
+    if tenant is None or follows_cluster_api(tenant):
+        return None
+    return str(tenant["spec"]["clusterVersionName"])
 
 
 def users_of(name: str, tenants: Iterable[Object]) -> list[Key]:
@@ -47,6 +49,7 @@ class ReconcileClusterVersion:
             with as_problem():
                 spec = ClusterVersionSpec.model_validate(obj.get("spec") or {})
                 await self._provisioner.prepare(spec)
+                version.warnings |= version_warnings(spec)
         except Problem as problem:
             await version.report(problem, tenants=count)
             raise

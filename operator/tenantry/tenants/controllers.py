@@ -1,12 +1,13 @@
-"""The init functions of the two controllers: who hears of which change."""
+"""The init functions of the tenant controllers: who hears of which change."""
 
 from functools import partial
 
 from tenantry.kube.objects import Key, Object, dig
 from tenantry.kube.store import Store
 from tenantry.manager import Controller, ControllerContext
+from tenantry.tenants.capi import ReconcileCAPIVirtualCluster, install_guard
 from tenantry.tenants.clusterversion import ReconcileClusterVersion, users_of, version_name
-from tenantry.tenants.names import CLUSTER_VERSIONS, VIRTUAL_CLUSTERS, Phase
+from tenantry.tenants.names import CLUSTER_VERSIONS, VIRTUAL_CLUSTERS, Phase, cluster_api_cluster
 from tenantry.tenants.provisioners.chosen import ChosenProvisioner
 from tenantry.tenants.virtualcluster import ReconcileVirtualCluster
 
@@ -51,6 +52,22 @@ async def _init_cluster_versions(context: ControllerContext) -> None:
     tenants.subscribe(tenant_changed)
 
 
+async def _init_cluster_api(context: ControllerContext) -> None:
+    if context.settings.install_crds:
+        await install_guard(context)
+    tenants = await context.informer_factory.fed(VIRTUAL_CLUSTERS)
+
+    def cluster_changed(cluster: Key) -> None:
+        for key, tenant in tenants.objects.items():
+            if cluster_api_cluster(tenant) == cluster:
+                queue.add(key)
+
+    reconciler = ReconcileCAPIVirtualCluster(
+        context, tenants, requeue=lambda key: queue.add(key), cluster_changed=cluster_changed
+    )
+    queue = context.run_controller("capi", tenants, reconciler.reconcile)
+
+
 def _count_in_phase(tenants: Store, phase: Phase) -> int:
     phases = (dig(t, "status", "phase", default=Phase.PENDING) for t in tenants.objects.values())
     return sum(found == phase for found in phases)
@@ -58,3 +75,4 @@ def _count_in_phase(tenants: Store, phase: Phase) -> int:
 
 VIRTUAL_CLUSTER_CONTROLLER = Controller(init=_init_virtual_clusters, requires=_KINDS)
 CLUSTER_VERSION_CONTROLLER = Controller(init=_init_cluster_versions, requires=_KINDS)
+CLUSTER_API_CONTROLLER = Controller(init=_init_cluster_api, requires=(VIRTUAL_CLUSTERS,))

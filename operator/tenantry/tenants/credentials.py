@@ -10,7 +10,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
+from yarl import URL
+
 from tenantry.kube import yaml
+from tenantry.kube.connection import Connection, from_inline
 from tenantry.kube.problems import NeedsChange
 from tenantry.pki import certificates, keys
 from tenantry.pki.certificates import CLIENT, SERVER, KeyPair, LeafSpec
@@ -71,6 +74,11 @@ class Credentials:
         trust = self.secrets[TRUST_BUNDLE]["cluster.crt"]
         client = client_of(self.secrets[ADMIN][ADMIN])
         return build_kubeconfig(name=name, user="admin", server=server, trust=trust, client=client)
+
+    def connection(self, layout: Layout) -> Connection:
+        """By the inner address, but verifying the name that users will."""
+        kubeconfig = self.admin_kubeconfig(name="tenant", server=layout.inner_url)
+        return replace(from_inline(kubeconfig, source=ADMIN), server_name=URL(layout.url).host)
 
 
 def profile_of(plane: ControlPlane) -> Profile:
@@ -167,7 +175,7 @@ def _encryption_config() -> bytes:
 
 def _check(secrets: Secrets, root: str, now: datetime) -> None:
     checks: dict[str, Callable[[Mapping[str, bytes]], bool]] = {
-        TOKEN_KEY: lambda data: keys.public_pem(keys.load_private_key(data[KEY])) == data[CERT],
+        TOKEN_KEY: lambda data: keys.is_pair(data[CERT], data[KEY]),
         ENCRYPTION: lambda data: bool(data["config.yaml"]),
     }
     for name, data in secrets.items():

@@ -2,29 +2,31 @@
 
 import asyncio
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
 
-from tenantry.kube import connection
 from tenantry.kube.client import Client
+from tenantry.kube.connection import Connection
 from tenantry.kube.objects import SERVICE_ACCOUNTS, Key
-from tenantry.kube.problems import NotYet, Transient
+from tenantry.kube.problems import ApiError, NotYet, Transient
 from tenantry.manager.context import ControllerContext
+
+K = TypeVar("K", bound=Hashable)
 
 _PERIOD = 5.0
 _FIRST_RETRY = 0.03
 _SLOWDOWN = 1.15
 
 
-class HealthWatch:
-    def __init__(self, context: ControllerContext, on_change: Callable[[str], None]) -> None:
+class HealthWatch(Generic[K]):
+    def __init__(self, context: ControllerContext, on_change: Callable[[K], None]) -> None:
         self._context = context
         self._on_change = on_change
-        self._watches: dict[str, asyncio.Task[None]] = {}
+        self._watches: dict[K, asyncio.Task[None]] = {}
 
-    async def check(self, root: str, kubeconfig: bytes, *, wait_for_controllers: bool) -> str:
+    async def check(self, name: K, server: Connection, *, wait_for_controllers: bool) -> str:
         """The server's version. Raises NotYet if it cannot be used, and keeps asking either way."""
-        self.forget(root)
-        server = connection.from_inline(kubeconfig, source=f"the kubeconfig of {root}")
+        self.forget(name)
         version = ""
         async with self._context.client_builder(server) as client:
             if (fault := await _fault(client, wait_for_controllers)) is None:
@@ -36,16 +38,16 @@ class HealthWatch:
                 while True:
                     await asyncio.sleep(pause)
                     if await _fault(client, wait_for_controllers) != fault:
-                        return self._on_change(root)
+                        return self._on_change(name)
                     pause = min(pause * _SLOWDOWN, _PERIOD)
 
-        self._watches[root] = self._context.spawn(f"health of {root}", keep_asking())
+        self._watches[name] = self._context.spawn(f"health of {name}", keep_asking())
         if fault:
             raise NotYet("NotServing", fault)
         return version
 
-    def forget(self, root: str) -> None:
-        if task := self._watches.pop(root, None):
+    def forget(self, name: K) -> None:
+        if task := self._watches.pop(name, None):
             task.cancel()
 
 
@@ -58,5 +60,7 @@ async def _fault(client: Client, wait_for_controllers: bool) -> str | None:
             return "the tenant's controller manager has not started its work"
     except Transient as error:
         failing = ", ".join(re.findall(r"^\[-\](\S+)", error.message, re.MULTILINE))
-        return f"the tenant's API server is not ready: {failing or error.message}"
+        # A kubeconfig from a user's Secret can name any server, so its reply is not passed on.
+        cause = f"HTTP {error.code}" if isinstance(error, ApiError) else error.message
+        return f"the tenant's API server is not ready: {failing or cause}"
     return None

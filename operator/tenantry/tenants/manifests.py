@@ -21,7 +21,7 @@ def root_namespace(tenant: Object, root: str) -> Object:
 
 
 def kubeconfig(tenant: Object, content: bytes) -> Object:
-    key = kubeconfig_secret(Key.of(tenant))
+    key = kubeconfig_secret(tenant)
     return SECRETS.new(key, type="Opaque", data=encode_data({KUBECONFIG_KEY: content}))
 
 

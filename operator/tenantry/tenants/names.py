@@ -3,12 +3,17 @@
 import hashlib
 from enum import StrEnum
 
-from tenantry.kube.objects import Key, Resource
+from tenantry.kube.objects import Key, Object, Resource, dig
 
 VIRTUAL_CLUSTERS = Resource("tenancy.x-k8s.io/v1alpha1", "VirtualCluster", "virtualclusters")
 CLUSTER_VERSIONS = Resource("tenancy.x-k8s.io/v1alpha1", "ClusterVersion", "clusterversions", False)
 
 PREFIX = "tenancy.x-k8s.io/"
+CLUSTER_LABEL = f"{PREFIX}cluster"
+# From a ClusterVersion's field to the name that its bundle and StatefulSet must have.
+BUNDLE_NAMES = {"etcd": "etcd", "apiServer": "apiserver", "controllerManager": "controller-manager"}
+CLUSTER_API = "capi"
+CLUSTER_API_NAME = "cluster.x-k8s.io/name"
 KUBECONFIG_KEY = "value"
 _LONGEST_NAMESPACE = 63
 
@@ -27,8 +32,24 @@ def root_namespace_name(tenant: Key, uid: str) -> str:
     return name.replace(".", "-")
 
 
-def kubeconfig_secret(tenant: Key) -> Key:
-    return Key(tenant.namespace, f"{tenant.name}-kubeconfig")
+def follows_cluster_api(tenant: Object) -> bool:
+    """The annotation decides only until a controller has recorded the tenant as its own."""
+    if recorded := dig(tenant, "status", "provisioner"):
+        return bool(recorded == CLUSTER_API)
+    return cluster_api_cluster(tenant) is not None
+
+
+def cluster_api_cluster(tenant: Object) -> Key | None:
+    name = dig(tenant, "metadata", "annotations", CLUSTER_API_NAME)
+    return Key(Key.of(tenant).namespace, name) if name else None
+
+
+def kubeconfig_secret(tenant: Object) -> Key:
+    key = Key.of(tenant)
+    if follows_cluster_api(tenant) and (cluster := cluster_api_cluster(tenant)):
+        named = dig(tenant, "metadata", "annotations", f"{PREFIX}secret.admin-kubeconfig")
+        return Key(key.namespace, named or f"{cluster.name}-kubeconfig")
+    return Key(key.namespace, f"{key.name}-kubeconfig")
 
 
 def _sha256(text: str) -> str:

@@ -3,7 +3,6 @@
 import asyncio
 
 from tenantry.apply.applier import OwnedObjects
-from tenantry.apply.ownership import Adoption
 from tenantry.kube.client import Client, Selection
 from tenantry.kube.durations import now
 from tenantry.kube.objects import SECRETS, Key, Object, encode_data, secret_data
@@ -16,9 +15,6 @@ from tenantry.tenants.credentials import (
     unusable,
 )
 from tenantry.tenants.provisioners.protocol import ControlPlane, Layout
-
-# The root namespace is ours, so a Secret of the right name there is one that was restored by hand.
-_RESTORED = Adoption(lambda secret: True)
 
 
 async def ensure_credentials(
@@ -39,5 +35,5 @@ async def ensure_credentials(
         kind = types.get(name, "kubernetes.io/tls" if CERT in data else "Opaque")
         return SECRETS.new(Key(plane.root, name), type=kind, data=encode_data(data))
 
-    await owned.apply("credentials", map(manifest, credentials.secrets), adoption=_RESTORED)
+    await owned.apply("credentials", map(manifest, credentials.secrets))
     return credentials

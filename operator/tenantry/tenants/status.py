@@ -14,8 +14,8 @@ _UPSTREAM_REASONS = {Phase.PENDING: "ClusterCreating", Phase.ERROR: "TenantContr
 
 
 def has_run(tenant: Object) -> bool:
-    """Once it has been Ready, its spec, its address and its keys are fixed."""
-    return bool(dig(tenant, "status", "kubernetesVersion"))
+    """Once it has had users, its spec, its address and its keys are fixed."""
+    return bool(dig(tenant, "status", "kubernetesVersion") or dig(tenant, "status", "adopted"))
 
 
 async def report_running(tenant: Subject, **fields: Any) -> None:

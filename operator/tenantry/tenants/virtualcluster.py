@@ -1,24 +1,23 @@
 """Turns a VirtualCluster into a control plane, keeps it one, and takes it away again."""
 
-from datetime import timedelta
-
 from tenantry.apply.applier import OwnedObjects
 from tenantry.apply.changes import Action
 from tenantry.apply.ownership import Owner
-from tenantry.kube.durations import now, timestamp
-from tenantry.kube.objects import Key, dig, is_deleting
+from tenantry.kube.durations import now
+from tenantry.kube.objects import NAMESPACES, Key, dig, is_deleting
 from tenantry.kube.problems import NeedsChange, NotYet, Problem
 from tenantry.kube.subject import Subject
 from tenantry.manager.context import ControllerContext
 from tenantry.manager.workers import as_problem, is_stale_write
 from tenantry.tenants import manifests
-from tenantry.tenants.api import ClusterVersionSpec, VirtualClusterSpec
+from tenantry.tenants.adoption import UPSTREAM_FINALIZER, adoption_for, is_root_of
 from tenantry.tenants.health import HealthWatch
-from tenantry.tenants.names import CLUSTER_VERSIONS, VIRTUAL_CLUSTERS, Phase, root_namespace_name
+from tenantry.tenants.names import VIRTUAL_CLUSTERS, follows_cluster_api, root_namespace_name
 from tenantry.tenants.provisioners.chosen import ChosenProvisioner
-from tenantry.tenants.provisioners.protocol import ControlPlane
+from tenantry.tenants.record import control_plane_of, named_version, record_version
 from tenantry.tenants.secrets import ensure_credentials
 from tenantry.tenants.status import has_run, report_problem, report_running
+from tenantry.tenants.warnings import layout_warnings, version_warnings
 
 FINALIZER = "tenantry.dev/control-plane"
 _RECHECK_DELETION_SECONDS = 10
@@ -38,6 +37,10 @@ class ReconcileVirtualCluster:
             self._forget(key)
             return None
         tenant = Subject(self._client, VIRTUAL_CLUSTERS, obj)
+        if follows_cluster_api(obj):
+            # It may have been ours while it waited for a ClusterVersion.
+            await tenant.remove_finalizers(FINALIZER)
+            return None
         try:
             with as_problem():
                 return await (self._delete if is_deleting(obj) else self._converge)(tenant)
@@ -49,77 +52,78 @@ class ReconcileVirtualCluster:
     async def _converge(self, tenant: Subject) -> float:
         self._refuse_other_provisioner(tenant)
         await tenant.add_finalizer(FINALIZER)
-        plane = await self._settle_inputs(tenant)
+        await tenant.remove_finalizers(UPSTREAM_FINALIZER)
+        if not has_run(tenant.obj):
+            await self._follow_version(tenant)
+        plane = control_plane_of(tenant)
         self.tenant_at[plane.root] = tenant.key
+        tenant.warnings |= version_warnings(plane.version)
         await self._provisioner.prepare(plane.version)
 
-        owned = await self._open(tenant)
+        owned = await self._open(tenant, plane.root)
         await owned.apply("namespace", [manifests.root_namespace(tenant.obj, plane.root)])
         layout = await self._provisioner.reserve(plane, owned)
+        tenant.warnings |= layout_warnings(plane, layout)
         credentials = await ensure_credentials(self._client, owned, plane, layout)
-        await self._provisioner.run(plane, layout, credentials.secrets, owned)
+        if shortfall := await self._provisioner.run(plane, layout, credentials.secrets, owned):
+            tenant.warnings["Degraded"] = shortfall
 
-        kubeconfig = credentials.admin_kubeconfig(name=tenant.key.name, server=layout.url)
-        await owned.apply("kubeconfig", [manifests.kubeconfig(tenant.obj, kubeconfig)])
         version = await self._health.check(
             plane.root,
-            credentials.admin_kubeconfig(name=plane.root, server=layout.inner_url),
-            wait_for_controllers=not plane.has_run,
+            credentials.connection(layout),
+            wait_for_controllers=not plane.has_run and plane.version.has_controller_manager,
         )
+        kubeconfig = credentials.admin_kubeconfig(name=tenant.key.name, server=layout.url)
+        await owned.apply("kubeconfig", [manifests.kubeconfig(tenant.obj, kubeconfig)])
         await report_running(
             tenant, endpoint=layout.url, serviceCidr=layout.service_cidr, kubernetesVersion=version
         )
         return (credentials.renew_at - now()).total_seconds()
 
-    async def _settle_inputs(self, tenant: Subject) -> ControlPlane:
-        """Record what the tenant is built from before anything is built."""
-        spec = VirtualClusterSpec.model_validate(tenant.obj["spec"])
-        if not has_run(tenant.obj):
-            await self._record_version(tenant, spec.cluster_version_name)
-        domain = manifests.external_domain(tenant.obj)
-        return ControlPlane(
-            root=tenant.status["clusterNamespace"],
-            version=ClusterVersionSpec.model_validate(dig(tenant.status, "clusterVersion", "spec")),
-            cluster_domain=spec.cluster_domain,
-            service_cidr=tenant.status.get("serviceCidr") or spec.service_cidr,
-            leaf_lifetime=timedelta(days=spec.pki_expire_days),
-            extra_sans=(*spec.extra_sans, *([domain] if domain else [])),
-            has_run=has_run(tenant.obj),
-        )
+    async def _follow_version(self, tenant: Subject) -> None:
+        """A corrected ClusterVersion may differ in what cannot be changed, so it builds afresh.
 
-    async def _record_version(self, tenant: Subject, name: str) -> None:
-        if (version := await self._client.get(CLUSTER_VERSIONS, Key("", name))) is None:
-            raise NotYet("ClusterVersionNotFound", f"ClusterVersion {name} does not exist")
-        record = {"name": name, "spec": dig(version, "spec", default={})}
-        if record.items() <= tenant.status.get("clusterVersion", {}).items():
+        Nothing is lost by that: nobody gets a kubeconfig until the tenant is Ready.
+        """
+        version = await named_version(self._client, tenant.obj)
+        recorded = tenant.status.get("clusterVersion")
+        if recorded and version.items() <= recorded.items():
             return
-        root = root_namespace_name(tenant.key, tenant.obj["metadata"]["uid"])
-        await tenant.update_status(
-            phase=Phase.PENDING,
-            clusterNamespace=tenant.status.get("clusterNamespace") or root,
-            provisioner=self._provisioner.name,
-            clusterVersion={**record, "recordedAt": timestamp(now())},
-        )
+        if recorded and recorded.get("spec") != version["spec"]:
+            # With no spec it matches no version, so what is begun here is always finished.
+            await tenant.update_status(clusterVersion={"name": recorded["name"]})
+            await self._tear_down(tenant, "Rebuilding")
+        await record_version(self._client, tenant, version, self._provisioner.name)
 
     async def _delete(self, tenant: Subject) -> None:
-        if FINALIZER not in tenant.finalizers:
-            return
-        self._refuse_other_provisioner(tenant)
-        if tenant.status.get("provisioner"):
-            self._health.forget(tenant.status["clusterNamespace"])
-            await self._provisioner.remove(tenant.status["clusterNamespace"])
-        changes = await (await self._open(tenant)).delete()
-        if left := changes.having(Action.DELETING):
-            message = f"waiting for {left[0]} to go"
-            raise NotYet("Deleting", message, retry_in=_RECHECK_DELETION_SECONDS)
-        await tenant.remove_finalizers(FINALIZER)
+        if {FINALIZER, UPSTREAM_FINALIZER} & set(tenant.finalizers):
+            self._refuse_other_provisioner(tenant)
+            await self._tear_down(tenant, "Deleting")
+            await tenant.remove_finalizers(FINALIZER, UPSTREAM_FINALIZER)
 
-    async def _open(self, tenant: Subject) -> OwnedObjects:
-        return await self._context.applier.open(Owner.of(tenant.obj))
+    async def _tear_down(self, tenant: Subject, reason: str) -> None:
+        by_rule = root_namespace_name(tenant.key, tenant.obj["metadata"]["uid"])
+        root = tenant.status.get("clusterNamespace") or by_rule
+        # Only then was the name recorded by us, and not perhaps written by a user.
+        if tenant.status.get("provisioner"):
+            self._health.forget(root)
+            await self._provisioner.remove(root)
+        owned = await self._open(tenant, root)
+        if not owned.has_existed(NAMESPACES, Key("", root)):
+            # Upstream's, of a tenant that was deleted before we took it over.
+            namespace = await self._client.get(NAMESPACES, Key("", root))
+            if namespace and is_root_of(namespace, tenant.obj) and not is_deleting(namespace):
+                await owned.apply("namespace", [manifests.root_namespace(tenant.obj, root)])
+        if left := (await owned.delete()).having(Action.DELETING):
+            raise NotYet(reason, f"waiting for {left[0]} to go", retry_in=_RECHECK_DELETION_SECONDS)
+
+    async def _open(self, tenant: Subject, root: str) -> OwnedObjects:
+        adoption = adoption_for(tenant.obj, root)
+        return await self._context.applier.open(Owner.of(tenant.obj), adoption=adoption)
 
     def _refuse_other_provisioner(self, tenant: Subject) -> None:
         ours = self._provisioner.name
-        if (theirs := tenant.status.get("provisioner", ours)) != ours:
+        if (theirs := dig(tenant.status, "provisioner", default=ours)) != ours:
             message = f"it was built by the provisioner {theirs}, but the operator runs {ours}"
             raise NeedsChange("OtherProvisioner", message)
 

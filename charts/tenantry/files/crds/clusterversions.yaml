@@ -132,6 +132,10 @@ spec:
                     enabled:
                       description: By default true.
                       type: boolean
+                    dnsEgress:
+                      description: NetworkPolicy peers that serve DNS outside kube-system.
+                      type: array
+                      items: {type: object, x-kubernetes-preserve-unknown-fields: true}
                     apiServerEgress:
                       description: NetworkPolicy egress rules for where else the API server may connect.
                       type: array

@@ -33,7 +33,8 @@ spec:
           required: [spec]
           x-kubernetes-validations:
             - rule: >-
-                !has(oldSelf.status) || !has(oldSelf.status.kubernetesVersion)
+                !has(oldSelf.status)
+                || !(has(oldSelf.status.kubernetesVersion) || has(oldSelf.status.adopted))
                 || self.spec.clusterVersionName == oldSelf.spec.clusterVersionName
               message: cannot be changed once the tenant has run
               fieldPath: .spec.clusterVersionName

@@ -42,8 +42,8 @@ class ChosenProvisioner:
 
     async def run(
         self, plane: ControlPlane, layout: Layout, secrets: Secrets, owned: OwnedObjects
-    ) -> None:
-        await self._in_time(self._provisioner.run(plane, layout, secrets, owned))
+    ) -> str | None:
+        return await self._in_time(self._provisioner.run(plane, layout, secrets, owned))
 
     async def remove(self, root: str) -> None:
         await self._in_time(self._provisioner.remove(root))

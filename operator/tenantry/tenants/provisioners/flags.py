@@ -4,13 +4,18 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
+from tenantry.kube.objects import digest
 from tenantry.render.jinja import Templates
-from tenantry.tenants.provisioners.protocol import ControlPlane, Layout
+from tenantry.tenants.provisioners.protocol import ControlPlane, Layout, Secrets
 
 ETCD, API_SERVER, CONTROLLER_MANAGER = "etcd", "kube-apiserver", "kube-controller-manager"
 PROGRAMS = (ETCD, API_SERVER, CONTROLLER_MANAGER)
 
+_FIELDS = {ETCD: "etcd", API_SERVER: "apiServer", CONTROLLER_MANAGER: "controllerManager"}
+
 Flags = Mapping[str, Mapping[str, Any]]
+# From a Secret's name and key to the content.
+Files = Mapping[tuple[str, str], bytes]
 
 
 @cache
@@ -44,8 +49,26 @@ def render_flags(
         "peers": [f"{name}=https://{host}:{ports['etcd-peer']}" for name, host in members.items()],
         "etcd_servers": [f"https://{host}:{ports[ETCD]}" for host in members.values()],
     }
-    render = control_plane_templates().render
+    flags = {}
+    for program, field in _FIELDS.items():
+        ours = control_plane_templates().render(f"{program}.flags.yaml.j2", values)[0]
+        theirs = plane.version.extra_flags.get(field, {})
+        flags[program] = (
+            ours | {**extra.get(program, {})} | {n.lstrip("-"): v for n, v in theirs.items()}
+        )
+    return flags
+
+
+def files_named_by(flags: Mapping[str, Any], pki: str, secrets: Secrets) -> Files:
+    """A program gets only these, and is restarted only when one of them changes."""
+    paths = set(map(str, flags.values()))
     return {
-        program: {**render(f"{program}.flags.yaml.j2", values)[0], **extra.get(program, {})}
-        for program in PROGRAMS
+        (name, key): content
+        for name, data in secrets.items()
+        for key, content in data.items()
+        if f"{pki}/{name}/{key}" in paths
     }
+
+
+def files_digest(files: Files) -> str:
+    return digest(sorted((*place, content.hex()) for place, content in files.items()))

@@ -23,6 +23,8 @@ from tenantry.tenants.provisioners.flags import (
     ETCD,
     PROGRAMS,
     Flags,
+    files_digest,
+    files_named_by,
     render_flags,
 )
 from tenantry.tenants.provisioners.protocol import ControlPlane, Layout, Secrets
@@ -102,7 +104,6 @@ class LoopbackPlane:
         self, plane: ControlPlane, layout: Layout, secrets: Secrets, extra: Flags
     ) -> list[Program]:
         pki = self.folder / "pki"
-        files = {str(pki / n / key): v for n, data in secrets.items() for key, v in data.items()}
         flags = render_flags(
             plane,
             layout,
@@ -126,12 +127,11 @@ class LoopbackPlane:
         }
 
         def program(name: str) -> Program:
-            read = {path: files[path] for path in map(str, flags[name].values()) if path in files}
-            for path, content in read.items():
-                write_private(Path(path), content)
+            files = files_named_by(flags[name], str(pki), secrets)
+            for (secret, key), content in files.items():
+                write_private(pki / secret / key, content)
             argv = [str((etcd if name == ETCD else server).bin / name), *command_line(flags[name])]
-            revision = digest([argv, {path: content.hex() for path, content in read.items()}])
-            return Program(name, argv, revision, checks[name])
+            return Program(name, argv, digest([argv, files_digest(files)]), checks[name])
 
         return [program(name) for name in PROGRAMS]
 

@@ -25,6 +25,8 @@ class ControlPlane:
     extra_sans: tuple[str, ...] = ()
     has_run: bool = False
     """It has data and users, so its address must stay and it must not start empty."""
+    url: str | None = None
+    """The address that those users know."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +40,8 @@ class Layout:
     api_hosts: tuple[str, ...]
     etcd_hosts: tuple[str, ...]
     service_cidr: str
+    host_service_cidr: str | None = None
+    """Set where Services should have the same IPs on the host as in the tenant."""
 
 
 class Provisioner(Protocol):
@@ -57,8 +61,11 @@ class Provisioner(Protocol):
 
     async def run(
         self, plane: ControlPlane, layout: Layout, secrets: Secrets, owned: OwnedObjects
-    ) -> None:
-        """Return if all its programs are up. `secrets` are in the root namespace too."""
+    ) -> str | None:
+        """Return if it can serve: with a message, if it does so with less than it should have.
+
+        `secrets` are in the root namespace too.
+        """
 
     async def remove(self, root: str) -> None:
         """Remove whatever was made other than through `owned`, from any half-built state."""

@@ -1,0 +1,175 @@
+"""The Cluster API bridge: a VirtualCluster that stands for a Cluster which somebody else runs."""
+
+from collections.abc import Callable
+
+from tenantry.kube import connection
+from tenantry.kube.client import Selection
+from tenantry.kube.conditions import cut
+from tenantry.kube.objects import SECRETS, Key, Object, Resource, dig, is_deleting, secret_data
+from tenantry.kube.problems import NeedsChange, NotYet, Problem
+from tenantry.kube.store import Store
+from tenantry.kube.subject import Subject
+from tenantry.manager.context import ControllerContext
+from tenantry.manager.initializer import Installer, packaged_manifests
+from tenantry.manager.workers import as_problem, is_stale_write
+from tenantry.tenants.health import HealthWatch
+from tenantry.tenants.names import (
+    CLUSTER_API,
+    CLUSTER_API_NAME,
+    KUBECONFIG_KEY,
+    VIRTUAL_CLUSTERS,
+    Phase,
+    cluster_api_cluster,
+    follows_cluster_api,
+    kubeconfig_secret,
+)
+
+FINALIZER = "tenantry.dev/cluster-api"
+_UPSTREAM_FINALIZER = "virtualcluster.finalizer.capi"
+_ADMISSION = "admissionregistration.k8s.io/v1"
+_GUARD_KINDS = (
+    Resource(_ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies", False),
+    Resource(
+        _ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings", False
+    ),
+)
+_GUARD = Key("", "tenantry-cluster-api")
+_PROVISIONED = ("ClusterRunning", "tenant cluster provisioned")
+# For what is not watched: the kubeconfig's Secret, the policy, and Cluster API's own arrival.
+_RECHECK_SECONDS = 10
+
+
+async def install_guard(context: ControllerContext) -> None:
+    policies = packaged_manifests("policies")
+    for resource in _GUARD_KINDS:
+        of_kind = [policy for policy in policies if policy["kind"] == resource.kind]
+        await Installer(resource, of_kind).run(context.client)
+
+
+class ReconcileCAPIVirtualCluster:
+    def __init__(
+        self,
+        context: ControllerContext,
+        tenants: Store,
+        *,
+        requeue: Callable[[Key], None],
+        cluster_changed: Callable[[Key], None],
+    ) -> None:
+        self._context = context
+        self._client = context.client
+        self._tenants = tenants
+        self._cluster_changed = cluster_changed
+        self._health = HealthWatch(context, requeue)
+        self._watched: set[Resource] = set()
+
+    async def reconcile(self, key: Key) -> None:
+        # Every tenant's events come here too, and most are not worth a request.
+        is_ours = follows_cluster_api(self._tenants.objects.get(key) or {})
+        obj = await self._client.get(VIRTUAL_CLUSTERS, key) if is_ours else None
+        if obj is None or not follows_cluster_api(obj):
+            return self._health.forget(key)
+        tenant = Subject(self._client, VIRTUAL_CLUSTERS, obj)
+        phase = tenant.status.get("phase") if is_deleting(obj) else Phase.PENDING
+        try:
+            with as_problem():
+                if is_deleting(obj):
+                    return await self._delete(tenant)
+                await self._claim(tenant)
+                await self._wait_until_provisioned(tenant)
+                phase = Phase.RUNNING
+                await self._check_kubeconfig(tenant)
+        except Problem as problem:
+            if not is_stale_write(problem):
+                phase = Phase.ERROR if isinstance(problem, NeedsChange) else phase
+                await tenant.report(
+                    problem, phase=phase, reason=problem.reason, message=cut(problem.message)
+                )
+            raise
+
+    async def _claim(self, tenant: Subject) -> None:
+        """The status comes first: from then on it is ours, even if the annotation is removed."""
+        await tenant.update_status(provisioner=CLUSTER_API, clusterNamespace=tenant.key.namespace)
+        await tenant.add_finalizer(FINALIZER)
+        await tenant.remove_finalizers(_UPSTREAM_FINALIZER)
+
+    async def _wait_until_provisioned(self, tenant: Subject) -> None:
+        if (key := cluster_api_cluster(tenant.obj)) is None:
+            raise NeedsChange("NoCluster", f"the annotation {CLUSTER_API_NAME} was removed")
+        if (resource := await self._clusters()) is None:
+            raise NotYet("NoCluster", "Cluster API is not installed", retry_in=_RECHECK_SECONDS)
+        if (cluster := await self._client.get(resource, key)) is None:
+            raise NotYet("NoCluster", f"Cluster {key} does not exist")
+        phase = (
+            "Deleting"
+            if is_deleting(cluster)
+            else dig(cluster, "status", "phase", default="Pending")
+        )
+        if phase == "Failed":
+            raise NeedsChange("ClusterFailed", f"Cluster {key} has failed: {_failure(cluster)}")
+        if phase != "Provisioned":
+            raise NotYet("ClusterCreating", f"Cluster {key} is {phase}")
+
+    async def _check_kubeconfig(self, tenant: Subject) -> None:
+        """Provisioned says only that there is an address, not that anything answers there."""
+        key = kubeconfig_secret(tenant.obj)
+        try:
+            secret = await self._client.get(SECRETS, key) or {}
+            if not (kubeconfig := secret_data(secret).get(KUBECONFIG_KEY)):
+                raise NotYet("NoKubeconfig", f"waiting for a kubeconfig in Secret {key}")
+            server = connection.from_inline(kubeconfig, source=f"the kubeconfig in Secret {key}")
+            version = await self._health.check(tenant.key, server, wait_for_controllers=False)
+        except Problem as problem:
+            problem.retry_in = _RECHECK_SECONDS
+            raise
+        reason, message = _PROVISIONED
+        await tenant.report(
+            _PROVISIONED,
+            phase=Phase.RUNNING,
+            reason=reason,
+            message=message,
+            endpoint=server.server,
+            kubernetesVersion=version,
+        )
+
+    async def _delete(self, tenant: Subject) -> None:
+        if not {FINALIZER, _UPSTREAM_FINALIZER} & set(tenant.finalizers):
+            return
+        self._health.forget(tenant.key)
+        key, resource = cluster_api_cluster(tenant.obj), await self._clusters()
+        if key and resource and (cluster := await self._client.get(resource, key)):
+            if not is_deleting(cluster):
+                await self._insist_on_guard()
+                await self._client.delete(resource, key, uid=cluster["metadata"]["uid"])
+            raise NotYet("Deleting", f"waiting for Cluster {key} to go", retry_in=_RECHECK_SECONDS)
+        await tenant.remove_finalizers(FINALIZER, _UPSTREAM_FINALIZER)
+
+    async def _insist_on_guard(self) -> None:
+        for resource in _GUARD_KINDS:
+            if await self._client.get(resource, _GUARD, metadata_only=True) is None:
+                message = f"no Cluster is deleted while the {resource.kind} {_GUARD} is missing"
+                raise NeedsChange("NoAdmissionPolicy", message, retry_in=_RECHECK_SECONDS)
+
+    async def _clusters(self) -> Resource | None:
+        """In whichever version the host prefers, watched from the first time that it is needed."""
+        discovery = self._context.rest_mapper
+        if not discovery.versions("cluster.x-k8s.io", "Cluster"):
+            await discovery.refresh()
+        if not (versions := discovery.versions("cluster.x-k8s.io", "Cluster")):
+            return None
+        clusters = self._context.informer_factory.informer(Selection(versions[0]), trim=_progress)
+        if versions[0] not in self._watched:
+            self._watched.add(versions[0])
+            clusters.subscribe(lambda key, *_: self._cluster_changed(key))
+        await clusters.wait_synced()
+        return versions[0]
+
+
+def _progress(cluster: Object) -> Object:
+    phase = dig(cluster, "status", "phase")
+    return {"phase": phase, "deleting": is_deleting(cluster), "failure": _failure(cluster)}
+
+
+def _failure(cluster: Object) -> str:
+    status = dig(cluster, "status", default={})
+    v1beta1 = dig(status, "deprecated", "v1beta1", default=status)
+    return str(v1beta1.get("failureMessage") or "it gives no cause")

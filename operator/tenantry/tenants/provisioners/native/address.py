@@ -1,0 +1,77 @@
+"""At which address a control plane's Service really answers, and how that address is kept."""
+
+import copy
+from collections.abc import Iterable
+
+from yarl import URL
+
+from tenantry.kube.conditions import READY, is_true
+from tenantry.kube.objects import Object, dig
+from tenantry.tenants.provisioners.native.blueprint import API_PORT
+
+
+def pinned(service: Object, url: str | None) -> Object:
+    """Ask for the address that users know, so that it survives the Service's deletion."""
+    if not url:
+        return service
+    service, known = copy.deepcopy(service), URL(url)
+    kind = service["spec"].get("type", "ClusterIP")
+    if kind == "NodePort":
+        _api_port(service).setdefault("nodePort", known.port)
+    elif kind == "ClusterIP":
+        service["spec"].setdefault("clusterIP", known.host)
+    return service
+
+
+def service_names(service: Object) -> tuple[str, ...]:
+    name, namespace = service["metadata"]["name"], service["metadata"]["namespace"]
+    return name, f"{name}.{namespace}", f"{name}.{namespace}.svc"
+
+
+def inner_url(service: Object) -> str:
+    """By IP where there is one, which needs no cluster DNS."""
+    address = service["spec"]["clusterIP"]
+    return _url(
+        service_names(service)[-1] if address == "None" else address, _api_port(service)["port"]
+    )
+
+
+def outer_url(service: Object, nodes: Iterable[Object], known: str | None) -> str | None:
+    """The `known` one for as long as it works. None until there is any."""
+    port = _api_port(service)
+    if service["spec"]["type"] == "LoadBalancer":
+        entries = dig(service, "status", "loadBalancer", "ingress", default=[])
+        hosts = [entry.get(field) for field in ("hostname", "ip") for entry in entries]
+        working = usable = [_url(host, port["port"]) for host in hosts if host]
+    elif service["spec"]["type"] == "NodePort":
+        # A node that is only rebooting must not cost every user their kubeconfig.
+        nodes = sorted(nodes, key=lambda node: node["name"])
+        usable = _node_urls(nodes, port["nodePort"])
+        working = _node_urls([node for node in nodes if node["ready"]], port["nodePort"])
+    else:
+        return inner_url(service)
+    return known if known in usable else next(iter(working), None)
+
+
+def node_summary(node: Object) -> Object:
+    addresses = dig(node, "status", "addresses", default=[])
+    return {"name": node["metadata"]["name"], "ready": is_true(node, READY), "addresses": addresses}
+
+
+def _node_urls(nodes: list[Object], port: int) -> list[str]:
+    return [
+        _url(address["address"], port)
+        for kind in ("ExternalIP", "InternalIP")
+        for node in nodes
+        for address in node["addresses"]
+        if address["type"] == kind
+    ]
+
+
+def _api_port(service: Object) -> Object:
+    ports: list[Object] = service["spec"]["ports"]
+    return next((port for port in ports if dig(port, "port") == API_PORT), ports[0])
+
+
+def _url(host: str, port: int) -> str:
+    return f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"

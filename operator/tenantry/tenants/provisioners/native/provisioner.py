@@ -1,0 +1,175 @@
+"""Applies a blueprint to the root namespace, and reads the result back."""
+
+import asyncio
+import re
+from collections.abc import Callable
+from functools import partial
+
+from yarl import URL
+
+from tenantry.apply.applier import OwnedObjects
+from tenantry.apply.ownership import OWNER_LABEL
+from tenantry.kube.client import Selection
+from tenantry.kube.informer import Informer
+from tenantry.kube.objects import (
+    EVENTS,
+    NODES,
+    PODS,
+    SERVICES,
+    STATEFUL_SETS,
+    Key,
+    Object,
+    Resource,
+    dig,
+    digest,
+)
+from tenantry.kube.problems import ApiError, NotYet, Transient
+from tenantry.kube.store import version_only
+from tenantry.manager.context import ControllerContext
+from tenantry.tenants.api import ClusterVersionSpec
+from tenantry.tenants.names import CLUSTER_LABEL
+from tenantry.tenants.provisioners.flags import files_digest
+from tenantry.tenants.provisioners.native import address, diagnosis
+from tenantry.tenants.provisioners.native.blueprint import Blueprint
+from tenantry.tenants.provisioners.native.bundles import Bundles
+from tenantry.tenants.provisioners.native.short_form import ShortForm
+from tenantry.tenants.provisioners.protocol import ControlPlane, Layout, Secrets
+
+_SERVICE_CIDRS = Resource("networking.k8s.io/v1", "ServiceCIDR", "servicecidrs", namespaced=False)
+_WARNINGS = "type=Warning"
+
+
+def blueprint_of(version: ClusterVersionSpec) -> Blueprint:
+    return ShortForm(version) if version.kubernetes_version else Bundles(version)
+
+
+class NativeProvisioner:
+    def __init__(self, context: ControllerContext, changed: Callable[[str], None]) -> None:
+        self._context = context
+        self._client = context.client
+        self._changed = changed
+        self._watches: list[Informer] = []
+        self._nodes: Informer | None = None
+        self._on_node_ports: set[str] = set()
+        self._host_range: str | None = None
+
+    async def prepare(self, version: ClusterVersionSpec) -> None:
+        blueprint_of(version)
+
+    async def reserve(self, plane: ControlPlane, owned: OwnedObjects) -> Layout:
+        await self._watch()
+        blueprint = blueprint_of(plane.version)
+
+        def services() -> list[Object]:
+            return [
+                address.pinned(s, plane.url)
+                if s["metadata"]["name"] == blueprint.api_service
+                else s
+                for s in blueprint.services(plane)
+            ]
+
+        await _ensure(owned, "services", plane, [plane.url], services)
+        key = Key(plane.root, blueprint.api_service)
+        if (service := await self._client.get(SERVICES, key)) is None:
+            raise NotYet("Starting", f"Service {key} is being made again")
+        url = address.outer_url(service, await self._nodes_for(service), plane.url)
+        inner_url = address.inner_url(service)
+        # The last address stays in the certificate while there is none, since it may return.
+        hosts = [URL(known).host for known in (inner_url, url or plane.url) if known]
+        host_range = await self._host_service_range(plane.root)
+        return Layout(
+            url=url or "",
+            inner_url=inner_url,
+            api_hosts=(*address.service_names(service), *filter(None, hosts)),
+            etcd_hosts=blueprint.etcd_hosts(plane.root),
+            service_cidr=blueprint.service_cidr or plane.service_cidr or host_range,
+            host_service_cidr=host_range,
+        )
+
+    async def run(
+        self, plane: ControlPlane, layout: Layout, secrets: Secrets, owned: OwnedObjects
+    ) -> str | None:
+        blueprint = blueprint_of(plane.version)
+        files = {(name, key): text for name, data in secrets.items() for key, text in data.items()}
+        inputs = [layout.service_cidr, plane.cluster_domain, files_digest(files)]
+        workloads = partial(blueprint.workloads, plane, layout, secrets)
+        await _ensure(owned, "workloads", plane, inputs, workloads)
+
+        # From the server: a cache could still show what was there before this apply.
+        stateful_sets, pods, warnings = await asyncio.gather(
+            self._client.list(Selection(STATEFUL_SETS, plane.root)),
+            self._client.list(Selection(PODS, plane.root, labels=CLUSTER_LABEL)),
+            self._client.list(Selection(EVENTS, plane.root, fields=_WARNINGS)),
+        )
+        shortfall = diagnosis.assess(stateful_sets, pods, warnings, has_run=plane.has_run)
+        if not layout.url:
+            service = Key(plane.root, blueprint.api_service)
+            raise NotYet("WaitingForAddress", f"Service {service} has no outside address yet")
+        return shortfall
+
+    async def remove(self, root: str) -> None:
+        """The volumes go with the namespace, and everything else is in the inventory."""
+        self._on_node_ports.discard(root)
+
+    async def _watch(self) -> None:
+        """Not before the first tenant: the ClusterVersion controller has no right to these."""
+        if not self._watches:
+            for selection, trim in (
+                (Selection(PODS, labels=CLUSTER_LABEL), diagnosis.pod_summary),
+                (Selection(STATEFUL_SETS, labels=OWNER_LABEL, metadata_only=True), version_only),
+                (Selection(SERVICES, labels=OWNER_LABEL, metadata_only=True), version_only),
+                (Selection(EVENTS, fields=_WARNINGS, metadata_only=True), version_only),
+            ):
+                self._watches.append(self._context.informer_factory.informer(selection, trim=trim))
+                self._watches[-1].subscribe(lambda key, *_: self._changed(key.namespace))
+        for watch in self._watches:
+            await watch.wait_synced()
+
+    async def _nodes_for(self, service: Object) -> list[Object]:
+        if service["spec"]["type"] != "NodePort":
+            return []
+        self._on_node_ports.add(service["metadata"]["namespace"])
+        if self._nodes is None:
+            factory = self._context.informer_factory
+            self._nodes = factory.informer(Selection(NODES), trim=address.node_summary)
+            self._nodes.subscribe(self._node_changed)
+        await self._nodes.wait_synced()
+        return list(self._nodes.objects.values())
+
+    def _node_changed(self, *_: object) -> None:
+        for root in self._on_node_ports:
+            self._changed(root)
+
+    async def _host_service_range(self, root: str) -> str:
+        if self._host_range is None:
+            default = await self._client.get(_SERVICE_CIDRS, Key("", "kubernetes"))
+            ranges = dig(default, "spec", "cidrs")
+            self._host_range = ranges[0] if ranges else await self._range_from_refusal(root)
+        return self._host_range
+
+    async def _range_from_refusal(self, root: str) -> str:
+        """Before 1.33, a cluster names its range only to refuse an address outside it."""
+        spec = {"clusterIP": "192.0.2.1", "ports": [{"port": 1}]}
+        probe = SERVICES.new(Key(root, "range-probe"), spec=spec)
+        try:
+            path = SERVICES.collection_path(root)
+            await self._client.request("POST", path, params={"dryRun": "All"}, body=probe)
+        except ApiError as refusal:
+            if found := re.search(r"valid IPs is (\S+/\d+)", refusal.message):
+                return found[1]
+        raise Transient("UnknownServiceRange", "cannot find out the host's range of Service IPs")
+
+
+async def _ensure(
+    owned: OwnedObjects,
+    part: str,
+    plane: ControlPlane,
+    inputs: object,
+    render: Callable[[], list[Object]],
+) -> None:
+    """Our templates are not among the inputs, so a newer operator restarts no running tenant."""
+    revision = digest([plane.version.model_dump(exclude_unset=True), inputs])
+    if not await owned.is_current(part, revision):
+        manifests = await asyncio.to_thread(render)
+        placed = [{**m, "metadata": {**m["metadata"], "namespace": plane.root}} for m in manifests]
+        await owned.apply(part, placed, revision=revision)
