@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -24,6 +25,10 @@ def _say(step: str) -> None:
 @app.command()
 def up(
     path: Folder = _DEFAULT,
+    node: Annotated[
+        bool,
+        typer.Option("--node", help="With a real node, on which tenants are pods. Needs root."),
+    ] = False,
     no_operator: Annotated[bool, typer.Option("--no-operator", help="The bare cluster.")] = False,
 ) -> None:
     """Start the cluster and the operator, and return when they are ready."""
@@ -31,8 +36,10 @@ def up(
     from tenantry.dev.folder import DevFolder
 
     folder = DevFolder.at(path)
-    asyncio.run(cluster.up(folder, operator=not no_operator, say=_say))
+    asyncio.run(cluster.up(folder, operator=not no_operator, node=node, say=_say))
     print(f"The cluster is ready. Its kubeconfig is {folder.kubeconfig}")
+    if node:
+        print("It answers only inside the node's network, which `tenantry dev exec` enters.")
 
 
 @app.command()
@@ -48,16 +55,21 @@ def down(path: Folder = _DEFAULT) -> None:
 
 @app.command("exec", context_settings={"allow_interspersed_args": False})
 def execute(command: Annotated[list[str], typer.Argument()], path: Folder = _DEFAULT) -> None:
-    """Run a command with the cluster's KUBECONFIG, and kubectl and helm on PATH."""
+    """Run a command with the cluster's KUBECONFIG, and kubectl and helm on PATH.
+
+    If the cluster has a node, the command runs in the node's network.
+    """
     from tenantry.dev.folder import DevFolder
+    from tenantry.dev.node.namespaces import network_of
 
     folder = DevFolder.at(path)
     if not folder.kubeconfig.exists():
         raise NeedsChange("NoCluster", f"no cluster in {folder.path}; run `tenantry dev up` first")
     # Python ignores this signal, and the command would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    try:
-        os.execvpe(command[0], command, folder.environment())
-    except OSError as error:
-        _say(f"error: cannot run {command[0]}: {error.strerror}")
-        raise typer.Exit(127 if isinstance(error, FileNotFoundError) else 126) from None
+    with network_of(folder) if folder.has_node else nullcontext():
+        try:
+            os.execvpe(command[0], command, folder.environment())
+        except OSError as error:
+            _say(f"error: cannot run {command[0]}: {error.strerror}")
+            raise typer.Exit(127 if isinstance(error, FileNotFoundError) else 126) from None

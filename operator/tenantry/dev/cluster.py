@@ -7,6 +7,8 @@ from filelock import FileLock
 
 from tenantry.dev.folder import DevFolder
 from tenantry.dev.host import start_host
+from tenantry.dev.node import images, namespaces
+from tenantry.dev.node.requirements import check_machine
 from tenantry.dev.operator import start_operator
 from tenantry.dev.waiting import until
 from tenantry.kube.conditions import READY, find_condition, is_true
@@ -24,18 +26,39 @@ _STEP_TIMEOUT = 180
 _GRACE = 3
 
 
-async def up(folder: DevFolder, *, operator: bool = True, say: Say = lambda step: None) -> None:
-    _claim(folder)
+async def up(
+    folder: DevFolder, *, operator: bool = True, node: bool = False, say: Say = lambda step: None
+) -> None:
+    if node:
+        check_machine(operator=operator)
+    _claim(folder, node=node)
     with FileLock(folder.path / ".lock"):
-        await install_programs(say)
-        await _step("Starting the cluster", start_host(folder), folder, say)
-        if operator:
-            await _step("Starting the operator", start_operator(folder), folder, say)
-            await _step("Waiting for ClusterVersion default", _default_version(folder), folder, say)
+        await install_programs(say, *([packages.COREDNS] if node else []))
+        await (_up_with_node if node else _up_as_processes)(folder, operator, say)
+
+
+async def _up_as_processes(folder: DevFolder, operator: bool, say: Say) -> None:
+    await _step("Starting the cluster", start_host(folder), folder, say)
+    if operator:
+        await _step("Starting the operator", start_operator(folder), folder, say)
+        await _step("Waiting for ClusterVersion default", default_version(folder), folder, say)
+
+
+async def _up_with_node(folder: DevFolder, operator: bool, say: Say) -> None:
+    await _step("Starting the node", _start_node(folder), folder, say)
+
+
+async def _start_node(folder: DevFolder) -> None:
+    node = namespaces.start(folder)
+    stand_ins = await asyncio.to_thread(images.stand_ins)
+    await namespaces.until_started(folder, node)
+    for image in stand_ins:
+        await images.load(folder, image)
 
 
 async def down(folder: DevFolder) -> None:
     """The data stays. What could restart others goes first, and each etcd after its clients."""
+    await namespaces.stop(folder)
     identity = folder.state.get("identity")
 
     def is_ours(process: processes.Process) -> bool:
@@ -53,25 +76,31 @@ async def down(folder: DevFolder) -> None:
         await processes.stop(found, grace=_GRACE)
 
 
-async def install_programs(say: Say) -> None:
-    for package in (*packages_for(packages.KUBERNETES_VERSION), packages.KUBECTL, packages.HELM):
+async def install_programs(say: Say, *extra: packages.Package) -> None:
+    tools = (packages.KUBECTL, packages.HELM)
+    for package in (*packages_for(packages.KUBERNETES_VERSION), *tools, *extra):
         if not package.installed:
             say(f"Installing {package}")
             await packages.install(package, show_progress=True)
 
 
-def _claim(folder: DevFolder) -> None:
+def _claim(folder: DevFolder, *, node: bool) -> None:
     """Never mix our files into a folder that holds somebody else's."""
     folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    for name in ("kubeconfig", "host", ".gitignore"):
+    for name in ("kubeconfig", "host", ".gitignore", *(["node"] if node else [])):
         if not folder.state and (folder.path / name).exists():
             message = f"{folder.path} already holds a {name} of its own; choose another --dir"
             raise NeedsChange("FolderInUse", message)
-    folder.remember()
+    # Its tenants are either processes or pods, and neither can become the other.
+    if folder.host.exists() and folder.has_node != node:
+        made = "with" if folder.has_node else "without"
+        message = f"{folder.path} was made {made} --node; do the same, or choose another --dir"
+        raise NeedsChange("FolderInUse", message)
+    folder.remember(node=node)
     write_private(folder.path / ".gitignore", b"*\n")
 
 
-async def _step(title: str, work: Awaitable[None], folder: DevFolder, say: Say) -> None:
+async def _step(title: str, work: Awaitable[object], folder: DevFolder, say: Say) -> None:
     say(title)
     try:
         await asyncio.wait_for(work, _STEP_TIMEOUT)
@@ -79,7 +108,7 @@ async def _step(title: str, work: Awaitable[None], folder: DevFolder, say: Say) 
         raise Transient("Timeout", f"timed out: {title}; see the logs in {folder.path}") from None
 
 
-async def _default_version(folder: DevFolder) -> None:
+async def default_version(folder: DevFolder) -> None:
     spec = {"kubernetesVersion": packages.KUBERNETES_VERSION}
     wanted = CLUSTER_VERSIONS.new(Key("", "default"), spec=spec)
     async with folder.client() as client:

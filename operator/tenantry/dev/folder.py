@@ -34,6 +34,14 @@ class DevFolder:
         return self.path / "tenants"
 
     @property
+    def node(self) -> Path:
+        return self.path / "node"
+
+    @property
+    def has_node(self) -> bool:
+        return bool(self.state.get("node"))
+
+    @property
     def kubeconfig(self) -> Path:
         return self.path / "kubeconfig"
 

@@ -49,6 +49,7 @@ def kubernetes_server(version: str) -> Package:
 
 
 ETCD = Package("etcd", "3.4.16")
+COREDNS = Package("coredns", "1.8.4")
 KUBECTL = Package("kubernetes-client", KUBERNETES_VERSION.removeprefix("v"))
 HELM = Package("kubernetes-helm", "4.2.0")
 

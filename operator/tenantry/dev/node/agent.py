@@ -1,0 +1,86 @@
+"""Runs inside the node's namespaces: starts the cluster, and keeps it running until killed."""
+
+import asyncio
+import sys
+from pathlib import Path
+
+from tenantry.dev.folder import DevFolder
+from tenantry.dev.host import start_host
+from tenantry.dev.node import cgroups, daemons, layout, sandbox
+from tenantry.dev.node.volumes import PROVISIONER, provide_volumes
+from tenantry.dev.waiting import until
+from tenantry.kube.client import Client, Selection
+from tenantry.kube.conditions import READY, is_true
+from tenantry.kube.objects import Key, Resource, dig
+from tenantry.kube.problems import Problem
+from tenantry.programs.supervisor import Supervisor
+
+_NODES = Resource("v1", "Node", "nodes", namespaced=False)
+_PODS = Resource("v1", "Pod", "pods")
+_ADDONS = (
+    Resource("storage.k8s.io/v1", "StorageClass", "storageclasses", namespaced=False),
+    Resource("v1", "Service", "services"),
+    Resource("discovery.k8s.io/v1", "EndpointSlice", "endpointslices"),
+)
+# Pods reach the API server through the `kubernetes` Service, which points at the node.
+_REACHABLE_BY_PODS = {
+    "bind-address": "0.0.0.0",
+    "advertise-address": layout.ADDRESS,
+    "endpoint-reconciler-type": "lease",
+}
+
+
+async def _run(folder: DevFolder) -> None:
+    await sandbox.furnish(folder)
+    cgroups.create(folder)
+    control_plane = await start_host(folder, api_server_flags=_REACHABLE_BY_PODS)
+    async with folder.client() as client:
+        await _forget_readiness(client)
+        await _apply_addons(client)
+        node = Supervisor(folder.node)
+        await node.want(daemons.configure(folder))
+        await node.until_ready()
+        await until(lambda: _takes_pods(client, node))
+        layout.ready_mark(folder).touch()
+        await asyncio.gather(control_plane.run(), node.run(), provide_volumes(client))
+
+
+async def _forget_readiness(client: Client) -> None:
+    """What was Ready when the node was stopped still says so, and would fool whoever waits."""
+    patch = {"status": {"conditions": [{"type": READY, "status": "False"}]}}
+    for resource in (_NODES, _PODS):
+        for obj in await client.list(Selection(resource)):
+            if is_true(obj, READY):
+                await client.request(
+                    "PATCH",
+                    f"{resource.path(Key.of(obj))}/status",
+                    body=patch,
+                    content_type="application/strategic-merge-patch+json",
+                )
+
+
+async def _apply_addons(client: Client) -> None:
+    values = {
+        "address": layout.ADDRESS,
+        "dns_address": layout.DNS_ADDRESS,
+        "provisioner": PROVISIONER,
+    }
+    resources = {resource.kind: resource for resource in _ADDONS}
+    for obj in layout.templates().render("addons.yaml.j2", values):
+        await client.apply(resources[obj["kind"]], obj)
+
+
+async def _takes_pods(client: Client, programs: Supervisor) -> bool:
+    # The kubelet answers its probe before it knows whether it can run on this machine.
+    await programs.step()
+    await programs.until_ready()
+    node = await client.get(_NODES, Key("", layout.NAME)) or {}
+    taints = {taint["key"] for taint in dig(node, "spec", "taints", default=[])}
+    return is_true(node, READY) and "node.kubernetes.io/not-ready" not in taints
+
+
+if __name__ == "__main__":
+    try:
+        asyncio.run(_run(DevFolder(Path(sys.argv[1]))))
+    except (Problem, OSError) as error:
+        sys.exit(str(error))

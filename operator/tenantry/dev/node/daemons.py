@@ -1,0 +1,76 @@
+"""The programs that turn a control plane into a cluster with a node, and their configuration."""
+
+import json
+import os
+import shutil
+from contextlib import suppress
+from functools import partial
+from importlib import resources
+from pathlib import Path
+
+import aiohttp
+
+from tenantry.dev.folder import DevFolder
+from tenantry.dev.host import read_secrets
+from tenantry.dev.node import layout
+from tenantry.programs import packages
+from tenantry.programs.files import write_private
+from tenantry.programs.ports import LOOPBACK
+from tenantry.programs.supervisor import Check, Program, always
+from tenantry.render.flags import command_line
+from tenantry.tenants.credentials import TRUST_BUNDLE
+
+_SOCKET = Path("/run/containerd/containerd.sock")
+
+
+def configure(folder: DevFolder) -> list[Program]:
+    """Writes their files, and returns them in the order in which they start."""
+    values = {
+        "name": layout.NAME,
+        "address": layout.ADDRESS,
+        "dns_address": layout.DNS_ADDRESS,
+        "bridge": layout.BRIDGE,
+        "pod_cidr": str(layout.POD_CIDR),
+        "cgroup": layout.cgroup_name(folder),
+        "config": str(layout.CONFIG),
+        "kubeconfig": str(layout.CONFIG / "kubeconfig"),
+        "kubelet_client_ca": str(layout.CONFIG / "kubelet-client.crt"),
+    }
+    render = layout.templates().render
+    packaged = resources.files("tenantry.manifests") / "dev"
+    files = {
+        "kubeconfig": folder.kubeconfig.read_bytes(),
+        "kubelet-client.crt": read_secrets(folder)[TRUST_BUNDLE]["kubelet-client.crt"],
+        "kubelet.json": json.dumps(render("kubelet.yaml.j2", values)[0]).encode(),
+        "cni/pods.conflist": json.dumps(render("cni.yaml.j2", values)[0]).encode(),
+        **{name: (packaged / name).read_bytes() for name in ("containerd.toml", "Corefile")},
+    }
+    for name, content in files.items():
+        write_private(layout.CONFIG / name, content)
+
+    flags = render("flags.yaml.j2", values)[0]
+    server = packages.kubernetes_server(packages.KUBERNETES_VERSION).bin
+
+    def program(path: Path, is_ready: Check) -> Program:
+        # They call runc, iptables and mount, and a supervised program has no environment.
+        argv = [str(shutil.which("env")), f"PATH={os.environ['PATH']}", str(path)]
+        return Program(path.name, [*argv, *command_line(flags[path.name])], "", is_ready)
+
+    return [
+        program(Path("containerd"), _has_socket),
+        program(server / "kubelet", partial(_answers, 10248, "/healthz")),
+        program(server / "kube-scheduler", always),
+        program(server / "kube-proxy", partial(_answers, 10256, "/healthz")),
+        program(packages.COREDNS.bin / "coredns", partial(_answers, 8181, "/ready")),
+    ]
+
+
+async def _has_socket() -> bool:
+    return _SOCKET.exists()
+
+
+async def _answers(port: int, path: str) -> bool:
+    with suppress(aiohttp.ClientError):
+        async with aiohttp.request("GET", f"http://{LOOPBACK}:{port}{path}") as response:
+            return response.ok
+    return False

@@ -1,0 +1,36 @@
+"""Names, addresses and paths. Each node has its own network and mounts, so all use the same."""
+
+import ipaddress
+from functools import cache
+from pathlib import Path
+
+from tenantry.dev.folder import DevFolder
+from tenantry.kube.objects import digest
+from tenantry.render.jinja import Templates
+from tenantry.tenants.provisioners.loopback import DEFAULT_SERVICE_CIDR
+
+NAME = "tenantry-dev"
+BRIDGE = "pods"
+POD_CIDR = ipaddress.ip_network("10.244.0.0/16")
+SERVICE_CIDR = ipaddress.ip_network(DEFAULT_SERVICE_CIDR)
+ADDRESS = str(POD_CIDR[1])
+DNS_ADDRESS = str(SERVICE_CIDR[10])
+
+# As the node sees them.
+CONFIG = Path("/run/tenantry")
+VOLUMES = Path("/var/lib/volumes")
+
+
+def cgroup_name(folder: DevFolder) -> str:
+    """Cgroups are the one thing that nodes on a machine share."""
+    return f"tenantry-{digest(str(folder.path))}"
+
+
+def ready_mark(folder: DevFolder) -> Path:
+    """The agent's word that the node has started."""
+    return folder.node / "ready"
+
+
+@cache
+def templates() -> Templates:
+    return Templates.packaged("dev")

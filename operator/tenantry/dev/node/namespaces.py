@@ -1,0 +1,105 @@
+"""The node as seen from outside: one process, whose namespaces hold everything else."""
+
+import asyncio
+import ctypes
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from tenantry.dev.folder import DevFolder
+from tenantry.dev.node import cgroups
+from tenantry.dev.node.layout import ready_mark
+from tenantry.dev.waiting import until
+from tenantry.kube.problems import NeedsChange, Transient
+from tenantry.programs import processes
+
+_NAME = "node"
+_UNSHARE = (
+    "unshare",
+    "--net",
+    "--mount",
+    "--pid",
+    "--uts",
+    "--ipc",
+    "--mount-proc",
+    "--kill-child",
+)
+# The first process inherits containerd's shims, and a waiting shell reaps them.
+_REAPER = ("sh", "-c", '"$@"; exit', "init")
+_STOP_TIMEOUT = 60
+
+
+def start(folder: DevFolder) -> processes.Process:
+    if node := _find(folder):
+        return node
+    ready_mark(folder).unlink(missing_ok=True)
+    agent = (sys.executable, "-P", "-m", "tenantry.dev.node.agent", str(folder.path))
+    return processes.start(folder.path, _NAME, [*_UNSHARE, *_REAPER, *agent], env=os.environ)
+
+
+async def until_started(folder: DevFolder, node: processes.Process) -> None:
+    async def has_started() -> bool:
+        if not node.alive:
+            cause = processes.last_words(folder.path, _NAME)
+            raise Transient("ProgramExited", f"the node exited: {cause}")
+        return ready_mark(folder).exists()
+
+    await until(has_started)
+
+
+async def stop(folder: DevFolder) -> None:
+    """Like pulling the plug. Mounts, links and firewall rules go with their namespaces."""
+
+    async def is_gone() -> bool:
+        return not (node and node.alive) and cgroups.remove(folder)
+
+    if node := _find(folder):
+        with suppress(psutil.NoSuchProcess):
+            # unshare outlives its child, which in turn outlives all others in the namespace.
+            for first in node.handle.children() or [node.handle]:
+                first.kill()
+    try:
+        await asyncio.wait_for(until(is_gone), _STOP_TIMEOUT)
+    except TimeoutError:
+        raise Transient("Timeout", f"the node of {folder.path} does not end") from None
+
+
+def launcher(folder: DevFolder, *, mounts: bool = False) -> tuple[str, ...]:
+    """Put before a command, it runs that in the node's network. Valid until the node stops."""
+    entered = ("--net", "--mount") if mounts else ("--net",)
+    return ("nsenter", f"--target={_pid(folder)}", *entered, "--")
+
+
+@contextmanager
+def network_of(folder: DevFolder) -> Iterator[None]:
+    """Sockets, threads and processes that this thread makes meanwhile are in the node's network."""
+    with (
+        Path("/proc/thread-self/ns/net").open("rb") as own,
+        Path(f"/proc/{_pid(folder)}/ns/net").open("rb") as nodes,
+    ):
+        _enter(nodes.fileno())
+        try:
+            yield
+        finally:
+            _enter(own.fileno())
+
+
+def _enter(namespace: int) -> None:
+    # os.setns needs Python 3.12.
+    if ctypes.CDLL(None, use_errno=True).setns(namespace, 0):
+        raise OSError(f"cannot enter the node's network: {os.strerror(ctypes.get_errno())}")
+
+
+def _find(folder: DevFolder) -> processes.Process | None:
+    return processes.find_in(folder.path).get(_NAME)
+
+
+def _pid(folder: DevFolder) -> int:
+    if node := _find(folder):
+        return node.handle.pid
+    message = f"the node of {folder.path} is not running; run `tenantry dev up --node` first"
+    raise NeedsChange("NoCluster", message)

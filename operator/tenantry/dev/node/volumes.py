@@ -1,0 +1,83 @@
+"""The default StorageClass's provisioner: a folder for each claim, for as long as it exists."""
+
+import asyncio
+import logging
+import shutil
+from http import HTTPStatus
+
+from tenantry.dev.node import layout
+from tenantry.kube.client import Client, Selection
+from tenantry.kube.informer import Informer
+from tenantry.kube.objects import Key, Object, Resource, dig, is_deleting
+from tenantry.kube.problems import ApiError, Problem
+from tenantry.kube.queue import WorkQueue
+
+log = logging.getLogger(__name__)
+
+PROVISIONER = "tenantry.dev/folder"
+_CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+_VOLUMES = Resource("v1", "PersistentVolume", "persistentvolumes", namespaced=False)
+# The controller manager sets the first on a claim that no existing volume fits.
+_ASKED = ("metadata", "annotations", "volume.kubernetes.io/storage-provisioner")
+_MADE = ("metadata", "annotations", "pv.kubernetes.io/provisioned-by")
+
+
+async def provide_volumes(client: Client) -> None:
+    claims, volumes = Informer(client, Selection(_CLAIMS)), Informer(client, Selection(_VOLUMES))
+    # Only a claim's key has a namespace, so one queue serves both.
+    queue: WorkQueue[Key] = WorkQueue()
+    async with asyncio.TaskGroup() as tasks:
+        for informer in (claims, volumes):
+            informer.subscribe(lambda key, old, new: queue.add(key))
+            tasks.create_task(informer.run())
+        while True:
+            key = await queue.get()
+            try:
+                if (claim := claims.objects.get(key)) and _wants_volume(claim):
+                    await _create(client, claim)
+                elif (volume := volumes.objects.get(key)) and _is_abandoned(volume):
+                    await _delete(client, volume)
+                queue.reset_backoff(key)
+            except (Problem, OSError) as error:
+                log.warning("Volume %s: %s", key, error)
+                queue.add_with_backoff(key)
+            queue.done(key)
+
+
+def _wants_volume(claim: Object) -> bool:
+    unbound = not claim["spec"].get("volumeName") and not is_deleting(claim)
+    return unbound and dig(claim, *_ASKED) == PROVISIONER
+
+
+def _is_abandoned(volume: Object) -> bool:
+    return bool(
+        dig(volume, *_MADE) == PROVISIONER
+        and dig(volume, "status", "phase") == "Released"
+        and volume["spec"]["persistentVolumeReclaimPolicy"] == "Delete"
+    )
+
+
+async def _create(client: Client, claim: Object) -> None:
+    name = f"pvc-{claim['metadata']['uid']}"
+    path = layout.VOLUMES / name
+    # Root's, like a fresh disk: a pod that forgets its fsGroup must fail here too.
+    path.mkdir(mode=0o755, exist_ok=True)
+    values = {
+        "name": name,
+        "path": str(path),
+        "claim": claim,
+        "node": layout.NAME,
+        "provisioner": PROVISIONER,
+    }
+    try:
+        await client.create(_VOLUMES, layout.templates().render("volume.yaml.j2", values)[0])
+    except ApiError as error:
+        if error.code != HTTPStatus.CONFLICT:
+            raise
+
+
+async def _delete(client: Client, volume: Object) -> None:
+    path = layout.VOLUMES / volume["metadata"]["name"]
+    if path.exists():
+        await asyncio.to_thread(shutil.rmtree, path)
+    await client.delete(_VOLUMES, Key.of(volume), uid=volume["metadata"]["uid"])
