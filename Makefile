@@ -5,11 +5,14 @@ KUBECTL := $(TENANTRY) dev exec -- kubectl
 
 .PHONY: install demo down test lint format bench chart-files
 
-install: .venv/.installed
+# A virtual environment works only where it was made, so a checkout that moved gets a new one.
+INSTALLED := .venv/.installed-$(firstword $(shell pwd | cksum))
 
-.venv/.installed: pyproject.toml constraints.txt
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Tenantry needs Python 3.11 or later: make PYTHON=python3.11")'
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(if $(wildcard $@),,--clear) .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	@touch $@
 

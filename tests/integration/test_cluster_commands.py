@@ -38,7 +38,7 @@ def test_create_list_kubeconfig_delete(host, tmp_path):
         host.cli("cluster", "list", "--kubeconfig", tenant.kubeconfig)
     )
 
-    assert host.cli("cluster", "delete", "a", "-n", "team").returncode == 0
+    assert host.cli("-n", "team", "cluster", "delete", "a").returncode == 0
     assert host.get("vc", "a", "team") is None
 
 

@@ -53,6 +53,11 @@ def test_a_port_in_use_is_named(bare):
     assert f":{port}" in last_line_of_failure(bare.launch_operator(f"--http-port={port}"))
 
 
+def test_a_second_operator_with_local_tenants_is_refused(bare):
+    bare.start_operator()
+    assert "another operator on this machine" in last_line_of_failure(bare.launch_operator())
+
+
 def test_an_api_server_that_does_not_answer_is_named(bare, tmp_path):
     elsewhere = f"https://127.0.0.1:{free_port()}"
     kubeconfig = tmp_path / "kubeconfig"

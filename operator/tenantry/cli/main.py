@@ -10,6 +10,8 @@ import typer
 from tenantry.cli import cluster, dev
 from tenantry.kube.problems import Problem
 
+_MAY_LEAD = ("-n", "--namespace", "--context", "--kubeconfig")
+
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(cluster.app, name="cluster")
 app.add_typer(dev.app, name="dev")
@@ -48,7 +50,7 @@ def main() -> None:
     # Or libraries' warnings would repeat, in their own words, what our one line says.
     logging.lastResort = logging.NullHandler()
     try:
-        sys.exit(app(prog_name="tenantry", standalone_mode=False))
+        sys.exit(app(_flags_last(sys.argv[1:]), prog_name="tenantry", standalone_mode=False))
     except typer.Abort:
         sys.exit(130)
     except (Problem, OSError) as error:
@@ -60,6 +62,15 @@ def main() -> None:
         if type(error).__name__ == "NoArgsIsHelpError":
             sys.exit(error.format_message())
         _fail(error.format_message(), 2)
+
+
+def _flags_last(arguments: list[str]) -> list[str]:
+    """As with kubectl, the flags that choose a cluster and a namespace may come first."""
+    leading: list[str] = []
+    while arguments and arguments[0].partition("=")[0] in _MAY_LEAD:
+        length = 1 if "=" in arguments[0] else 2
+        leading, arguments = leading + arguments[:length], arguments[length:]
+    return arguments + leading
 
 
 def _fail(message: str, status: int) -> None:

@@ -48,7 +48,8 @@ async def work(name: str, queue: WorkQueue[Key], reconcile: Reconcile, metrics: 
         except Problem as problem:
             due, failed = problem.retry_in, isinstance(problem, Transient)
             routine = isinstance(problem, NotYet) or is_stale_write(problem)
-            level = logging.DEBUG if routine else logging.WARNING
+            # What needs a change is not retried, and was logged when the status came to say so.
+            level = logging.WARNING if failed and not routine else logging.DEBUG
             log.log(level, "%s %s: %s", name, key, problem, extra=about)
             errors.inc(0 if routine else 1)
         finally:

@@ -7,12 +7,14 @@ import asyncio
 from collections.abc import Callable
 from functools import partial
 
+from filelock import BaseFileLock, FileLock, Timeout
+
 from tenantry.apply.applier import OwnedObjects
 from tenantry.kube.client import Client
-from tenantry.kube.objects import NAMESPACES, Key, dig
+from tenantry.kube.objects import NAMESPACES, Key, dig, digest
 from tenantry.kube.problems import NeedsChange, NotYet, Transient, Unreachable
 from tenantry.manager.context import ControllerContext
-from tenantry.programs.packages import Package, install
+from tenantry.programs.packages import Package, cache_folder, install
 from tenantry.tenants.api import ClusterVersionSpec
 from tenantry.tenants.provisioners.loopback import LoopbackPlane, packages_for
 from tenantry.tenants.provisioners.protocol import ControlPlane, Layout, Secrets
@@ -33,6 +35,7 @@ class LocalProvisioner:
         self._planes: dict[str, tuple[LoopbackPlane, asyncio.Task[None]]] = {}
         self._fetching: set[Package] = set()
         self._fetch_failures: dict[Package, Transient | NeedsChange] = {}
+        context.spawn("lock of the local provisioner", _hold(_sole_operator_lock(context)))
 
     async def prepare(self, version: ClusterVersionSpec) -> None:
         for package in packages_for(version.kubernetes_version):
@@ -94,3 +97,22 @@ class LocalProvisioner:
                 await asyncio.sleep(_REFETCH_SECONDS)
         self._fetch_failures.pop(package, None)
         self._fetching.remove(package)
+
+
+def _sole_operator_lock(context: ControllerContext) -> BaseFileLock:
+    """Two operators would each restart what the other has started."""
+    server = context.client.connection.server
+    lock = FileLock(cache_folder() / "operators" / f"{digest(server)}.lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        message = f"another operator on this machine already runs the tenants of {server}; stop it"
+        raise NeedsChange("OtherOperator", message) from None
+    return lock
+
+
+async def _hold(lock: BaseFileLock) -> None:
+    try:
+        await asyncio.Event().wait()
+    finally:
+        lock.release()

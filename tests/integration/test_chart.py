@@ -1,0 +1,105 @@
+import json
+
+import pytest
+from pydantic.alias_generators import to_camel
+
+from tenantry.kube import yaml
+from tenantry.manager.registry import enabled_controllers
+from tenantry.manager.settings import Settings, flag_name
+from tests.support.chart import CHART, rendered, template
+from tests.support.host import CHECKOUT
+from tests.support.waiting import eventually
+
+OPERATOR = "--as=system:serviceaccount:tenantry-system:tenantry"
+
+
+@pytest.fixture(scope="module")
+def cluster(bare_cluster):
+    bare_cluster("create", "namespace", "tenantry-system")
+    bare_cluster(
+        "label", "namespace", "tenantry-system", "pod-security.kubernetes.io/enforce=restricted"
+    )
+    bare_cluster.apply(*rendered())
+    return bare_cluster
+
+
+def only(objects, kind, name="tenantry"):
+    (found,) = (o for o in objects if (o["kind"], o["metadata"]["name"]) == (kind, name))
+    return found
+
+
+def may(cluster, *question):
+    return cluster.attempt("auth", "can-i", *question).stdout.strip() == "yes"
+
+
+def test_its_copies_of_the_manifests_are_current():
+    def contents(folder):
+        files = (f for part in ("crds", "policies") for f in (folder / part).iterdir())
+        return {file.relative_to(folder): file.read_text() for file in files}
+
+    assert contents(CHART / "files") == contents(CHECKOUT / "manifests"), "run make chart-files"
+
+
+def test_every_setting_is_a_value_that_reaches_its_flag(cluster):
+    values = yaml.load((CHART / "values.yaml").read_bytes(), source="values")
+    assert {to_camel(name) for name in Settings.model_fields} <= values.keys()
+    deployment = only(rendered("--set=crdTimeout=7s", "--set=httpPort=9"), "Deployment")
+    flags = dict(
+        a.split("=", 1) for a in deployment["spec"]["template"]["spec"]["containers"][0]["args"][1:]
+    )
+    assert flags.keys() == {f"--{flag_name(name)}" for name in Settings.model_fields}
+    assert (flags["--crd-timeout"], flags["--http-port"], flags["--install-crds"]) == (
+        "7s",
+        "9",
+        "false",
+    )
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        ("replica=3", "replica"),
+        ("crdTimeout=soon", "crdTimeout"),
+        ("leaderElect=false", "needs leaderElect"),
+    ],
+)
+def test_a_mistaken_value_is_refused(cluster, value, cause):
+    assert cause in template("--set", value).stderr
+
+
+def test_its_pods_pass_the_restricted_profile(cluster):
+    eventually(lambda: len(cluster.list("pods", "-n", "tenantry-system")) == 2)
+
+
+def test_the_service_monitor_is_optional_and_selects_the_service(cluster):
+    assert "ServiceMonitor" not in json.dumps(rendered())
+    objects = rendered("--set=serviceMonitor.enabled=true")
+    selector = only(objects, "ServiceMonitor")["spec"]["selector"]["matchLabels"]
+    assert selector.items() <= only(objects, "Service")["metadata"]["labels"].items()
+
+
+@pytest.mark.parametrize(
+    "choices", ["*", "*,-capi", "-virtualcluster, *", "clusterversion", "-capi,capi,*", "capi"]
+)
+def test_the_operators_rights_follow_its_controllers(cluster, choices):
+    enabled = enabled_controllers([choice.strip() for choice in choices.split(",")])
+    role = only(rendered("--set-json", f"controllers={json.dumps(choices)}"), "ClusterRole")
+    granted = {resource for rule in role["rules"] for resource in rule["resources"]}
+    assert ("statefulsets" in granted) == ("virtualcluster" in enabled)
+    assert ("clusters" in granted) == ("capi" in enabled)
+    assert ("clusterversions/status" in granted) == ("clusterversion" in enabled)
+    assert ("secrets" in granted) == bool({"virtualcluster", "capi"} & enabled.keys())
+
+
+def test_the_operator_cannot_change_rbac_or_crds(cluster):
+    assert may(cluster, "create", "statefulsets", "-A", OPERATOR)
+    assert not may(cluster, "create", "clusterrolebindings", OPERATOR)
+    assert not may(cluster, "patch", "crds", OPERATOR)
+
+
+def test_edit_covers_virtual_clusters_and_nothing_else_of_ours(cluster):
+    cluster("create", "clusterrolebinding", "editor", "--clusterrole=edit", "--user=editor")
+    eventually(lambda: may(cluster, "create", "virtualclusters", "--as=editor"))
+    assert not may(cluster, "update", "virtualclusters", "--subresource=status", "--as=editor")
+    assert not may(cluster, "create", "clusterversions", "--as=editor")
+    assert not may(cluster, "update", "locks.tenantry.dev", "--as=editor")
