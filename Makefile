@@ -3,7 +3,7 @@ BIN := .venv/bin
 TENANTRY := $(BIN)/tenantry
 KUBECTL := $(TENANTRY) dev exec -- kubectl
 
-.PHONY: install demo down test lint format bench chart-files
+.PHONY: install demo down test e2e lint format bench chart-files
 
 install: .venv/.installed
 
@@ -29,6 +29,9 @@ down: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+e2e: install
+	$(BIN)/pytest tests/e2e
 
 lint: install
 	$(BIN)/ruff check .

@@ -13,7 +13,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tenantry.dev import cluster
 from tenantry.dev.folder import DevFolder
-from tenantry.programs import processes
+from tenantry.dev.node import chart, namespaces
+from tenantry.dev.node.checkout import Checkout
+from tenantry.programs import packages, processes
 from tenantry.programs.ports import free_port
 from tests.support.kubectl import Kubectl
 from tests.support.objects import crd, virtual_cluster
@@ -152,6 +154,38 @@ class Host(Kubectl):
     def tenant(self, name, namespace="default"):
         """Waits until it is Ready."""
         return Tenant(self, self.wait_ready("vc", name, namespace))
+
+
+class NodeHost(Host):
+    """With a real node. Its commands, and its tenants', run in the node's network."""
+
+    def up(self, *, operator=False):
+        asyncio.run(cluster.up(self.folder, operator=operator, node=True))
+        return self.attach()
+
+    def attach(self):
+        """To the node that runs now: each start makes a new network."""
+        self.launcher = namespaces.launcher(self.folder)
+        return self
+
+    def network(self):
+        """A context in which this thread's own sockets are in the node's network."""
+        return namespaces.network_of(self.folder)
+
+    def load_image(self):
+        """Builds the operator's image if the source has changed, and returns its name."""
+        loading = cluster.load_operator_image(self.folder, Checkout(CHECKOUT), print)
+        self.image = asyncio.run(loading)
+        return self.image.tags[0]
+
+    def helm(self, *args):
+        helm = (packages.HELM.bin / "helm", f"--kubeconfig={self.kubeconfig}")
+        return succeed(*self.launcher, *helm, *args)
+
+    def install_chart(self, *flags):
+        """Values that are not among `flags` go back to the chart's own."""
+        arguments = chart.install_arguments(Checkout(CHECKOUT), self.image)
+        return self.helm(*arguments, "--reset-values", *flags)
 
 
 class Tenant(Kubectl):

@@ -8,6 +8,9 @@ from filelock import FileLock
 from tenantry.dev.folder import DevFolder
 from tenantry.dev.host import start_host
 from tenantry.dev.node import images, namespaces
+from tenantry.dev.node.build import build_operator
+from tenantry.dev.node.chart import install_chart
+from tenantry.dev.node.checkout import Checkout
 from tenantry.dev.node.requirements import check_machine
 from tenantry.dev.operator import start_operator
 from tenantry.dev.waiting import until
@@ -31,10 +34,14 @@ async def up(
 ) -> None:
     if node:
         check_machine(operator=operator)
+    checkout = Checkout.find() if node and operator else None
     _claim(folder, node=node)
     with FileLock(folder.path / ".lock"):
         await install_programs(say, *([packages.COREDNS] if node else []))
-        await (_up_with_node if node else _up_as_processes)(folder, operator, say)
+        if node:
+            await _up_with_node(folder, checkout, say)
+        else:
+            await _up_as_processes(folder, operator, say)
 
 
 async def _up_as_processes(folder: DevFolder, operator: bool, say: Say) -> None:
@@ -44,8 +51,20 @@ async def _up_as_processes(folder: DevFolder, operator: bool, say: Say) -> None:
         await _step("Waiting for ClusterVersion default", default_version(folder), folder, say)
 
 
-async def _up_with_node(folder: DevFolder, operator: bool, say: Say) -> None:
+async def _up_with_node(folder: DevFolder, checkout: Checkout | None, say: Say) -> None:
     await _step("Starting the node", _start_node(folder), folder, say)
+    if checkout:
+        image = await load_operator_image(folder, checkout, say)
+        with namespaces.network_of(folder):
+            await _step("Installing the chart", install_chart(folder, checkout, image), folder, say)
+            await _step("Waiting for ClusterVersion default", default_version(folder), folder, say)
+
+
+async def load_operator_image(folder: DevFolder, checkout: Checkout, say: Say) -> images.Image:
+    """With no deadline: a first build takes as long as its downloads."""
+    image = await build_operator(checkout, processes.log_path(folder.path, "build"), say)
+    await images.load(folder, image)
+    return image
 
 
 async def _start_node(folder: DevFolder) -> None:

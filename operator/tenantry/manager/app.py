@@ -9,16 +9,15 @@ from contextlib import AsyncExitStack
 from tenantry.kube import connection
 from tenantry.kube.objects import CRDS, Object
 from tenantry.kube.problems import Problem
-from tenantry.manager.election import Election
-from tenantry.manager.workers import as_problem
 from tenantry.manager.context import ControllerContext
+from tenantry.manager.election import Election
 from tenantry.manager.http import Endpoints
 from tenantry.manager.initializer import (
     LOCKS,
     APIServerWaiter,
-    Installer,
     CRDWaiter,
     Initializer,
+    Installer,
     LockObject,
     NamespaceObject,
     Step,
@@ -28,6 +27,7 @@ from tenantry.manager.metrics import Metrics
 from tenantry.manager.registry import enabled_controllers
 from tenantry.manager.settings import Settings
 from tenantry.manager.tasks import Tasks
+from tenantry.manager.workers import as_problem
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +100,10 @@ class App:
 
     def _steps_of_every_replica(self) -> list[Step]:
         settings = self.settings
-        steps: list[Step] = [APIServerWaiter(settings.api_server_timeout), NamespaceObject(settings.namespace)]
+        steps: list[Step] = [
+            APIServerWaiter(settings.api_server_timeout),
+            NamespaceObject(settings.namespace),
+        ]
         waiter = CRDWaiter(self._crds, settings.crd_timeout)
         return steps if settings.install_crds else [*steps, waiter]
 

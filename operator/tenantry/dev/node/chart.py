@@ -1,0 +1,118 @@
+"""The operator as its users run it: installed by the Helm chart. Call it in the node's network."""
+
+import asyncio
+import json
+from contextlib import suppress
+
+from tenantry.dev.folder import DevFolder
+from tenantry.dev.node.checkout import Checkout
+from tenantry.dev.node.commands import run
+from tenantry.dev.node.images import Image
+from tenantry.dev.waiting import until
+from tenantry.kube.client import Client, Selection
+from tenantry.kube.conditions import READY, is_true
+from tenantry.kube.objects import SECRETS, Key, Object, Resource, dig, digest, is_deleting
+from tenantry.kube.problems import Transient
+from tenantry.programs import packages
+
+RELEASE = "tenantry"
+NAMESPACE = "tenantry-system"
+_PODS = Selection(Resource("v1", "Pod", "pods"), NAMESPACE)
+_DEPLOYMENTS = Selection(Resource("apps/v1", "Deployment", "deployments"), NAMESPACE)
+_HOPELESS = {"ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError"}
+_CHECK_SECONDS = 0.5
+_HELM_TIMEOUT = "150s"
+
+
+def install_arguments(checkout: Checkout, image: Image) -> list[str]:
+    repository, tag = image.tags[0].split(":")
+    return [
+        *("upgrade", "--install", RELEASE, str(checkout.chart)),
+        *("--namespace", NAMESPACE, "--create-namespace", "--wait", "--timeout", _HELM_TIMEOUT),
+        *("--set", f"image.repository={repository}", "--set-string", f"image.tag={tag}"),
+        *("--set", "image.pullPolicy=Never"),
+    ]
+
+
+async def install_chart(folder: DevFolder, checkout: Checkout, image: Image) -> None:
+    # Helm makes a new revision even of an unchanged release.
+    description = f"tenantry dev up {digest([checkout.chart_digest(), image.tags])}"
+    async with folder.client() as client:
+        pods = await client.list(_PODS)
+        before = {pod["metadata"]["uid"]: _restarts(pod) for pod in pods}
+
+        async def roll_out() -> None:
+            release = await _last_revision(folder)
+            if release.get("status", "").startswith("pending"):
+                await _forget_revision(client, release["revision"])
+            if (release.get("status"), release.get("description")) != ("deployed", description):
+                arguments = install_arguments(checkout, image)
+                await _helm(folder, *arguments, "--description", description)
+            await until(lambda: _is_available(client))
+
+        rollout = asyncio.create_task(roll_out())
+        try:
+            while not (await asyncio.wait([rollout], timeout=_CHECK_SECONDS))[0]:
+                await _check_pods(folder, client, image, before)
+            await rollout
+        finally:
+            rollout.cancel()
+            await asyncio.gather(rollout, return_exceptions=True)
+
+
+async def _helm(folder: DevFolder, *arguments: str) -> str:
+    return await run(packages.HELM.bin / "helm", f"--kubeconfig={folder.kubeconfig}", *arguments)
+
+
+async def _last_revision(folder: DevFolder) -> Object:
+    with suppress(Transient):
+        history = await _helm(folder, "history", RELEASE, "-n", NAMESPACE, "--max=1", "-o", "json")
+        return dict(json.loads(history)[-1])
+    return {}
+
+
+async def _forget_revision(client: Client, revision: int) -> None:
+    """One that was cut short would make Helm refuse all later ones."""
+    key = Key(NAMESPACE, f"sh.helm.release.v1.{RELEASE}.v{revision}")
+    if record := await client.get(SECRETS, key, metadata_only=True):
+        await client.delete(SECRETS, key, uid=record["metadata"]["uid"])
+
+
+async def _is_available(client: Client) -> bool:
+    """By its pods, since a Deployment's status lags behind a restart of the node."""
+    wanted = sum(deployment["spec"]["replicas"] for deployment in await client.list(_DEPLOYMENTS))
+    pods = await client.list(_PODS)
+    return bool(sum(is_true(pod, READY) and not is_deleting(pod) for pod in pods) >= wanted)
+
+
+async def _check_pods(
+    folder: DevFolder, client: Client, image: Image, restarts_before: dict[str, int]
+) -> None:
+    """Helm would wait out its time, and then not say why."""
+    for pod in await client.list(_PODS):
+        if is_deleting(pod) or pod["spec"]["containers"][0]["image"] not in image.tags:
+            continue
+        name = pod["metadata"]["name"]
+        restarted = _restarts(pod) > restarts_before.get(pod["metadata"]["uid"], 0)
+        for status in dig(pod, "status", "containerStatuses", default=[]):
+            waiting = dig(status, "state", "waiting", default={})
+            if waiting.get("reason") in _HOPELESS:
+                cause = waiting.get("message")
+            elif restarted and waiting.get("reason") == "CrashLoopBackOff":
+                end = dig(status, "lastState", "terminated", default={})
+                cause = await _last_words(folder, name) or end.get("message") or end.get("reason")
+            else:
+                continue
+            raise Transient("ProgramExited", f"the operator's pod {name} fails: {cause}")
+
+
+def _restarts(pod: Object) -> int:
+    return sum(s["restartCount"] for s in dig(pod, "status", "containerStatuses", default=[]))
+
+
+async def _last_words(folder: DevFolder, pod: str) -> str:
+    kubectl = (packages.KUBECTL.bin / "kubectl", f"--kubeconfig={folder.kubeconfig}")
+    with suppress(Transient):
+        line = await run(*kubectl, "logs", "--tail=1", "-n", NAMESPACE, pod)
+        return line.strip().removeprefix("error: ")
+    return ""
