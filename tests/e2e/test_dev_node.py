@@ -8,7 +8,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.host import BIN, Host, NodeHost, processes_under, run
+from tenantry.dev.node.checkout import Checkout
+from tenantry.kube.problems import Transient
+from tests.support.host import BIN, CHECKOUT, Host, NodeHost, processes_under, run
 from tests.support.kubectl import ready
 from tests.support.waiting import eventually
 
@@ -167,6 +169,19 @@ def test_up_twice_down_and_up_again_beside_another_node(node, fresh):
     fresh("exec", "-n", "tenantry-system", "deployment/tenantry", "--", "true")
     wait_running(fresh, "writer", "default")
     assert fresh("exec", "writer", "--", "cat", "/tmp/note") == "kept\n"
+
+
+def test_up_says_why_the_operator_fails_and_recovers(fresh, tmp_path, monkeypatch):
+    broken = Checkout(tmp_path / "checkout")
+    shutil.copytree(CHECKOUT, broken.path, ignore=shutil.ignore_patterns(".venv", ".git", ".ten*"))
+    values = broken.chart / "values.yaml"
+    values.write_text(values.read_text().replace("provisioner: native", "provisioner: absent"))
+    with monkeypatch.context() as patch:
+        patch.setattr(Checkout, "find", lambda: broken)
+        with pytest.raises(Transient, match=r"the operator's pod tenantry-\S+ fails: .*absent"):
+            fresh.up(operator=True)
+
+    assert ready(up(fresh).get("clusterversion", "default"))["status"] == "True"
 
 
 def test_services_and_pod_names_lead_to_the_pod(node, namespace):

@@ -9,7 +9,7 @@ from tenantry.dev.folder import DevFolder
 from tenantry.dev.host import start_host
 from tenantry.dev.node import images, namespaces
 from tenantry.dev.node.build import build_operator
-from tenantry.dev.node.chart import install_chart
+from tenantry.dev.node.chart import install_chart, unless_pods_fail
 from tenantry.dev.node.checkout import Checkout
 from tenantry.dev.node.requirements import check_machine
 from tenantry.dev.operator import start_operator
@@ -48,7 +48,7 @@ async def _up_as_processes(folder: DevFolder, operator: bool, say: Say) -> None:
     await _step("Starting the cluster", start_host(folder), folder, say)
     if operator:
         await _step("Starting the operator", start_operator(folder), folder, say)
-        await _step("Waiting for ClusterVersion default", default_version(folder), folder, say)
+        await _step("Waiting for ClusterVersion default", _default_version(folder), folder, say)
 
 
 async def _up_with_node(folder: DevFolder, checkout: Checkout | None, say: Say) -> None:
@@ -56,8 +56,10 @@ async def _up_with_node(folder: DevFolder, checkout: Checkout | None, say: Say) 
     if checkout:
         image = await load_operator_image(folder, checkout, say)
         with namespaces.network_of(folder):
-            await _step("Installing the chart", install_chart(folder, checkout, image), folder, say)
-            await _step("Waiting for ClusterVersion default", default_version(folder), folder, say)
+            installed = unless_pods_fail(folder, image, install_chart(folder, checkout, image))
+            await _step("Installing the chart", installed, folder, say)
+            ready = unless_pods_fail(folder, image, _default_version(folder))
+            await _step("Waiting for ClusterVersion default", ready, folder, say)
 
 
 async def load_operator_image(folder: DevFolder, checkout: Checkout, say: Say) -> images.Image:
@@ -127,7 +129,7 @@ async def _step(title: str, work: Awaitable[object], folder: DevFolder, say: Say
         raise Transient("Timeout", f"timed out: {title}; see the logs in {folder.path}") from None
 
 
-async def default_version(folder: DevFolder) -> None:
+async def _default_version(folder: DevFolder) -> None:
     spec = {"kubernetesVersion": packages.KUBERNETES_VERSION}
     wanted = CLUSTER_VERSIONS.new(Key("", "default"), spec=spec)
     async with folder.client() as client:

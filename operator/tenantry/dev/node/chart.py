@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections.abc import Coroutine
 from contextlib import suppress
 
 from tenantry.dev.folder import DevFolder
@@ -38,26 +39,28 @@ async def install_chart(folder: DevFolder, checkout: Checkout, image: Image) -> 
     # Helm makes a new revision even of an unchanged release.
     description = f"tenantry dev up {digest([checkout.chart_digest(), image.tags])}"
     async with folder.client() as client:
-        pods = await client.list(_PODS)
-        before = {pod["metadata"]["uid"]: _restarts(pod) for pod in pods}
+        release = await _last_revision(folder)
+        if release.get("status", "").startswith("pending"):
+            await _forget_revision(client, release["revision"])
+        if (release.get("status"), release.get("description")) != ("deployed", description):
+            await _helm(folder, *install_arguments(checkout, image), "--description", description)
+        await until(lambda: _is_available(client))
 
-        async def roll_out() -> None:
-            release = await _last_revision(folder)
-            if release.get("status", "").startswith("pending"):
-                await _forget_revision(client, release["revision"])
-            if (release.get("status"), release.get("description")) != ("deployed", description):
-                arguments = install_arguments(checkout, image)
-                await _helm(folder, *arguments, "--description", description)
-            await until(lambda: _is_available(client))
 
-        rollout = asyncio.create_task(roll_out())
-        try:
-            while not (await asyncio.wait([rollout], timeout=_CHECK_SECONDS))[0]:
+async def unless_pods_fail(
+    folder: DevFolder, image: Image, work: Coroutine[None, None, None]
+) -> None:
+    """Whatever waits for the operator would wait out its time, and then not say why."""
+    task = asyncio.create_task(work)
+    try:
+        async with folder.client() as client:
+            before = {pod["metadata"]["uid"]: _restarts(pod) for pod in await client.list(_PODS)}
+            while not (await asyncio.wait([task], timeout=_CHECK_SECONDS))[0]:
                 await _check_pods(folder, client, image, before)
-            await rollout
-        finally:
-            rollout.cancel()
-            await asyncio.gather(rollout, return_exceptions=True)
+        await task
+    finally:
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
 
 
 async def _helm(folder: DevFolder, *arguments: str) -> str:
@@ -88,7 +91,7 @@ async def _is_available(client: Client) -> bool:
 async def _check_pods(
     folder: DevFolder, client: Client, image: Image, restarts_before: dict[str, int]
 ) -> None:
-    """Helm would wait out its time, and then not say why."""
+    """Earlier restarts may have had a cause that is being repaired just now."""
     for pod in await client.list(_PODS):
         if is_deleting(pod) or pod["spec"]["containers"][0]["image"] not in image.tags:
             continue
