@@ -11,18 +11,15 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.measure import RUNS, report, time_tenant
+from benchmarks.measure import RUNS, delete_and_wait, report, time_tenant, wait_for_path
 from tenantry.dev import cluster
 from tenantry.dev.folder import DevFolder
 from tenantry.kube import connection
 from tenantry.kube.client import Client
-from tenantry.kube.objects import SECRETS, Key, secret_data
-from tenantry.kube.problems import Transient
+from tenantry.kube.objects import SECRETS, secret_data
 from tenantry.programs import processes
 from tenantry.tenants.names import VIRTUAL_CLUSTERS, kubeconfig_secret
 from tenantry.tenants.provisioners.flags import API_SERVER, CONTROLLER_MANAGER, ETCD
-
-_POLL = 0.025
 
 
 async def time_script(commands: dict[str, list[str]], kubeconfig: bytes) -> float:
@@ -31,22 +28,15 @@ async def time_script(commands: dict[str, list[str]], kubeconfig: bytes) -> floa
             commands[name], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
         )
 
-    async def wait_for(path: str) -> None:
-        while True:
-            try:
-                return await client.check(path)
-            except Transient:
-                await asyncio.sleep(_POLL)
-
     children = []
     async with Client(connection.from_inline(kubeconfig, source="kubeconfig")) as client:
         try:
             async with asyncio.timeout(120):
                 started = time.monotonic()
                 children += [start(ETCD), start(API_SERVER)]
-                await wait_for("/readyz")
+                await wait_for_path(client, "/readyz")
                 children.append(start(CONTROLLER_MANAGER))
-                await wait_for("/api/v1/namespaces/default/serviceaccounts/default")
+                await wait_for_path(client, "/api/v1/namespaces/default/serviceaccounts/default")
                 return time.monotonic() - started
         finally:
             for child in children:
@@ -64,9 +54,7 @@ async def one_round(folder: DevFolder, host: Client, name: str) -> tuple[float, 
     shutil.copytree(home / "pki", copy / "pki")
     secret = await host.get(SECRETS, kubeconfig_secret(tenant)) or {}
 
-    await host.delete(VIRTUAL_CLUSTERS, Key.of(tenant), uid=tenant["metadata"]["uid"])
-    while await host.get(VIRTUAL_CLUSTERS, Key.of(tenant)):
-        await asyncio.sleep(0.2)
+    await delete_and_wait(host, VIRTUAL_CLUSTERS, tenant)
     return ours, await time_script(commands, secret_data(secret)["value"])
 
 

@@ -1,5 +1,6 @@
 """What the benchmarks share: timing a tenant, and printing medians beside each other."""
 
+import asyncio
 import statistics
 import time
 from collections.abc import Mapping
@@ -7,10 +8,12 @@ from contextlib import aclosing
 
 from tenantry.kube.client import Client, Selection
 from tenantry.kube.conditions import READY, is_true
-from tenantry.kube.objects import Key, Object
+from tenantry.kube.objects import Key, Object, Resource
+from tenantry.kube.problems import Transient
 from tenantry.tenants.names import VIRTUAL_CLUSTERS
 
 RUNS = 5
+_POLL = 0.025
 
 
 async def time_tenant(host: Client, name: str) -> tuple[float, Object]:
@@ -25,6 +28,20 @@ async def time_tenant(host: Client, name: str) -> tuple[float, Object]:
             if is_true(tenant, READY):
                 return time.monotonic() - started, tenant
     raise TimeoutError(f"not Ready: {tenant.get('status')}")
+
+
+async def wait_for_path(client: Client, path: str) -> None:
+    while True:
+        try:
+            return await client.check(path)
+        except Transient:
+            await asyncio.sleep(_POLL)
+
+
+async def delete_and_wait(host: Client, resource: Resource, obj: Object) -> None:
+    await host.delete(resource, Key.of(obj), uid=obj["metadata"]["uid"])
+    while await host.get(resource, Key.of(obj)):
+        await asyncio.sleep(0.2)
 
 
 def report(

@@ -1,7 +1,11 @@
+import asyncio
 import json
 
 import pytest
 
+from tenantry.kube.client import Client
+from tenantry.kube.connection import from_inline
+from tenantry.tenants.provisioners.native.service_range import service_range
 from tests.support.host import CHECKOUT, processes_under
 from tests.support.objects import cluster_version, virtual_cluster
 from tests.support.waiting import eventually
@@ -54,3 +58,15 @@ def test_a_malformed_version_is_refused(host, version):
 
 def test_the_examples_are_valid(host):
     host("apply", "--dry-run=server", "-f", CHECKOUT / "manifests/examples")
+
+
+def test_the_service_range_is_found_on_a_cluster_too_old_to_publish_it(host):
+    host.apply(cluster_version("old", kubernetesVersion="v1.32.3"))
+    old = host.create_tenant("old", clusterVersionName="old", serviceCidr="10.5.0.0/20")
+    old("create", "--dry-run=server", "-f", CHECKOUT / "manifests/crds")
+
+    async def ask():
+        async with Client(from_inline(old.kubeconfig.read_bytes(), source="old")) as client:
+            return await service_range(client, "default")
+
+    assert asyncio.run(ask()) == "10.5.0.0/20"

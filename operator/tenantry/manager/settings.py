@@ -73,9 +73,9 @@ class Settings(BaseSettings):
         43200.0, gt=0, description="How often everything gets a pass; jitter up to doubles it."
     )
     log_format: Literal["text", "json"] = Field("text", description="`text` or `json`.")
-    log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = Field(
-        "info", description="`debug`, `info`, `warning` or `error`."
-    )
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)
+    ] = Field("info", description="`debug`, `info`, `warning` or `error`.")
 
 
 def flag_name(field: str) -> str:

@@ -1,7 +1,6 @@
 """Applies a blueprint to the root namespace, and reads the result back."""
 
 import asyncio
-import re
 from collections.abc import Callable
 from functools import partial
 
@@ -19,11 +18,9 @@ from tenantry.kube.objects import (
     STATEFUL_SETS,
     Key,
     Object,
-    Resource,
-    dig,
     digest,
 )
-from tenantry.kube.problems import ApiError, NotYet, Transient
+from tenantry.kube.problems import NotYet
 from tenantry.kube.store import version_only
 from tenantry.manager.context import ControllerContext
 from tenantry.tenants.api import ClusterVersionSpec
@@ -32,10 +29,10 @@ from tenantry.tenants.provisioners.flags import files_digest
 from tenantry.tenants.provisioners.native import address, diagnosis
 from tenantry.tenants.provisioners.native.blueprint import Blueprint
 from tenantry.tenants.provisioners.native.bundles import Bundles
+from tenantry.tenants.provisioners.native.service_range import service_range
 from tenantry.tenants.provisioners.native.short_form import ShortForm
 from tenantry.tenants.provisioners.protocol import ControlPlane, Layout, Secrets
 
-_SERVICE_CIDRS = Resource("networking.k8s.io/v1", "ServiceCIDR", "servicecidrs", namespaced=False)
 _WARNINGS = "type=Warning"
 
 
@@ -76,14 +73,14 @@ class NativeProvisioner:
         inner_url = address.inner_url(service)
         # The last address stays in the certificate while there is none, since it may return.
         hosts = [URL(known).host for known in (inner_url, url or plane.url) if known]
-        host_range = await self._host_service_range(plane.root)
+        self._host_range = self._host_range or await service_range(self._client, plane.root)
         return Layout(
             url=url or "",
             inner_url=inner_url,
             api_hosts=(*address.service_names(service), *filter(None, hosts)),
             etcd_hosts=blueprint.etcd_hosts(plane.root),
-            service_cidr=blueprint.service_cidr or plane.service_cidr or host_range,
-            host_service_cidr=host_range,
+            service_cidr=blueprint.service_cidr or plane.service_cidr or self._host_range,
+            host_service_cidr=self._host_range,
         )
 
     async def run(
@@ -139,25 +136,6 @@ class NativeProvisioner:
     def _node_changed(self, *_: object) -> None:
         for root in self._on_node_ports:
             self._changed(root)
-
-    async def _host_service_range(self, root: str) -> str:
-        if self._host_range is None:
-            default = await self._client.get(_SERVICE_CIDRS, Key("", "kubernetes"))
-            ranges = dig(default, "spec", "cidrs")
-            self._host_range = ranges[0] if ranges else await self._range_from_refusal(root)
-        return self._host_range
-
-    async def _range_from_refusal(self, root: str) -> str:
-        """Before 1.33, a cluster names its range only to refuse an address outside it."""
-        spec = {"clusterIP": "192.0.2.1", "ports": [{"port": 1}]}
-        probe = SERVICES.new(Key(root, "range-probe"), spec=spec)
-        try:
-            path = SERVICES.collection_path(root)
-            await self._client.request("POST", path, params={"dryRun": "All"}, body=probe)
-        except ApiError as refusal:
-            if found := re.search(r"valid IPs is (\S+/\d+)", refusal.message):
-                return found[1]
-        raise Transient("UnknownServiceRange", "cannot find out the host's range of Service IPs")
 
 
 async def _ensure(

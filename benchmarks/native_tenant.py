@@ -1,0 +1,133 @@
+"""Create-to-Ready of a `native` tenant on the dev node, beside two ways of doing without us.
+
+Both baselines are made from the tenant's own objects, so they run the same programs with the same
+flags and certificates.
+"""
+
+import asyncio
+import copy
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.measure import RUNS, delete_and_wait, report, time_tenant, wait_for_path
+from tenantry.dev import cluster
+from tenantry.dev.folder import DevFolder
+from tenantry.dev.node import namespaces
+from tenantry.dev.node.requirements import check_machine
+from tenantry.dev.waiting import until
+from tenantry.kube import connection
+from tenantry.kube.client import Client, Selection
+from tenantry.kube.conditions import READY, is_true
+from tenantry.kube.objects import (
+    NAMESPACES,
+    PODS,
+    SECRETS,
+    SERVICE_ACCOUNTS,
+    SERVICES,
+    STATEFUL_SETS,
+    Key,
+    Object,
+    Resource,
+    secret_data,
+)
+from tenantry.kube.problems import NeedsChange
+from tenantry.tenants.names import VIRTUAL_CLUSTERS, kubeconfig_secret
+
+_POLICIES = Resource("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
+
+Objects = dict[Resource, list[Object]]
+
+
+async def export(host: Client, root: str) -> Objects:
+    def manifest(resource: Resource, live: Object) -> Object:
+        fields = {name: live[name] for name in ("spec", "data", "type") if name in live}
+        return resource.new(Key.of(live), **fields)
+
+    return {
+        resource: [manifest(resource, live) for live in await host.list(Selection(resource, root))]
+        for resource in (SECRETS, _POLICIES, SERVICES, STATEFUL_SETS)
+    }
+
+
+async def apply_all(host: Client, root: str, objects: Objects) -> Object:
+    namespace = await host.create(NAMESPACES, NAMESPACES.new(Key("", root)))
+    for resource, manifests in objects.items():
+        await asyncio.gather(*(host.apply(resource, manifest) for manifest in manifests))
+    return namespace
+
+
+async def time_manifests(host: Client, root: str, objects: Objects, kubeconfig: bytes) -> float:
+    async with Client(connection.from_inline(kubeconfig, source="kubeconfig"), timeout=1) as tenant:
+        started = time.monotonic()
+        namespace = await apply_all(host, root, objects)
+        await wait_for_path(tenant, "/readyz")
+        await wait_for_path(tenant, SERVICE_ACCOUNTS.path(Key("default", "default")))
+        seconds = time.monotonic() - started
+    await delete_and_wait(host, NAMESPACES, namespace)
+    return seconds
+
+
+def bare_pod(root: str, stateful_sets: list[Object]) -> Object:
+    """etcd and the API server side by side: no claim, no Service, no controller manager."""
+    pods = {
+        s["metadata"]["name"]: copy.deepcopy(s["spec"]["template"]["spec"]) for s in stateful_sets
+    }
+    etcd, server = pods["etcd"], pods["apiserver"]
+    etcd["volumes"][0]["name"] = etcd["containers"][0]["volumeMounts"][0]["name"] = "etcd-pki"
+    program = server["containers"][0]
+    program["args"] = [flag.replace("//etcd-client:", "//127.0.0.1:") for flag in program["args"]]
+    server["containers"] = [*etcd["containers"], program]
+    server["volumes"] += [*etcd["volumes"], {"name": "data", "emptyDir": {}}]
+    return PODS.new(Key(root, "bare"), spec={**server, "terminationGracePeriodSeconds": 0})
+
+
+async def time_bare_pod(host: Client, root: str, objects: Objects) -> float:
+    namespace = await apply_all(host, root, {SECRETS: objects[SECRETS]})
+    await until(lambda: host.get(SERVICE_ACCOUNTS, Key(root, "default")))
+
+    async def is_ready() -> bool:
+        return is_true(await host.get(PODS, Key.of(pod)) or pod, READY)
+
+    started = time.monotonic()
+    pod = await host.create(PODS, bare_pod(root, objects[STATEFUL_SETS]))
+    await until(is_ready)
+    seconds = time.monotonic() - started
+    await delete_and_wait(host, NAMESPACES, namespace)
+    return seconds
+
+
+async def one_round(host: Client, name: str) -> tuple[float, float, float]:
+    ours, tenant = await time_tenant(host, name)
+    root = tenant["status"]["clusterNamespace"]
+    objects = await export(host, root)
+    kubeconfig = secret_data(await host.get(SECRETS, kubeconfig_secret(tenant)) or {})["value"]
+    await delete_and_wait(host, VIRTUAL_CLUSTERS, tenant)
+    async with asyncio.timeout(300):
+        direct = await time_manifests(host, root, objects, kubeconfig)
+        return ours, direct, await time_bare_pod(host, root, objects)
+
+
+async def main() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = DevFolder.at(Path(scratch))
+        try:
+            await cluster.up(folder, node=True)
+            with namespaces.network_of(folder):
+                async with folder.client() as host:
+                    rounds = [await one_round(host, f"bench-{n}") for n in range(RUNS)]
+        finally:
+            await cluster.down(folder)
+    ours, direct, bare = map(list, zip(*rounds, strict=True))
+    baselines = {"same manifests, applied": (direct, 1.2), "one bare pod": (bare, 2)}
+    report("native: create to Ready", ours, baselines)
+
+
+if __name__ == "__main__":
+    try:
+        check_machine(operator=True)
+    except NeedsChange as problem:
+        print(f"native: not measured, since {problem}")
+        sys.exit()
+    asyncio.run(main())

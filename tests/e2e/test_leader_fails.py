@@ -1,0 +1,77 @@
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+import psutil
+import pytest
+
+from tests.support.host import succeed
+from tests.support.objects import virtual_cluster
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.usefixtures("no_tenant_is_left")
+
+
+def lease(host):
+    return host.get("lease", "tenantry", "tenantry-system")["spec"]
+
+
+def leader_and_standby(host):
+    pods = {p["metadata"]["name"]: p for p in host.list("pods", "-n", "tenantry-system")}
+    assert len(pods) == 2
+    assert (name := lease(host)["holderIdentity"].partition("_")[0]) in pods
+    leader = pods.pop(name)
+    return leader, next(iter(pods))
+
+
+@contextmanager
+def cut_off(host, pod):
+    """Its requests to the API server hang. The rule is in the node's own network."""
+    rule = (
+        "INPUT",
+        "-s",
+        pod["status"]["podIP"],
+        "-p",
+        "tcp",
+        "!",
+        "--sport",
+        "8080",
+        "-j",
+        "DROP",
+    )
+    succeed(*host.launcher, "iptables", "-I", *rule)
+    try:
+        yield
+    finally:
+        succeed(*host.launcher, "iptables", "-D", *rule)
+
+
+def process_of(host, pod):
+    node = psutil.Process(host.node_pid())
+    operators = (p for p in node.children(recursive=True) if p.name() == "tenantry")
+    (process,) = (p for p in operators if p.environ()["HOSTNAME"] == pod["metadata"]["name"])
+    return process
+
+
+def test_the_standby_finishes_what_a_killed_leader_began(host):
+    leader, standby = eventually(lambda: leader_and_standby(host))
+    process = process_of(host, leader)
+    host.apply(virtual_cluster("orphaned"))
+    root = host.wait_ready("vc", "orphaned", status="False")["status"]["clusterNamespace"]
+    process.kill()
+    # Or its restarted container could win the Lease back.
+    with cut_off(host, leader):
+        authority = host.secret("root-ca", root)
+        assert host.get("secret", "orphaned-kubeconfig") is None
+        assert host.tenant("orphaned")("get", "--raw", "/readyz") == "ok"
+        assert lease(host)["holderIdentity"].startswith(standby)
+    assert host.secret("root-ca", root) == authority
+
+
+def test_a_leader_that_is_cut_off_stops_before_the_other_starts(host):
+    leader, standby = eventually(lambda: leader_and_standby(host))
+    process = process_of(host, leader)
+    with cut_off(host, leader):
+        eventually(lambda: not process.is_running())
+        stopped = datetime.now(UTC)
+        eventually(lambda: lease(host)["holderIdentity"].startswith(standby))
+    assert stopped < datetime.fromisoformat(lease(host)["acquireTime"])
