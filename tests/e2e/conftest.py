@@ -25,3 +25,10 @@ def node(tmp_path_factory):
 def host(node):
     """With the chart as `dev up` installs it, whatever the test before did to the release."""
     return node.up(operator=True)
+
+
+@pytest.fixture
+def no_tenant_is_left(host):
+    """Two cores do not carry the tenants of several tests."""
+    yield
+    host("delete", "virtualclusters", "--all", "--all-namespaces")

@@ -1,9 +1,9 @@
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
-import psutil
 import pytest
 
+from tenantry.programs import processes
 from tests.support.host import succeed
 from tests.support.objects import virtual_cluster
 from tests.support.waiting import eventually
@@ -46,7 +46,7 @@ def cut_off(host, pod):
 
 
 def process_of(host, pod):
-    node = psutil.Process(host.node_pid())
+    node = processes.find_in(host.folder.path)["node"].handle
     operators = (p for p in node.children(recursive=True) if p.name() == "tenantry")
     (process,) = (p for p in operators if p.environ()["HOSTNAME"] == pod["metadata"]["name"])
     return process
