@@ -1,0 +1,85 @@
+"""The checks that every engine makes: on the folder that it reads, and on what comes out."""
+
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from tenantry.kube.objects import Object
+from tenantry.kube.problems import NeedsChange
+
+
+def folder_in(source: Path, directory: str) -> Path:
+    """The real path of `directory`. A leading slash means the source's root."""
+    relative = PurePosixPath(directory.lstrip("/"))
+    outside = NeedsChange("InvalidDirectory", f"directory {directory!r} is outside the source")
+    if ".." in relative.parts:
+        raise outside
+    try:
+        root = source.resolve()
+        folder = (root / relative).resolve()
+        if not folder.is_relative_to(root):
+            raise outside
+        if folder.is_dir():
+            return folder
+    except (OSError, RuntimeError, ValueError):  # too long a name, a loop of links, a NUL
+        pass
+    raise NeedsChange("InvalidDirectory", f"the source has no directory {directory!r}")
+
+
+def objects_in(documents: list[Any], *, source: str) -> list[Object]:
+    """With lists flattened. An error names `source` and never quotes a value."""
+    objects = []
+    pending = documents[::-1]
+    lists: set[int] = set()
+    while pending:
+        document = pending.pop()
+        if document is None:
+            continue
+        if isinstance(document, dict) and _is_list(document):
+            items = document.get("items") or []
+            # An alias can put a list inside itself.
+            if not isinstance(items, list) or id(document) in lists:
+                raise NeedsChange("InvalidObject", f"{source}: a List's items are not objects")
+            lists.add(id(document))
+            pending.extend(reversed(items))
+        elif fault := _fault(document):
+            raise NeedsChange("InvalidObject", f"{source}: {fault}")
+        else:
+            objects.append(document)
+    return objects
+
+
+def _is_list(document: Object) -> bool:
+    kind = document.get("kind")
+    if kind == "List":
+        return True
+    # A ConfigMapList has no name. A custom kind such as AllowList has one.
+    metadata = document.get("metadata")
+    named = isinstance(metadata, dict) and "name" in metadata
+    return isinstance(kind, str) and kind.endswith("List") and "items" in document and not named
+
+
+def _fault(document: Any) -> str | None:
+    if not isinstance(document, dict):
+        return "a document is not a map, so it is no Kubernetes object"
+    if not _is_text(kind := document.get("kind")):
+        return "an object needs a string as its kind"
+    metadata = document.get("metadata")
+    if not isinstance(metadata, dict) or not _is_text(metadata.get("name")):
+        return f"a {kind} needs a string as its metadata.name"
+    subject = f"{kind} {metadata['name']}"
+    if not _is_text(document.get("apiVersion")):
+        return f"{subject} needs a string as its apiVersion"
+    if not isinstance(metadata.get("namespace"), str | None):
+        return f"{subject}: metadata.namespace is not a string"
+    for field in ("labels", "annotations"):
+        if not isinstance(metadata.get(field), dict | None):
+            return f"{subject}: metadata.{field} is not a map"
+    # Templates often leave `annotations:` empty, and no caller should have to expect None.
+    for field in ("namespace", "labels", "annotations"):
+        if metadata.get(field) is None:
+            metadata.pop(field, None)
+    return None
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str) and bool(value)
