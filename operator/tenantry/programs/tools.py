@@ -23,7 +23,7 @@ _NOISE = ("warning:", "# warning:", "hint:", "level=", "use --debug flag")
 
 
 class ToolFailed(Transient):
-    """`stderr` is for a caller that tells causes apart. It may quote the tool's input."""
+    """`status` is negative if it was killed or never started. `stderr` may quote its input."""
 
     def __init__(self, message: str, *, status: int = 1, stderr: str = "") -> None:
         super().__init__("ToolFailed", message)
@@ -76,7 +76,7 @@ async def run_tool(
     stdin: bytes = b"",
     env: Mapping[str, str],
     cwd: Path | None = None,
-    timeout: float = 60,  # noqa: ASYNC109
+    timeout: float = 60,
     max_output: int = MAX_OUTPUT,
     max_memory: int = MAX_MEMORY,
 ) -> bytes:
@@ -87,7 +87,7 @@ async def run_tool(
             lambda: _Child(max_output), *argv, env=dict(env), cwd=cwd, start_new_session=True
         )
     except OSError as error:
-        raise ToolFailed(f"cannot run {name}: {error.strerror}") from None
+        raise ToolFailed(f"cannot run {name}: {error.strerror}", status=-1) from None
     pid = transport.get_pid()
     too_big = NeedsChange("LimitExceeded", f"{name} needs more than {_size(max_memory)} of memory")
     try:

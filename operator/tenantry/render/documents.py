@@ -1,10 +1,15 @@
 """The checks that every engine makes: on the folder that it reads, and on what comes out."""
 
+import json
+import re
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from tenantry.kube.objects import Object
 from tenantry.kube.problems import NeedsChange
+
+# JSON allows these as they are, but a YAML parser refuses them or takes them for line breaks.
+_NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 
 def folder_in(source: Path, directory: str) -> Path:
@@ -23,6 +28,32 @@ def folder_in(source: Path, directory: str) -> Path:
     except (OSError, RuntimeError, ValueError):  # too long a name, a loop of links, a NUL
         pass
     raise NeedsChange("InvalidDirectory", f"the source has no directory {directory!r}")
+
+
+def files_in(source: Path, folder: Path) -> list[Path]:
+    """Every file under `folder`, sorted. Links are followed as long as they stay in the source."""
+    root = source.resolve()
+    files = []
+    pending: list[tuple[Path, tuple[Path, ...]]] = [(folder, ())]
+    while pending:
+        path, above = pending.pop()
+        if not path.exists():  # a link to nothing
+            continue
+        real = path.resolve()
+        if not real.is_relative_to(root) or real in above:
+            where = "in a circle" if real in above else "outside the source"
+            raise NeedsChange("InvalidSource", f"{path.relative_to(root)} is a link {where}")
+        if real.is_dir():
+            pending += [(child, (*above, real)) for child in path.iterdir() if child.name != ".git"]
+        elif real.is_file():
+            files.append(path)
+    return sorted(files)
+
+
+def json_for_go(value: Any) -> bytes:
+    """Go's programs read JSON with a YAML parser, which knows no escaped surrogate pairs."""
+    text = _NOT_YAML.sub(lambda m: f"\\u{ord(m[0]):04x}", json.dumps(value, ensure_ascii=False))
+    return text.encode(errors="replace") + b"\n"
 
 
 def objects_in(documents: list[Any], *, source: str) -> list[Object]:

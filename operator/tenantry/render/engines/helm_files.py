@@ -1,0 +1,142 @@
+"""A chart in memory, with its subcharts, be they folders or archives."""
+
+import gzip
+import io
+import re
+import tarfile
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from tenantry.kube import yaml
+from tenantry.kube.objects import Object
+from tenantry.kube.problems import NeedsChange
+from tenantry.render.documents import files_in
+from tenantry.render.engines.helm_output import CRD_INSTALL
+
+Files = dict[str, bytes]
+
+_MAX_SIZE = 100 * 2**20  # Helm's own limit for an unpacked chart
+_MAX_DEPTH = 10
+_ARCHIVE = re.compile(r"(charts/[^/]+/)*charts/[^/_.][^/]*\.tgz")
+_TEMPLATE = re.compile("(charts/[^/]+/)*templates/")
+_CRD_INSTALL = re.compile(rb"""helm\.sh/hook(?=["']?\s*:[^\n]*\bcrd-install\b)""")
+
+
+@dataclass(frozen=True)
+class Tree:
+    name: str
+    dependencies: list[Object]
+    files: Files
+    """Its own, without its subcharts'."""
+    subcharts: list["Tree"]
+
+    def missing(self) -> list[Object]:
+        present = {subchart.name for subchart in self.subcharts}
+        return [entry for entry in self.dependencies if entry["name"] not in present]
+
+    def mentions(self, word: bytes) -> bool:
+        own = any(word in content for content in self.files.values())
+        return own or any(subchart.mentions(word) for subchart in self.subcharts)
+
+    def crd_files(self, path: str) -> Iterator[str]:
+        """As Helm names them, for a chart that it knows as `path`."""
+        yield from (f"{path}/{name}" for name in self.files if name.startswith("crds/"))
+        for subchart in self.subcharts:
+            aliases = {e.get("alias") for e in self.dependencies if e["name"] == subchart.name}
+            for name in filter(None, {subchart.name, *aliases}):
+                yield from subchart.crd_files(f"{path}/charts/{name}")
+
+
+def read(source: Path, folder: Path) -> Files:
+    paths = files_in(source, folder)
+    if sum(path.stat().st_size for path in paths) > _MAX_SIZE:
+        raise NeedsChange("LimitExceeded", f"the chart is larger than {_MAX_SIZE >> 20} MiB")
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+def write(folder: Path, files: Files) -> None:
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+
+
+def parse(files: Files, where: str = "", depth: int = 0) -> Tree:
+    """`where` leads the file names in errors."""
+    if depth > _MAX_DEPTH:
+        raise NeedsChange("LimitExceeded", f"subcharts are nested more than {_MAX_DEPTH} deep")
+    own: Files = {}
+    below: dict[str, Files] = {}
+    for name, content in files.items():
+        match name.split("/", 2):
+            case ["charts", archive] if _ARCHIVE.fullmatch(name):
+                below[archive] = _unpack(content, where + name)
+            case ["charts", folder, rest]:
+                below.setdefault(folder, {})[rest] = content
+            case _:
+                own[name] = content
+    subcharts = [
+        parse(inner, f"{where}charts/{name}/", depth + 1)
+        for name, inner in below.items()
+        if "Chart.yaml" in inner and not name.startswith(("_", "."))
+    ]
+    return Tree(*_metadata(own, where), own, subcharts)
+
+
+def _metadata(files: Files, where: str) -> tuple[str, list[Object]]:
+    metadata: Object = {}
+    for name in ("Chart.yaml", "requirements.yaml"):
+        for document in yaml.load_all(files.get(name, b""), source=where + name):
+            metadata |= document if isinstance(document, dict) else {}
+    dependencies = metadata.get("dependencies") or []
+    if not isinstance(dependencies, list) or not all(isinstance(e, dict) for e in dependencies):
+        raise NeedsChange("InvalidChart", f"{where}Chart.yaml: dependencies is not a list of maps")
+    names = [entry.get("name") for entry in (metadata, *dependencies)]
+    for given in (*names, *(entry["alias"] for entry in dependencies if entry.get("alias"))):
+        # They become folders in Helm's output.
+        if not isinstance(given, str) or given in ("", ".", "..") or "/" in given:
+            message = f"{where}Chart.yaml: the chart and each dependency need a plain name"
+            raise NeedsChange("InvalidChart", message)
+    return metadata["name"], dependencies
+
+
+def for_modern_helm(files: Files) -> Files:
+    """A Helm 2 chart without its notes, which often read `TillerVersion`, and with its CRDs."""
+    changed = {}
+    for name, content in files.items():
+        if _ARCHIVE.fullmatch(name):
+            changed[name] = _pack(for_modern_helm(_unpack(content, name)))
+        elif not _TEMPLATE.match(name):
+            changed[name] = content
+        elif not name.endswith("/NOTES.txt"):
+            changed[name] = _CRD_INSTALL.sub(CRD_INSTALL.encode(), content)
+    return changed
+
+
+def _unpack(archive: bytes, name: str) -> Files:
+    too_large = NeedsChange("LimitExceeded", f"{name} holds more than {_MAX_SIZE >> 20} MiB")
+    files, size = {}, 0
+    try:
+        with tarfile.open(fileobj=io.BytesIO(archive), mode="r:gz") as tar:
+            for member in tar:
+                if (size := size + member.size + tarfile.BLOCKSIZE) > _MAX_SIZE:
+                    raise too_large
+                parts = PurePosixPath(member.name).parts
+                if ".." in parts:
+                    raise NeedsChange("InvalidChart", f"{name} holds a path outside its folder")
+                if member.isfile() and parts[1:] and (file := tar.extractfile(member)):
+                    files["/".join(parts[1:])] = file.read()
+    except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError):
+        raise NeedsChange("InvalidChart", f"{name} is not a chart archive") from None
+    return files
+
+
+def _pack(files: Files) -> bytes:
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w:gz", compresslevel=1) as tar:
+        for name, content in files.items():
+            member = tarfile.TarInfo(f"chart/{name}")
+            member.size = len(content)
+            tar.addfile(member, io.BytesIO(content))
+    return archive.getvalue()

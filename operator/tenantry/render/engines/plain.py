@@ -1,0 +1,54 @@
+"""The `yaml` engine: a folder's files as they are."""
+
+import asyncio
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tenantry.kube import yaml
+from tenantry.kube.objects import Object
+from tenantry.kube.problems import NeedsChange
+from tenantry.programs.tools import MAX_OUTPUT
+from tenantry.render.documents import files_in, folder_in, objects_in
+from tenantry.render.request import Rendered, Request
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+async def render(request: Request) -> Rendered:
+    return Rendered(objects=await asyncio.to_thread(read, request.source, request.directory))
+
+
+def read(source: Path, directory: str) -> list[Object]:
+    files = [f for f in files_in(source, folder_in(source, directory)) if f.suffix in _SUFFIXES]
+    if sum(file.stat().st_size for file in files) > MAX_OUTPUT:
+        message = f"directory {directory!r} holds more than {MAX_OUTPUT >> 20} MiB of manifests"
+        raise NeedsChange("LimitExceeded", message)
+    objects = []
+    for file in files:
+        name = str(file.relative_to(source.resolve()))
+        objects += objects_in(_documents(file.read_bytes(), name), source=name)
+    return objects
+
+
+def _documents(content: bytes, name: str) -> list[Any]:
+    if name.endswith(".json"):
+        # Not all JSON is YAML. What is not JSON is left to the parser that can name the line.
+        with suppress(ValueError):
+            return [json.loads(content)]
+    documents = yaml.load_all(content, source=name)
+    _check_aliases(documents, 100_000 + 2 * len(content), name)
+    return documents
+
+
+def _check_aliases(documents: list[Any], budget: int, name: str) -> None:
+    """A few lines of aliases can stand for gigabytes, or for a value that holds itself."""
+    pending: list[Any] = [documents]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, dict | list):
+            budget -= len(value)
+            pending.extend(value.values() if isinstance(value, dict) else value)
+        if budget < 0:
+            raise NeedsChange("LimitExceeded", f"{name}: its aliases expand too far")
