@@ -1,3 +1,5 @@
+import json
+
 import pytest
 import yaml as pyyaml
 from hypothesis import given
@@ -67,3 +69,61 @@ def test_an_error_names_the_line_and_does_not_quote_it():
     with pytest.raises(NeedsChange, match=r"^f\.yaml, line 2: ") as error:
         yaml.load("a: 1\ns3cret: b: c", source="f.yaml")
     assert "s3cret" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("!!binary aMOp", "hé"),
+        ("!!timestamp 2001-01-01", "2001-01-01"),
+        ("!!set {a, b}", {"a": None, "b": None}),
+        ("!!omap [a: 1]", [{"a": 1}]),
+        ("!!str 1", "1"),
+        ("!!int '1'", 1),
+        ("1e999", "1e999"),
+        ("0x_", "0x_"),
+        pytest.param("0x" + "f" * 9000, "0x" + "f" * 9000, id="long-number"),
+        ("{b: 2, <<: [{a: 1, b: 1}, {a: 3}]}", {"a": 1, "b": 2}),
+        ("{'<<': {a: 1}}", {"<<": {"a": 1}}),
+    ],
+)
+def test_whatever_loads_is_json_data(text, value):
+    assert yaml.load(f"key: {text}", source="test") == {"key": value}
+
+
+def doubling(first, repeat):
+    lines = [f"a{n + 1}: &a{n + 1} {repeat.replace('@', f'*a{n}')}" for n in range(60)]
+    return "\n".join([f"a0: &a0 {first}", *lines])
+
+
+REFUSED = {
+    "infinity": ("a: -.inf", "no infinity"),
+    "nan": ("a: .nan", "no infinity"),
+    "python": ("a: !!python/name:os.getcwd ''", "tag is unknown"),
+    "wrong-tag": ("a: !!int b", "does not fit"),
+    "list-key": ("[a]: b", "a key is a list"),
+    "cycle": ("a: &a [*a]", "no complete anchor"),
+    "alias-bomb": (doubling("x", "[@, @]"), "aliases expand"),
+    "merge-bomb": (doubling("{k: v}", "{<<: [@, @], n: [@, @]}"), "aliases expand"),
+    "long-alias": (f"a: &a {'x' * 10**5}\nb: [{'*a, ' * 1000}]", "aliases expand"),
+    "deep-flow": ("[" * 10**6, "levels deep"),
+    "deep-block": ("- " * 10**6, "levels deep"),
+    "deep-aliases": (doubling("x", "[[[[[@]]]]]"), "levels deep"),
+}
+
+
+@pytest.mark.parametrize(("text", "cause"), REFUSED.values(), ids=REFUSED)
+def test_what_json_cannot_hold_is_refused(text, cause):
+    with pytest.raises(NeedsChange, match=rf"^f, line \d+: .*{cause}"):
+        yaml.load_all(text, source="f")
+
+
+def test_the_deepest_document_can_be_written_again():
+    deepest = yaml.load("[" * yaml.MAX_DEPTH + "]" * yaml.MAX_DEPTH, source="f")
+    assert yaml.load(yaml.dump(deepest), source="f") == json.loads(json.dumps(deepest))
+
+
+def test_an_alias_is_a_copy():
+    loaded = yaml.load("a: &a {b: [1]}\nc: *a", source="f")
+    loaded["a"]["b"].append(2)
+    assert loaded["c"] == {"b": [1]}

@@ -1,7 +1,7 @@
 """Jinja2 templates that yield YAML, in which a value can never become structure.
 
-Each `{{ expression }}` is written as one complete YAML node. So it stands alone, without quotes,
-and strings are joined inside it: `url: {{ "https://" ~ host }}`.
+`sandbox` runs a template, `text` keeps the author's characters apart from the values, and
+`values` parses the first and puts in the second. docs/jinja2.md has the rules for authors.
 """
 
 import traceback
@@ -10,23 +10,22 @@ from importlib import resources
 from typing import Any
 
 import jinja2
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from tenantry.kube import yaml
 from tenantry.kube.problems import NeedsChange
+from tenantry.render.sandbox import Sandbox
+from tenantry.render.text import printed
+from tenantry.render.values import documents_in
+
+MAX_OUTPUT = 32 * 2**20
 
 
 class Templates:
-    def __init__(self, files: Mapping[str, str]) -> None:
+    def __init__(
+        self, files: Mapping[str, str], *, directory: str = "", max_output: int = MAX_OUTPUT
+    ) -> None:
+        """An include is looked for beside its template, then in `directory`, then at the root."""
         self._files = files
-        self._environment = ImmutableSandboxedEnvironment(
-            loader=jinja2.FunctionLoader(self._source),
-            undefined=jinja2.StrictUndefined,
-            finalize=_as_node,
-            trim_blocks=True,
-            lstrip_blocks=True,
-            keep_trailing_newline=True,
-        )
+        self._sandbox = Sandbox(files, directory=directory, max_output=max_output)
 
     @classmethod
     def packaged(cls, folder: str) -> "Templates":
@@ -36,18 +35,24 @@ class Templates:
 
     def render(self, name: str, values: Mapping[str, Any]) -> list[Any]:
         try:
-            text = self._environment.get_template(name).render(values)
+            text = self._sandbox.get_template(name).render(values)
+            return documents_in(printed(text), name=name)
+        except NeedsChange:
+            raise
         except Exception as error:  # An expression can raise whatever Python can.
-            frames = traceback.extract_tb(error.__traceback__)
-            places = [f"{f.filename}, line {f.lineno}" for f in frames if f.filename in self._files]
-            raise NeedsChange("RenderFailed", f"{(places or [name])[-1]}: {error}") from None
-        return yaml.load_all(text, source=f"the output of {name}")
-
-    def _source(self, name: str) -> tuple[str, str, None] | None:
-        return (self._files[name], name, None) if name in self._files else None
+            place = name
+            for frame, line in traceback.walk_tb(error.__traceback__):
+                if frame.f_code.co_filename in self._files:
+                    place = f"{frame.f_code.co_filename}, line {line}"
+            raise NeedsChange("RenderFailed", f"{place}: {_cause(error)}") from None
 
 
-def _as_node(value: Any) -> str:
-    if isinstance(value, jinja2.Undefined):
-        return str(value)  # Raises, naming what is undefined.
-    return yaml.dump_inline(value)
+def _cause(error: Exception) -> str:
+    if isinstance(error, jinja2.TemplateNotFound):
+        return f"the source has no file {' or '.join(map(str, error.templates))}"
+    if isinstance(error, MemoryError):
+        return "rendering needs more memory than it may use"
+    if isinstance(error, RecursionError):
+        return "macros, includes or values are nested too deeply"
+    message = error.message if isinstance(error, jinja2.TemplateError) else str(error)
+    return " ".join((message or type(error).__name__).split())

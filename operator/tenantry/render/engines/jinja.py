@@ -1,0 +1,118 @@
+"""The `jinja2` engine: a few worker processes, shared so that no lane can take them all."""
+
+import asyncio
+import contextlib
+import json
+import os
+import sys
+import weakref
+from asyncio.subprocess import PIPE, Process
+
+from tenantry.kube.problems import NeedsChange, Transient
+from tenantry.render.request import Rendered, Request
+
+_WORKER = "tenantry.render.engines.jinja_worker"
+_INHERITED = ("PYTHON", "LD_LIBRARY_PATH", "HOME", "LANG", "LC_")
+_LARGE = 256 * 1024
+
+
+class JinjaEngine:
+    def __init__(
+        self,
+        *,
+        workers: int = 4,
+        seconds: float = 10,
+        max_memory: int = 512 * 2**20,
+        max_output: int = 32 * 2**20,
+        idle_seconds: float = 30,
+    ) -> None:
+        """`seconds` is processor time for one render; `max_memory` is a worker's address space."""
+        self._limits = {"seconds": seconds, "max_memory": max_memory, "max_output": max_output}
+        self._patience = 2 * seconds + 10  # For a worker that cannot even stop itself.
+        self._idle_seconds = idle_seconds
+        self._capacity = asyncio.Semaphore(workers)
+        self._lanes = weakref.WeakValueDictionary[str, asyncio.Lock]()
+        self._idle: dict[Process, asyncio.TimerHandle] = {}
+        self._exits: dict[Process, asyncio.Task[int]] = {}
+        self._closed = False
+
+    async def render(self, request: Request) -> Rendered:
+        question = {
+            "source": str(request.source.absolute()),
+            "directory": request.directory,
+            "instance": request.instance,
+        }
+        async with self._lanes.setdefault(request.lane, asyncio.Lock()), self._capacity:
+            body = await self._ask(json.dumps(question).encode() + b"\n")
+        large = len(body) > _LARGE
+        answer = await asyncio.to_thread(json.loads, body) if large else json.loads(body)
+        if "objects" not in answer:
+            raise NeedsChange(answer["reason"], answer["message"])
+        return Rendered(objects=answer["objects"])
+
+    async def close(self) -> None:
+        self._closed = True
+        exits = dict(self._exits)
+        for worker in exits:
+            self._stop(worker)
+        await asyncio.gather(*exits.values())
+
+    async def _ask(self, question: bytes) -> bytes:
+        while True:
+            was_idle = bool(self._idle)
+            worker = self._take() if was_idle else await self._start()
+            reusable = False
+            try:
+                async with asyncio.timeout(self._patience):
+                    body, reusable = await _exchange(worker, question)
+                return body
+            except TimeoutError:
+                message = f"rendering did not end within {self._patience:g} s"
+                raise NeedsChange("RenderFailed", message, retry_in=60) from None
+            except (ConnectionError, asyncio.IncompleteReadError):
+                if not was_idle:  # Otherwise it may have died before it was asked.
+                    raise Transient("RenderFailed", "the rendering process ended early") from None
+            finally:
+                if reusable and not self._closed:
+                    loop = asyncio.get_running_loop()
+                    self._idle[worker] = loop.call_later(self._idle_seconds, self._stop, worker)
+                else:
+                    self._stop(worker)
+
+    def _take(self) -> Process:
+        worker, timer = self._idle.popitem()  # The last used, so that spare ones get to exit.
+        timer.cancel()
+        return worker
+
+    async def _start(self) -> Process:
+        if self._closed:
+            raise Transient("RenderFailed", "the jinja2 engine has stopped")
+        settings = json.dumps({"parent": os.getpid(), **self._limits})
+        inherited = {k: v for k, v in os.environ.items() if k.startswith(_INHERITED)}
+        try:
+            worker = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-P", "-m", _WORKER, settings),
+                stdin=PIPE,
+                stdout=PIPE,
+                env={**inherited, "PYTHONHASHSEED": "0"},  # A set has one order in every worker.
+                start_new_session=True,  # Ctrl-C is for the parent.
+            )
+        except OSError as error:
+            raise Transient("RenderFailed", f"cannot start a rendering process: {error}") from None
+        self._exits[worker] = asyncio.create_task(worker.wait())
+        self._exits[worker].add_done_callback(lambda _: self._exits.pop(worker))
+        return worker
+
+    def _stop(self, worker: Process) -> None:
+        if timer := self._idle.pop(worker, None):
+            timer.cancel()
+        # Closing the transport kills the process, and also drops an answer that nobody will read.
+        worker._transport.close()  # type: ignore[attr-defined]
+
+
+async def _exchange(worker: Process, question: bytes) -> tuple[bytes, bool]:
+    assert worker.stdin and worker.stdout
+    worker.stdin.write(question)
+    await worker.stdin.drain()
+    size, reusable = map(int, (await worker.stdout.readuntil()).split())
+    return await worker.stdout.readexactly(size), bool(reusable)

@@ -1,0 +1,104 @@
+"""The process in which stacks' templates run, so that one that runs away takes nothing with it.
+
+A request is a line of JSON. An answer is a line with its size and whether the worker can be used
+again, then that much JSON. Keep the imports light: there are several of these processes.
+"""
+
+import contextlib
+import functools
+import json
+import os
+import resource
+import signal
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from tenantry.kube.problems import NeedsChange, Problem
+from tenantry.render.engines.jinja_folder import Folder
+from tenantry.render.text import too_large
+
+_TICK = 0.1
+_GROWTH_KIB = 32 * 1024
+
+
+class _Clock:
+    """Counts processor time, so that a busy machine does not fail a sound template."""
+
+    def __init__(self, seconds: float, parent: int) -> None:
+        self._seconds = seconds
+        self._parent = parent
+        self._deadline: float | None = None
+        signal.signal(signal.SIGPROF, self._tick)
+        signal.setitimer(signal.ITIMER_PROF, _TICK, _TICK)
+
+    def __enter__(self) -> None:
+        self._deadline = time.process_time() + self._seconds
+
+    def __exit__(self, *_: object) -> None:
+        self._deadline = None
+
+    def _tick(self, *_: object) -> None:
+        if os.getppid() != self._parent:  # An idle worker learns this from the end of its input.
+            os._exit(1)
+        if self._deadline is not None and time.process_time() > self._deadline:
+            self._deadline += 1  # Leaves time to find the template's line.
+            raise _OutOfTime(f"rendering took more than {self._seconds:g} s")
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+@functools.lru_cache(maxsize=32)
+def _folder(source: str, directory: str, max_output: int) -> Folder:
+    return Folder(Path(source), directory, max_output=max_output)
+
+
+def _objects(request: dict[str, Any], max_output: int) -> bytes:
+    encoded, size = [], 0
+    for obj in _folder(request["source"], request["directory"], max_output).render(
+        request["instance"]
+    ):
+        encoded.append(json.dumps(obj, separators=(",", ":")).encode())
+        size += len(encoded[-1])
+        if size > max_output:
+            raise OverflowError(too_large(max_output))
+    return b'{"objects":[%b]}' % b",".join(encoded)
+
+
+def _answer(line: bytes, clock: _Clock, max_output: int) -> bytes:
+    problem: Problem
+    try:
+        with clock:
+            return _objects(json.loads(line), max_output)
+    except Problem as error:
+        problem = error
+    except MemoryError:
+        problem = NeedsChange("RenderFailed", "rendering needs more memory than it may use")
+    except (_OutOfTime, OverflowError, RecursionError, ValueError) as error:
+        problem = NeedsChange("RenderFailed", str(error))
+    return json.dumps({"reason": problem.reason, "message": problem.message[:1024]}).encode()
+
+
+def _peak_kib() -> int:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak // 1024 if sys.platform == "darwin" else peak
+
+
+def main(*, parent: int, seconds: float, max_memory: int, max_output: int) -> None:
+    with contextlib.suppress(ValueError):  # The limit is lower already, or macOS has none.
+        resource.setrlimit(resource.RLIMIT_AS, (max_memory, max_memory))
+    clock = _Clock(seconds, parent)
+    bloated = _peak_kib() + _GROWTH_KIB  # Python seldom gives memory back.
+    for line in sys.stdin.buffer:
+        answer = _answer(line, clock, max_output)
+        sys.stdout.buffer.write(b"%d %d\n%b" % (len(answer), _peak_kib() < bloated, answer))
+        sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    with contextlib.suppress(BrokenPipeError):
+        main(**json.loads(sys.argv[1]))
+    os._exit(0)
