@@ -176,14 +176,15 @@ async def test_an_idle_worker_exits(engine, request_for):
 
 
 PARENT = """
-import asyncio, pathlib, sys
+import asyncio, sys
+from pathlib import Path
 from tenantry.render.engines.jinja import JinjaEngine
 from tenantry.render.request import Request
 
 async def main():
     engine = JinjaEngine(seconds=120)
     await asyncio.gather(*(
-        engine.render(Request(source=pathlib.Path(p), directory="", instance={}, namespace="", lane=p))
+        engine.render(Request(source=Path(p), directory="", instance={}, namespace="", lane=p))
         for p in sys.argv[1:]
     ))
 asyncio.run(main())
@@ -205,7 +206,9 @@ async def test_busy_and_idle_workers_exit_when_the_parent_is_killed(request_for)
 
 async def test_a_worker_imports_nothing_heavy():
     code = "import sys, tenantry.render.engines.jinja_worker; print(*sys.modules)"
-    process = await asyncio.create_subprocess_exec(sys.executable, "-c", code, stdout=-1)
+    process = await asyncio.create_subprocess_exec(
+        sys.executable, "-c", code, stdout=asyncio.subprocess.PIPE
+    )
     modules = set((await process.communicate())[0].decode().split())
     assert "jinja2" in modules
     assert not modules & {"aiohttp", "asyncio", "kopf", "pydantic"}

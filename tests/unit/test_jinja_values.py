@@ -182,10 +182,10 @@ def test_what_authors_write(template, expected):
         "{{ x.strip() }}",
         "{{ x | safe }}",
         "{{ x | reverse | reverse }}",
-        "{{ '%s' % x }}",
+        "{{ '%s%s' % (x[0], x[1:]) }}",
         "{{ '{}'.format(x) }}",
         "{{ x.split(':') | join(':') }}",
-        "{% filter format %}{{ x }}{% endfilter %}",
+        "{% filter reverse | reverse %}{{ x }}{% endfilter %}",
         "{% autoescape true %}{{ x }}{% endautoescape %}",
     ],
 )

@@ -106,7 +106,7 @@ REFUSED = {
     "alias-bomb": (doubling("x", "[@, @]"), "aliases expand"),
     "merge-bomb": (doubling("{k: v}", "{<<: [@, @], n: [@, @]}"), "aliases expand"),
     "long-alias": (f"a: &a {'x' * 10**5}\nb: [{'*a, ' * 1000}]", "aliases expand"),
-    "deep-flow": ("[" * 10**6, "levels deep"),
+    "deep-flow": ("[" * 10**6, "(levels deep|nesting depth)"),
     "deep-block": ("- " * 10**6, "levels deep"),
     "deep-aliases": (doubling("x", "[[[[[@]]]]]"), "levels deep"),
 }

@@ -87,7 +87,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         )
         self._files = files
         self._directory = directory
-        self.concat = functools.partial(join, limit=max_output)  # type: ignore[assignment]
+        self.concat = functools.partial(join, limit=max_output)  # type: ignore[method-assign]
         self.filters.update(FILTERS)
         del self.filters["random"], self.globals["lipsum"]
 

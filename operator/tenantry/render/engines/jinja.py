@@ -1,7 +1,6 @@
 """The `jinja2` engine: a few worker processes, shared so that no lane can take them all."""
 
 import asyncio
-import contextlib
 import json
 import os
 import sys

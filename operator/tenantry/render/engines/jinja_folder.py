@@ -50,7 +50,7 @@ class Folder:
         self._names = sorted(name for name in files if _is_rendered(Path(name), within))
 
     def render(self, instance: Object) -> Iterator[Object]:
-        values = {key: instance[key] for key in ("apiVersion", "kind") if key in instance}
+        values: Object = {key: instance[key] for key in ("apiVersion", "kind") if key in instance}
         values["spec"] = instance.get("spec") or {}
         values["metadata"] = {"labels": {}, "annotations": {}, **instance.get("metadata", {})}
         for name in self._names:

@@ -58,9 +58,8 @@ def _folder(source: str, directory: str, max_output: int) -> Folder:
 
 def _objects(request: dict[str, Any], max_output: int) -> bytes:
     encoded, size = [], 0
-    for obj in _folder(request["source"], request["directory"], max_output).render(
-        request["instance"]
-    ):
+    folder = _folder(request["source"], request["directory"], max_output)
+    for obj in folder.render(request["instance"]):
         encoded.append(json.dumps(obj, separators=(",", ":")).encode())
         size += len(encoded[-1])
         if size > max_output:
