@@ -60,17 +60,14 @@ def objects_in(documents: list[Any], *, source: str) -> list[Object]:
     """With lists flattened. An error names `source` and never quotes a value."""
     objects = []
     pending = documents[::-1]
-    lists: set[int] = set()
     while pending:
         document = pending.pop()
         if document is None:
             continue
         if isinstance(document, dict) and _is_list(document):
             items = document.get("items") or []
-            # An alias can put a list inside itself.
-            if not isinstance(items, list) or id(document) in lists:
+            if not isinstance(items, list):
                 raise NeedsChange("InvalidObject", f"{source}: a List's items are not objects")
-            lists.add(id(document))
             pending.extend(reversed(items))
         elif fault := _fault(document):
             raise NeedsChange("InvalidObject", f"{source}: {fault}")

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from tenantry.kube import yaml
 from tenantry.kube.objects import Object
@@ -56,14 +56,13 @@ class _Guard:
 
     def kustomization(self, document: Any, folder: Path, where: str) -> None:
         if any(_values(document, *_HELM)):
-            _refuse(where, "Helm charts are not inflated here: use the helm engine")
+            raise _refusal(where, "Helm charts are not inflated here: use the helm engine")
         for entry in _texts(document, *_BASES):
             if (path := self._follow(entry, folder, where)).is_dir():
                 self.folder(path, None)
         for entry in _texts(document, *_PLUGINS):
-            if inline := _inline(entry):
-                self._plugins(inline, folder, where)
-            else:
+            self._plugins(inline := _inline(entry), folder, where)
+            if not inline or os.path.lexists(folder / entry):
                 self._plugins_at(self._follow(entry, folder, where), folder)
         for entry in _files_of_kustomization(document):
             self._follow(entry, folder, where)
@@ -72,7 +71,7 @@ class _Guard:
         # A patch could turn a path that was checked into an address.
         allowed = {"apiversion", "kind", "metadata", "resources"}
         if isinstance(document, dict) and {key.casefold() for key in document} - allowed:
-            _refuse(where, "a folder of generators or transformers may list only resources")
+            raise _refusal(where, "a folder of transformers may list only resources")
         for entry in _texts(document, "resources"):
             self._plugins_at(self._follow(entry, folder, where), user)
 
@@ -86,28 +85,28 @@ class _Guard:
         for document in documents:
             kinds = list(_texts(document, "kind"))
             if list(_texts(document, "apiVersion")) != ["builtin"] or "items" in document:
-                _refuse(where, "plugins are not run: only `apiVersion: builtin` is allowed")
+                raise _refusal(where, "plugins are not run: only `apiVersion: builtin` is allowed")
             if "HelmChartInflationGenerator" in kinds:
-                _refuse(where, "Helm charts are not inflated here: use the helm engine")
+                raise _refusal(where, "Helm charts are not inflated here: use the helm engine")
             for entry in _files_of_plugin(document):
                 self._follow(entry, folder, where)
 
     def _follow(self, entry: str, folder: Path, where: str) -> Path:
         if _REMOTE.match(entry):
             address = re.sub("//[^/]*@", "//", entry).partition("?")[0]  # without credentials
-            _refuse(where, f"{address} is remote: copy it into the source")
+            raise _refusal(where, f"{address} is remote: copy it into the source")
         if not self._source:
-            _refuse(where, f"it cannot name {entry}: list files in the source's own kustomization")
+            raise _refusal(where, f"{entry} is a file: name it in the source's kustomization")
         try:
             # Like kustomize, settle `..` first and links afterwards.
             path = Path(os.path.normpath(folder / entry)).resolve()
             if not path.is_relative_to(self._source):
-                _refuse(where, f"{entry} is outside the source")
+                raise _refusal(where, f"{entry} is outside the source")
             if path.exists():
                 return path
         except (OSError, RuntimeError, ValueError):
             pass
-        _refuse(where, f"{entry[:200]} is not in the source")
+        raise _refusal(where, f"{entry[:200]} is not in the source")
 
     def _read(self, file: Path) -> list[Any]:
         return yaml.load_all(file.read_bytes(), source=self._name(file)) if file.is_file() else []
@@ -160,5 +159,5 @@ def _inline(entry: str) -> list[Any]:
     return documents if all(isinstance(d, dict) and "kind" in d for d in documents) else []
 
 
-def _refuse(where: str, why: str) -> NoReturn:
-    raise NeedsChange("InvalidKustomization", f"{where}: {why}")
+def _refusal(where: str, why: str) -> NeedsChange:
+    return NeedsChange("InvalidKustomization", f"{where}: {why}")

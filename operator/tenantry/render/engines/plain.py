@@ -35,20 +35,6 @@ def read(source: Path, directory: str) -> list[Object]:
 def _documents(content: bytes, name: str) -> list[Any]:
     if name.endswith(".json"):
         # Not all JSON is YAML. What is not JSON is left to the parser that can name the line.
-        with suppress(ValueError):
+        with suppress(ValueError, RecursionError):
             return [json.loads(content)]
-    documents = yaml.load_all(content, source=name)
-    _check_aliases(documents, 100_000 + 2 * len(content), name)
-    return documents
-
-
-def _check_aliases(documents: list[Any], budget: int, name: str) -> None:
-    """A few lines of aliases can stand for gigabytes, or for a value that holds itself."""
-    pending: list[Any] = [documents]
-    while pending:
-        value = pending.pop()
-        if isinstance(value, dict | list):
-            budget -= len(value)
-            pending.extend(value.values() if isinstance(value, dict) else value)
-        if budget < 0:
-            raise NeedsChange("LimitExceeded", f"{name}: its aliases expand too far")
+    return yaml.load_all(content, source=name)
