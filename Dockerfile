@@ -4,7 +4,7 @@ ARG BASE_IMAGE=docker.io/library/python:3.11-slim-bookworm
 
 FROM ${BASE_IMAGE} AS system
 RUN apt-get update \
- && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends git \
+ && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends git openssh-client \
  && rm -rf /var/lib/apt/lists/* /var/cache/apt/* /var/log/apt \
  && useradd --uid 65532 --no-create-home --home-dir /tmp --shell /usr/sbin/nologin tenantry
 

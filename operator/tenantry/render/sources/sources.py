@@ -11,7 +11,10 @@ from typing import Protocol
 
 from tenantry.kube.objects import Object
 from tenantry.kube.problems import Transient
+from tenantry.render.sources.chart import Chart
 from tenantry.render.sources.files import Files
+from tenantry.render.sources.git import Git
+from tenantry.render.sources.image import Image
 from tenantry.render.sources.spec import Credentials, Pinned, invalid
 
 __all__ = ["Pinned", "Sources"]
@@ -35,6 +38,9 @@ class Sources:
         self._cache = cache.absolute()
         self._kinds: dict[str, _Kind] = {
             "files": Files(),
+            "git": Git(),
+            "chart": Chart(),
+            "image": Image(),
         }
         self._fetches: dict[str, asyncio.Task[None]] = {}
         self._unfinished: set[Path] = set()

@@ -1,0 +1,64 @@
+"""Reads a chart repository over HTTP. It blocks, and is imported only when needed."""
+
+import base64
+from collections.abc import Iterator
+from contextlib import contextmanager
+from urllib.parse import urljoin, urlsplit
+
+import requests
+
+from tenantry.render.sources import limits
+from tenantry.render.sources.chart_index import Release, read_releases
+from tenantry.render.sources.credentials import login
+from tenantry.render.sources.spec import Credentials, invalid
+from tenantry.render.sources.streams import Budget, Metered
+from tenantry.render.sources.web import Web, expect_success, shown
+
+Listing = tuple[str, dict[str, Release]]
+"""An index's ETag, and what it said of one chart."""
+
+
+class ChartRepository:
+    def __init__(self, url: str, web: Web, credentials: Credentials, deadline: limits.Deadline):
+        self._url = url.rstrip("/") + "/"
+        self._web = web
+        self._login = login(credentials)
+        self._deadline = deadline
+
+    def releases(self, chart: str, known: Listing | None) -> Listing:
+        url = self._url + "index.yaml"
+        headers = {"Accept-Encoding": "gzip"}
+        if known and known[0]:
+            headers["If-None-Match"] = known[0]
+        with self._get(url, headers) as response:
+            if known and response.status_code == 304:
+                return known
+            expect_success(response, url)
+            stream = self._web.body(response, Budget(url, limits.MAX_INDEX, self._deadline))
+            return response.headers.get("ETag", ""), read_releases(stream, chart, url)
+
+    @contextmanager
+    def archive(self, location: str) -> Iterator[Metered]:
+        """`location` is as the index gives it: often relative, and perhaps on another host."""
+        try:
+            url = urljoin(self._url, location)
+            urlsplit(url).port  # noqa: B018 (raises if there is none to be read)
+        except ValueError:
+            raise invalid(f"{self._url}index.yaml gives the chart no valid URL") from None
+        with self._get(url, {}) as response:
+            expect_success(response, shown(url))
+            yield self._web.body(response, Budget(shown(url), limits.MAX_DOWNLOAD, self._deadline))
+
+    def _get(self, url: str, headers: dict[str, str]) -> requests.Response:
+        if self._login and not self._web.should_strip_auth(self._url, url):
+            token = base64.b64encode(":".join(self._login).encode()).decode()
+            headers = headers | {"Authorization": f"Basic {token}"}
+        return self._web.get(url, headers=headers, stream=True)
+
+
+@contextmanager
+def connect(
+    url: str, credentials: Credentials, deadline: limits.Deadline, *, insecure: bool
+) -> Iterator[ChartRepository]:
+    with Web(credentials, deadline, plain=insecure or url.startswith("http://")) as web:
+        yield ChartRepository(url, web, credentials, deadline)
