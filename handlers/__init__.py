@@ -6,7 +6,7 @@ from tenantry.kube.problems import Problem
 from tenantry.manager.app import App
 from tenantry.manager.settings import load_settings
 
-from . import clusterversion, startup, virtualcluster
+from . import clusterversion, stackconfiguration, startup, virtualcluster
 
 try:
     _app = App(load_settings())
@@ -15,4 +15,5 @@ except Problem as _problem:
 
 startup.register(_app)
 clusterversion.register(_app)
+stackconfiguration.register(_app)
 virtualcluster.register(_app)

@@ -41,6 +41,9 @@ rbac:
   aggregateToDefaultRoles: true
   # For controllers and provisioners that your own image adds.
   extraRules: []
+  # More kinds that stacks may have as children, such as
+  # [{apiGroups: [cert-manager.io], resources: [certificates]}].
+  stackResources: []
 
 # The operator's settings: fooBar is the flag --foo-bar. docs/operator.md explains each.
 
@@ -50,6 +53,10 @@ namespace: ""
 controllers: "*"
 provisioner: native
 provisionerTimeout: 10m
+# Where StackConfigurations are honoured. By default, only in the operator's namespace.
+stackNamespaces: []
+# By default, a ClusterRole that the chart makes for it.
+stackKindsRole: ""
 stateDir: /tmp/state
 httpAddress: 0.0.0.0
 httpPort: 8080

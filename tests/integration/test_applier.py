@@ -1,4 +1,5 @@
 import asyncio
+import base64
 import gzip
 import json
 import uuid
@@ -234,3 +235,13 @@ async def test_a_damaged_inventory_stops_everything(bare, rig):
     with pytest.raises(NeedsChange, match=rig.inventory_name):
         await rig.apply()
     assert bare.get("configmap", "safe")
+
+
+async def test_an_inventory_from_a_newer_release_is_refused(bare, rig):
+    await rig.apply(config_map("future"))
+    newer = base64.b64encode(gzip.compress(b'{"version": 2}')).decode()
+    bare.patch(
+        "secret", rig.inventory_name, {"data": {"inventory.json.gz": newer}}, "-n", "kube-system"
+    )
+    with pytest.raises(NeedsChange, match="version 2, from a newer release"):
+        await rig.apply()

@@ -28,7 +28,7 @@ def test_without_its_crds_it_names_them_and_serves_health_meanwhile(tmp_path):
         assert operator.http("/readyz")[0] == 503
         assert last_line_of_failure(operator).endswith(
             "not established after 4s: clusterversions.tenancy.x-k8s.io, locks.tenantry.dev,"
-            " virtualclusters.tenancy.x-k8s.io"
+            " stackconfigurations.stacks.crossplane.io, virtualclusters.tenancy.x-k8s.io"
         )
         assert not host.list("crds")
     finally:

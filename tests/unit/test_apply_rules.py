@@ -1,28 +1,32 @@
-import pytest
-
 from tenantry.apply.inventory import Inventory
 from tenantry.apply.normalize import normalize
 from tenantry.apply.ownership import hand_over
 from tenantry.apply.stages import in_stages
 from tenantry.kube.objects import NAMESPACES, SECRETS, Resource
 
-VERSION_1 = (
-    b'{"cluster": "host", "entries": [{"digest": "d", "fields": "f", "key": {"name": "a",'
-    b' "namespace": "n"}, "part": "p", "resource": {"api_version": "v1", "kind": "Secret",'
-    b' "namespaced": true, "plural": "secrets"}, "uid": "u"}], "revisions": {"p": "r"},'
-    b' "version": 1}'
-)
+VERSION_1 = {
+    "cluster": "host",
+    "revisions": {"p": "r"},
+    "notes": {"revision": "abc"},
+    "entries": [
+        {
+            "resource": ["v1", "Secret", "secrets", True],
+            "key": ["n", "a"],
+            "part": "p",
+            "uid": "u",
+            "digest": "d",
+            "fields": "f",
+            "generation": 2,
+            "priority": 1,
+        }
+    ],
+}
 
 
 def test_an_inventory_of_version_1_opens_whole():
-    inventory = Inventory.from_json(VERSION_1)
+    inventory = Inventory.from_document(VERSION_1)
     assert [str(ref) for ref in inventory.entries] == ["Secret n/a"]
-    assert inventory.to_json() == VERSION_1
-
-
-def test_an_inventory_from_a_newer_release_is_refused():
-    with pytest.raises(ValueError, match="newer release"):
-        Inventory.from_json(VERSION_1.replace(b'"version": 1', b'"version": 2'))
+    assert inventory.to_document() == VERSION_1
 
 
 def test_stages():

@@ -25,6 +25,10 @@ labels:
 {{- .Values.namespace | default .Release.Namespace -}}
 {{- end }}
 
+{{- define "tenantry.stackKindsRole" -}}
+{{- .Values.stackKindsRole | default (printf "%s-stack-kinds" (include "tenantry.name" .)) -}}
+{{- end }}
+
 {{- define "tenantry.controllers" -}}
 {{- .Values.controllers | join "," | nospace -}}
 {{- end }}

@@ -4,6 +4,8 @@
 {{- $settings := pick .Values "provisioner" "provisionerTimeout" "stateDir" "httpAddress" "httpPort" "leaderElect" "leaderElectLeaseDuration" "leaderElectRenewDeadline" "leaderElectRetryPeriod" "installCrds" "crdTimeout" "apiServerTimeout" "workers" "controllerStartInterval" "minResyncPeriod" "logFormat" "logLevel" }}
 {{- $_ := set $settings "namespace" (include "tenantry.namespace" .) }}
 {{- $_ := set $settings "controllers" (include "tenantry.controllers" .) }}
+{{- $_ := set $settings "stackNamespaces" (.Values.stackNamespaces | join ",") }}
+{{- $_ := set $settings "stackKindsRole" (include "tenantry.stackKindsRole" .) }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:

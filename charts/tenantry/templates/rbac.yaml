@@ -28,7 +28,7 @@ rules:
   {{- if .Values.installCrds }}
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: [clusterversions.tenancy.x-k8s.io, virtualclusters.tenancy.x-k8s.io, locks.tenantry.dev]
+    resourceNames: [clusterversions.tenancy.x-k8s.io, virtualclusters.tenancy.x-k8s.io, locks.tenantry.dev, stackconfigurations.stacks.crossplane.io]
     verbs: [create, patch]
   {{- end }}
 

@@ -3,11 +3,15 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 from tenantry.apply.changes import Action, ChangeSet, Ref
-from tenantry.apply.inventory import Entry, Inventory, InventorySecret
+from tenantry.apply.health import Ailment
+from tenantry.apply.inventory import Entry, Inventory
 from tenantry.apply.ownership import Adoption, Owner
-from tenantry.apply.resolve import resolve
+from tenantry.apply.policy import deletion_priority
+from tenantry.apply.record import Record
+from tenantry.apply.resolve import ANYWHERE, Scope, resolve
 from tenantry.apply.stages import in_stages
 from tenantry.apply.target import Target
 from tenantry.kube.client import Client
@@ -27,8 +31,10 @@ class Applier:
 
     async def open(self, owner: Owner, *, adoption: Adoption | None = None) -> "OwnedObjects":
         """For one pass: the inventory is read now."""
-        secret = InventorySecret(self.host, self.namespace, owner)
-        return OwnedObjects(self, owner, secret, await secret.load(self.target.name), adoption)
+        record = Record(self.host, self.namespace, owner, "inventory")
+        document = await record.load()
+        inventory = Inventory.from_document(document) if document else Inventory(self.target.name)
+        return OwnedObjects(self, owner, record, inventory, adoption)
 
 
 class OwnedObjects:
@@ -38,17 +44,24 @@ class OwnedObjects:
         self,
         applier: Applier,
         owner: Owner,
-        secret: InventorySecret,
+        record: Record,
         inventory: Inventory,
         adoption: Adoption | None,
     ) -> None:
+        self.inventory = inventory
         self._target = applier.target
+        self._scope = ANYWHERE
         self._on_change = applier.on_change
         self._owner = owner
         self._adoption = adoption
-        self._secret = secret
-        self._inventory = inventory
+        self._record = record
         self._entries = inventory.entries
+
+    def aim(self, target: Target, scope: Scope = ANYWHERE) -> None:
+        """At another client of the same cluster or, while it has no objects, at any cluster."""
+        self._target, self._scope = target, scope
+        if not self._entries:
+            self.inventory.cluster = target.name
 
     def has_existed(self, resource: Resource, key: Key) -> bool:
         entry = self._entries.get(Ref.to(resource, key))
@@ -56,53 +69,97 @@ class OwnedObjects:
 
     async def is_current(self, part: str, revision: str) -> bool:
         """Whether that revision was applied in full and has not drifted: no need to render."""
-        if self._inventory.revisions.get(part) != revision:
+        if self.inventory.revisions.get(part) != revision:
             return False
         return all([await self._target.is_intact(entry) for entry in self._in(part)])
+
+    async def ailments(self, part: str) -> dict[Ref, Ailment]:
+        found = {entry.ref: await self._target.ailment(entry) for entry in self._in(part)}
+        return {ref: ailment for ref, ailment in sorted(found.items()) if ailment}
 
     async def apply(
         self, part: str, manifests: Iterable[Object], *, revision: str = ""
     ) -> ChangeSet:
         """Apply these, then prune the rest of the part. After a failure nothing is pruned."""
-        wanted = await resolve(manifests, self._target.discovery)
-        changes = ChangeSet()
-        before = dict(self._entries)
-        for ref, item in wanted.items():
-            entry = self._entries.get(ref) or Entry(item.resource, ref.key, part)
-            self._entries[ref] = replace(entry, resource=item.resource, part=part)
-        self._inventory.revisions.pop(part, None)
-        if self._entries != before:
-            await self._secret.save(self._inventory)
+        self._check_cluster()
+        wanted = await resolve(manifests, self._target.discovery, self._scope)
+        entries = {
+            ref: replace(
+                self._entries.get(ref) or Entry(item.resource, ref.key, part),
+                resource=item.resource,
+                part=part,
+                priority=deletion_priority(item.manifest),
+            )
+            for ref, item in wanted.items()
+        }
+        self.inventory.revisions.pop(part, None)
+        if entries.keys() - self._entries.keys():
+            await self._check_watchable(entries.values())
+            self._entries.update(entries)
+            await self.save()
+        self._entries.update(entries)
 
         async def put(entry: Entry) -> Action:
             await self._wait_for_kind(entry.resource)
-            manifest = self._owner.mark(wanted[entry.ref].manifest)
-            applied, action = await self._target.put(entry, manifest, self._owner, self._adoption)
-            self._entries[entry.ref] = applied
+            self._entries[entry.ref], action = await self._target.put(
+                entry, wanted[entry.ref], self._owner, self._adoption
+            )
             return action
 
+        changes = ChangeSet()
         try:
-            for stage in in_stages([self._entries[ref] for ref in wanted], _resource):
+            for stage in in_stages(entries.values(), _resource):
                 await self._each(stage, put, changes)
             await self._remove([e for e in self._in(part) if e.ref not in wanted], changes)
             if not changes.having(Action.DELETING):
-                self._inventory.revisions[part] = revision
+                self.inventory.revisions[part] = revision
         except Problem:
-            await self._secret.save(self._inventory)
+            await self.save()
             raise
-        await self._secret.save(self._inventory)
+        await self.save()
+        return changes
+
+    async def remove(self, part: str) -> ChangeSet:
+        """Call again while anything is DELETING."""
+        self._check_cluster()
+        changes = ChangeSet()
+        if self.inventory.revisions.pop(part, None) is not None or self._in(part):
+            await self._remove(self._in(part), changes)
+            await self.save()
         return changes
 
     async def delete(self) -> ChangeSet:
-        """Call again while anything is DELETING. The inventory goes with the last object."""
+        """Remove all parts. The inventory goes with the last object."""
+        self._check_cluster()
         changes = ChangeSet()
-        self._inventory.revisions.clear()
+        self.inventory.revisions.clear()
         await self._remove(list(self._entries.values()), changes)
-        await (self._secret.save(self._inventory) if self._entries else self._secret.delete())
+        await (self.save() if self._entries else self._record.delete())
         return changes
+
+    def let_go(self, part: str | None = None) -> None:
+        """Forget one part, or all, and leave the objects where they are."""
+        for entry in list(self._entries.values()) if part is None else self._in(part):
+            del self._entries[entry.ref]
+        for name in list(self.inventory.revisions) if part is None else [part]:
+            self.inventory.revisions.pop(name, None)
+
+    async def save(self) -> None:
+        await self._record.save(self.inventory.to_document())
 
     def _in(self, part: str) -> list[Entry]:
         return [entry for entry in self._entries.values() if entry.part == part]
+
+    def _check_cluster(self) -> None:
+        if self._entries and self.inventory.cluster != self._target.name:
+            cause = f"it is for the cluster {self.inventory.cluster}, not {self._target.name}"
+            raise self._record.unusable(cause)
+
+    async def _check_watchable(self, entries: Iterable[Entry]) -> None:
+        """An entry of a kind that we may not even read could never be cleared again."""
+        for entry in entries:
+            if entry.resource in self._target.discovery.versions(entry.ref.group, entry.ref.kind):
+                await self._target.drift.last_seen(entry.resource, entry.key)
 
     async def _wait_for_kind(self, resource: Resource) -> None:
         if not await self._target.discovery.resolve(resource.api_version, resource.kind):
@@ -116,14 +173,15 @@ class OwnedObjects:
 
         async def remove(entry: Entry) -> Action:
             action = await self._target.remove(entry, self._owner, spare=spare)
-            if action is Action.DELETED:
+            if action is not Action.DELETING:
                 del self._entries[entry.ref]
             return action
 
-        for stage in reversed(in_stages(doomed, _resource)):
-            await self._each(stage, remove, changes)
-            if changes.having(Action.DELETING):
-                return  # What is still ending may need the earlier stages to finish.
+        for _, level in groupby(sorted(doomed, key=_priority, reverse=True), _priority):
+            for stage in reversed(in_stages(level, _resource)):
+                await self._each(stage, remove, changes)
+                if changes.having(Action.DELETING):
+                    return  # What is still ending may need the rest to finish.
 
     async def _each(
         self, stage: list[Entry], act: Callable[[Entry], Awaitable[Action]], changes: ChangeSet
@@ -144,3 +202,7 @@ class OwnedObjects:
 
 def _resource(entry: Entry) -> Resource:
     return entry.resource
+
+
+def _priority(entry: Entry) -> int:
+    return entry.priority

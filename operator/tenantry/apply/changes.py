@@ -29,6 +29,7 @@ class Action(StrEnum):
     UNCHANGED = "unchanged"
     DELETING = "deleting"
     DELETED = "deleted"
+    KEPT = "kept"
 
 
 @dataclass

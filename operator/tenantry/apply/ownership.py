@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Self
 
+from tenantry.apply.health import ailment
 from tenantry.kube.client import FIELD_MANAGER
 from tenantry.kube.objects import Key, Object, dig, digest, is_deleting
 
@@ -50,7 +51,9 @@ def summarize(obj: Object) -> Object:
     return {
         "uid": metadata["uid"],
         "fields": digest([e.get("fieldsV1") for e in _entries(obj) if _is_ours(e)]),
+        "generation": metadata.get("generation", 0),
         "deleting": is_deleting(obj),
+        "ailment": ailment(obj),
         "ownerUid": dig(metadata, "labels", OWNER_LABEL),
         "owner": dig(metadata, "annotations", OWNER_ANNOTATION),
     }

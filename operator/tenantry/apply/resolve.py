@@ -1,10 +1,11 @@
 """Finds the resource for each manifest, so that a bad one is refused before anything is written."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tenantry.apply.changes import Ref
 from tenantry.apply.normalize import normalize
+from tenantry.apply.policy import autoscaled
 from tenantry.kube.discovery import Discovery
 from tenantry.kube.objects import CRDS, Key, Object, Resource, dig
 from tenantry.kube.problems import NeedsChange, Transient
@@ -16,9 +17,23 @@ _REQUIRED = (("apiVersion",), ("kind",), ("metadata", "name"))
 class Wanted:
     resource: Resource
     manifest: Object
+    has_autoscaler: bool = False
 
 
-async def resolve(manifests: Iterable[Object], discovery: Discovery) -> dict[Ref, Wanted]:
+@dataclass(frozen=True)
+class Scope:
+    namespace: str = ""
+    """For objects that name none."""
+    confined: bool = False
+    """Whether everything has to be in that namespace."""
+
+
+ANYWHERE = Scope()
+
+
+async def resolve(
+    manifests: Iterable[Object], discovery: Discovery, scope: Scope = ANYWHERE
+) -> dict[Ref, Wanted]:
     manifests = list(manifests)
     for manifest in manifests:
         for path in _REQUIRED:
@@ -32,14 +47,27 @@ async def resolve(manifests: Iterable[Object], discovery: Discovery) -> dict[Ref
         if resource is None:
             raise Transient("UnknownKind", f"the cluster does not serve {kind[1]} in {kind[0]}")
         manifest = normalize(manifest, namespaced=resource.namespaced)
+        if resource.namespaced and not manifest["metadata"].get("namespace"):
+            manifest["metadata"]["namespace"] = scope.namespace
         ref = Ref.to(resource, Key.of(manifest))
+        if not isinstance(ref.key.namespace, str):
+            raise NeedsChange("Invalid", f"the namespace of {ref} is not a string")
+        if scope.confined and ref.key.namespace != scope.namespace:
+            message = (
+                f"{ref} is outside the namespace {scope.namespace}, which needs allowClusterScope"
+            )
+            raise NeedsChange("OutOfScope", message)
         if resource.namespaced and not ref.key.namespace:
             raise NeedsChange("Invalid", f"{ref} has no namespace")
         if ref in wanted:
             raise NeedsChange("Invalid", f"{ref} is defined twice")
         resource.path(ref.key)  # Refuses a name that could never be deleted again.
         wanted[ref] = Wanted(resource, manifest)
-    return wanted
+    scaled = autoscaled(item.manifest for item in wanted.values())
+    return {
+        ref: replace(item, has_autoscaler=(ref.kind, ref.key) in scaled)
+        for ref, item in wanted.items()
+    }
 
 
 def _defined_by(manifests: list[Object]) -> Iterator[Resource]:

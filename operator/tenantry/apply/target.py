@@ -3,19 +3,21 @@
 from dataclasses import dataclass, replace
 from http import HTTPStatus
 
+from tenantry.apply import policy, refusals
 from tenantry.apply.changes import Action
 from tenantry.apply.drift import DriftWatch
+from tenantry.apply.health import Ailment
 from tenantry.apply.inventory import Entry
 from tenantry.apply.ownership import Adoption, Owner, hand_over, summarize
+from tenantry.apply.resolve import Wanted
 from tenantry.kube.client import Client
 from tenantry.kube.discovery import Discovery
-from tenantry.kube.objects import SECRETS, Object, digest, is_deleting
-from tenantry.kube.problems import ApiError, NeedsChange, NotYet, Problem, Transient
+from tenantry.kube.objects import Object, digest, is_deleting
+from tenantry.kube.problems import ApiError, NotYet, Transient
 
 # Apply ignores a version when it creates, and no existing object has this one. That makes
 # "create, but leave alone what is there" one atomic request.
 _ONLY_IF_ABSENT = {"resourceVersion": "1"}
-_MALFORMED = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,64 +29,92 @@ class Target:
 
     async def is_intact(self, entry: Entry) -> bool:
         """Whether the object is as our last apply left it."""
-        expected = (entry.uid, entry.fields, False)
+        seen = await self._observe(entry) if entry.uid else None
+        return seen is not None and _is_as_applied(seen, entry)
 
-        def matches(seen: Object | None) -> bool:
-            return seen is not None and (seen["uid"], seen["fields"], seen["deleting"]) == expected
-
-        # Asked even of a new object, so that the watch is running before it is created.
-        if matches(await self.drift.last_seen(entry.resource, entry.key)):
-            return True
-        if not entry.uid:
-            return False
-        live = await self.client.get(entry.resource, entry.key, metadata_only=True)
-        return matches(live and summarize(live))
+    async def ailment(self, entry: Entry) -> Ailment | None:
+        seen = await self._observe(entry)
+        found: Ailment | None = seen["ailment"] if seen else ("is missing", False)
+        return found
 
     async def put(
-        self, entry: Entry, manifest: Object, owner: Owner, adoption: Adoption | None
+        self, entry: Entry, wanted: Wanted, owner: Owner, adoption: Adoption | None
     ) -> tuple[Entry, Action]:
-        if await self.is_intact(entry) and entry.digest == digest(manifest):
+        manifest = owner.mark(wanted.manifest)
+        if entry.digest == digest(manifest) and await self.is_intact(entry):
             return entry, Action.UNCHANGED
+        # The watch has to be running before the object changes.
+        await self.drift.last_seen(entry.resource, entry.key)
         try:
-            live, action = await self._write(entry, manifest, owner, adoption)
+            live, action = await self._write(
+                entry, replace(wanted, manifest=manifest), owner, adoption
+            )
         except ApiError as error:
-            raise _explain(entry, error) from None
-        seen = summarize(live)
-        return replace(
-            entry, uid=seen["uid"], fields=seen["fields"], digest=digest(manifest)
-        ), action
+            raise refusals.explain(entry.ref, error) from None
+        seen = self.drift.note_own_write(entry.resource, live)
+        applied = {name: seen[name] for name in ("uid", "fields", "generation")}
+        return replace(entry, digest=digest(manifest), **applied), action
 
     async def remove(self, entry: Entry, owner: Owner, *, spare: set[str]) -> Action:
-        """DELETED means that nothing of the owner's is left under that name."""
+        """DELETED and KEPT both mean that nothing of the owner's is left under that name."""
         served = self.discovery.versions(entry.resource.group, entry.resource.kind)
         resource = served[0] if served and entry.resource not in served else entry.resource
         live = await self.client.get(resource, entry.key, metadata_only=True)
         if not live or not _belongs(live, entry, owner) or live["metadata"]["uid"] in spare:
             return Action.DELETED
+        if policy.is_kept(live):
+            return Action.KEPT
         await self.drift.last_seen(resource, entry.key)
         if not is_deleting(live):
             await self.client.delete(resource, entry.key, uid=live["metadata"]["uid"])
         lingers = await self.client.get(resource, entry.key, metadata_only=True)
         return Action.DELETING if lingers else Action.DELETED
 
+    async def _observe(self, entry: Entry) -> Object | None:
+        """From the watch, unless that may only be behind our own last write."""
+        seen = await self.drift.last_seen(entry.resource, entry.key)
+        if seen and _is_as_applied(seen, entry) and seen["generation"] >= entry.generation:
+            return seen
+        live = await self.client.get(entry.resource, entry.key)
+        return live and summarize(live)
+
     async def _write(
-        self, entry: Entry, manifest: Object, owner: Owner, adoption: Adoption | None
+        self, entry: Entry, wanted: Wanted, owner: Owner, adoption: Adoption | None
     ) -> tuple[Object, Action]:
         live = await self.client.get(entry.resource, entry.key) if entry.uid else None
         if live is None:
             try:
-                return await self._send(entry, manifest, _ONLY_IF_ABSENT), Action.CREATED
+                return await self._send(entry, wanted.manifest, _ONLY_IF_ABSENT), Action.CREATED
             except ApiError as error:
                 # What is there may also make the server call our manifest invalid.
                 if (live := await self.client.get(entry.resource, entry.key)) is None:
                     raise error from None
         if is_deleting(live):
             raise NotYet("Terminating", f"{entry.ref} is being deleted", retry_in=5)
-        action = Action.CONFIGURED
+        action, uid = Action.CONFIGURED, live["metadata"]["uid"]
         if not _belongs(live, entry, owner):
             await self._adopt(entry, live, adoption)
             action = Action.ADOPTED
-        return await self._send(entry, manifest, {"uid": live["metadata"]["uid"]}), action
+        manifest = policy.leaving_replicas(
+            wanted.manifest, live, has_autoscaler=wanted.has_autoscaler
+        )
+        try:
+            return await self._send(entry, manifest, {"uid": uid}), action
+        except ApiError as error:
+            if not (refusals.is_about_immutable_field(error) and policy.may_replace(manifest)):
+                raise
+        await self._check_successor(entry, manifest)
+        await self.client.delete(entry.resource, entry.key, uid=uid)
+        raise NotYet("Replacing", f"{entry.ref} is being replaced", retry_in=1)
+
+    async def _check_successor(self, entry: Entry, manifest: Object) -> None:
+        """The server validates before it finds the name taken, so a conflict means yes."""
+        path = entry.resource.collection_path(entry.key.namespace)
+        try:
+            await self.client.request("POST", path, params={"dryRun": "All"}, body=manifest)
+        except ApiError as error:
+            if error.code != HTTPStatus.CONFLICT:
+                raise
 
     async def _adopt(self, entry: Entry, live: Object, adoption: Adoption | None) -> None:
         if not adoption or not adoption.test(live):
@@ -100,25 +130,11 @@ class Target:
         return await self.client.apply(entry.resource, guarded)
 
 
+def _is_as_applied(seen: Object, entry: Entry) -> bool:
+    return (seen["uid"], seen["fields"], seen["deleting"]) == (entry.uid, entry.fields, False)
+
+
 def _belongs(live: Object, entry: Entry, owner: Owner) -> bool:
     """The UID knows an object that lost our label; the label one whose UID we never recorded."""
     seen = summarize(live)
     return bool(seen["uid"] == entry.uid or seen["ownerUid"] == owner.uid)
-
-
-def _explain(entry: Entry, error: ApiError) -> Problem:
-    # A manifest that does not fit the schema comes back as a 500.
-    malformed = error.code in _MALFORMED or "failed to create typed patch" in error.message
-    cause = error.message
-    if entry.resource == SECRETS and not _is_about_access(error):
-        # The server's words, or a webhook's, may quote a value.
-        cause = f"the server refused it ({', '.join(error.fields) or f'HTTP {error.code}'})"
-    if malformed:
-        return NeedsChange("Invalid", f"{entry.ref}: {cause}")
-    return Transient(error.reason, f"{entry.ref}: {cause}")
-
-
-def _is_about_access(error: ApiError) -> bool:
-    denials = ("cannot patch resource", "cannot create resource", "exceeded quota", "terminated")
-    forbidden = error.code == HTTPStatus.FORBIDDEN and any(d in error.message for d in denials)
-    return forbidden or error.code == HTTPStatus.NOT_FOUND

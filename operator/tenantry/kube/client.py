@@ -1,6 +1,7 @@
 """The one way to call an API server: plain dicts, a time-out on everything, patience with 429."""
 
 import asyncio
+import copy
 import json
 import os
 import random
@@ -57,6 +58,13 @@ class Client:
         self._timeout = timeout
         self._on_response = on_response
         self._session = connection.open_session()
+        self._identity: dict[str, str] = {}
+
+    def impersonating(self, user: str) -> Self:
+        """A client that shares this one's connections, and is closed with it."""
+        other = copy.copy(self)
+        other._identity = {"Impersonate-User": user}
+        return other
 
     async def __aenter__(self) -> Self:
         return self
@@ -78,12 +86,14 @@ class Client:
                 return None
             raise
 
-    async def pages(self, selection: Selection, *, size: int = 500) -> AsyncIterator[Object]:
+    async def pages(self, selection: Selection, *, size: int = 500) -> AsyncGenerator[Object, None]:
         accept = _METADATA_LIST if selection.metadata_only else _JSON
         params = {**selection.params, "limit": str(size)}
         while True:
             page = await self.request("GET", selection.path, params=params, accept=accept)
-            page["items"] = page["items"] or []
+            # The items of a built-in kind's list do not say what they are.
+            kind = {"apiVersion": selection.resource.api_version, "kind": selection.resource.kind}
+            page["items"] = [kind | item for item in page["items"] or []]
             yield page
             if not (token := page["metadata"].get("continue")):
                 return
@@ -184,7 +194,10 @@ class Client:
         self, method: str, path: str, *, attempts: int = _ATTEMPTS, **options: Any
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         server = self.connection.server
+        options["headers"] = {**options.get("headers", {}), **self._identity}
         try:
+            if self._session.closed:
+                raise aiohttp.ClientConnectionError
             for attempts_left in reversed(range(attempts)):
                 # A redirect would carry our credentials to wherever the server points.
                 async with self._session.request(

@@ -16,7 +16,9 @@ def cut(message: str) -> str:
 
 def find_condition(obj: Object, condition_type: str) -> Object | None:
     conditions = dig(obj, "status", "conditions", default=[])
-    return next((c for c in conditions if c.get("type") == condition_type), None)
+    # Other people's kinds may have anything under that name.
+    candidates = conditions if isinstance(conditions, list) else []
+    return next((c for c in candidates if dig(c, "type") == condition_type), None)
 
 
 def is_true(obj: Object, condition_type: str) -> bool:

@@ -45,6 +45,13 @@ class Informer(Store):
             raise Transient(error.reason, f"cannot watch {name}: {error.message}")
 
     async def run(self) -> None:
+        try:
+            await self._follow()
+        finally:
+            self.last_error = Transient("Stopped", "the watch was stopped")
+            self._tried.set()
+
+    async def _follow(self) -> None:
         failures = 0
         while True:
             try:

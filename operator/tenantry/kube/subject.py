@@ -4,6 +4,7 @@ Every write names the version that was read, so a pass that acted on old news fa
 """
 
 import logging
+from collections.abc import Collection
 
 from tenantry.kube.client import FIELD_MANAGER, Client
 from tenantry.kube.conditions import READY, condition, cut
@@ -23,6 +24,9 @@ class Subject:
         self.key = Key.of(obj)
         self.warnings: Warnings = {}
         """What the pass has found so far. `report` writes each as a condition beside Ready."""
+        self.status_room: Collection[str] | None = None
+        """For a kind that is not ours: the fields of its status that we can write."""
+        self.versions_replaced: set[str] = set()
         self._client = client
         self._resource = resource
 
@@ -45,11 +49,12 @@ class Subject:
 
     async def update_status(self, **fields: object) -> None:
         """Write only if something differs. A field set to None is removed."""
+        if self.status_room is not None:
+            fields = {name: value for name, value in fields.items() if name in self.status_room}
         status = {k: v for k, v in {**self.status, **fields}.items() if v is not None}
         if status != self.status:
-            self.obj = await self._client.replace(
-                self._resource, {**self.obj, "status": status}, subresource="status"
-            )
+            wanted = {**self.obj, "status": status}
+            self._became(await self._client.replace(self._resource, wanted, subresource="status"))
 
     async def report(self, outcome: Problem | tuple[str, str], **fields: object) -> None:
         """Set Ready from a problem, or from the reason and message of success, in one write."""
@@ -57,8 +62,10 @@ class Subject:
         why = (outcome.reason, outcome.message) if isinstance(outcome, Problem) else outcome
         before = {c.get("type"): c.get("reason") for c in self.status.get("conditions", [])}
         warnings = [condition(self.obj, w, True, w, text) for w, text in self.warnings.items()]
+        shared = self.status.get("conditions", []) if self.status_room is not None else []
+        theirs = [other for other in shared if other.get("type") != READY]
         await self.update_status(
-            conditions=[condition(self.obj, READY, not failed, *why), *warnings],
+            conditions=[condition(self.obj, READY, not failed, *why), *warnings, *theirs],
             observedGeneration=self.obj["metadata"]["generation"],
             **fields,
         )
@@ -98,4 +105,8 @@ class Subject:
     async def _set_finalizers(self, finalizers: list[str]) -> None:
         version = self.obj["metadata"]["resourceVersion"]
         patch = {"metadata": {"finalizers": finalizers, "resourceVersion": version}}
-        self.obj = await self._client.patch(self._resource, self.key, patch)
+        self._became(await self._client.patch(self._resource, self.key, patch))
+
+    def _became(self, obj: Object) -> None:
+        self.versions_replaced.add(self.obj["metadata"]["resourceVersion"])
+        self.obj = obj

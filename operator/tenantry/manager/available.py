@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from tenantry.kube.client import Selection
@@ -23,6 +23,11 @@ class AvailableResources:
         self._discovery = discovery
         self._informers = informers
         self._refreshed = asyncio.Condition()
+        self._listeners: list[Callable[[], None]] = []
+
+    def subscribe(self, listener: Callable[[], None]) -> None:
+        """It is called when a CRD has changed, and again when discovery shows a difference."""
+        self._listeners.append(listener)
 
     def __contains__(self, resource: Resource) -> bool:
         return resource in self._discovery.versions(resource.group, resource.kind)
@@ -37,6 +42,7 @@ class AvailableResources:
         crds = self._informers.informer(Selection(CRDS, metadata_only=True), trim=version_only)
         crds.subscribe(lambda *_: changed.set())
         pause: float = _LATEST_REFRESH
+        announced = self._discovery.resources
         while True:
             with suppress(TimeoutError):
                 await asyncio.wait_for(changed.wait(), pause)
@@ -48,4 +54,8 @@ class AvailableResources:
                 log.warning("Cannot refresh discovery: %s", error)
             async with self._refreshed:
                 self._refreshed.notify_all()
+            if pause == _SOONEST_REFRESH or announced != self._discovery.resources:
+                announced = self._discovery.resources
+                for listener in self._listeners:
+                    listener()
             await asyncio.sleep(_SOONEST_REFRESH)

@@ -13,7 +13,7 @@ from tenantry.kube.client import Client, Selection
 from tenantry.kube.connection import Connection
 from tenantry.kube.discovery import Discovery
 from tenantry.kube.informer import InformerFactory
-from tenantry.kube.objects import Key, Resource
+from tenantry.kube.objects import Key, Object, Resource
 from tenantry.kube.queue import WorkQueue
 from tenantry.kube.store import Store
 from tenantry.manager.available import AvailableResources
@@ -64,6 +64,7 @@ class ControllerContext:
             on_change=lambda action: metrics.applied_objects.labels(action).inc(),
         )
         self.queues: dict[str, WorkQueue[Key]] = {}
+        self._controllers: dict[str, asyncio.Task[None]] = {}
         self._enabled = enabled
         self._tasks = tasks
         self._shared: dict[object, Any] = {}
@@ -92,20 +93,40 @@ class ControllerContext:
     def watch(self, resource: Resource) -> Store:
         return self.informer_factory.informer(Selection(resource))
 
-    def run_controller(self, name: str, source: Store, reconcile: Reconcile) -> WorkQueue[Key]:
-        """Give each object of `source` a pass whenever it changes, and at every resync."""
+    def run_controller(
+        self,
+        name: str,
+        source: Store,
+        reconcile: Reconcile,
+        *,
+        about: Callable[[Object], object] = lambda obj: obj,
+    ) -> WorkQueue[Key]:
+        """Give each object of `source` a pass when its `about` changes, and at each resync."""
         queue = self.queues[name] = WorkQueue()
         self.metrics.queue_depth.labels(name).set_function(queue.__len__)
-        source.subscribe(lambda key, *_: queue.add(key))
+
+        def changed(key: Key, old: Object | None, new: Object | None) -> None:
+            if old is None or new is None or about(old) != about(new):
+                queue.add(key)
 
         async def run() -> None:
             await self.informers_started.wait()
-            for _ in range(self.settings.workers):
-                self.spawn(f"worker of {name}", work(name, queue, reconcile, self.metrics))
-            while True:
-                await asyncio.sleep(self.resync_period())
-                for key in source.objects:
-                    queue.add(key)
+            async with asyncio.TaskGroup() as workers:
+                for _ in range(self.settings.workers):
+                    workers.create_task(work(name, queue, reconcile, self.metrics))
+                while True:
+                    await asyncio.sleep(self.resync_period())
+                    for key in source.objects:
+                        queue.add(key)
 
-        self.spawn(f"controller {name}", run())
+        source.subscribe(changed)
+        self._controllers[name] = self.spawn(f"controller {name}", run())
         return queue
+
+    async def stop_controller(self, name: str) -> None:
+        """Returns when none of its passes is running any more."""
+        task = self._controllers.pop(name)
+        del self.queues[name]
+        self.metrics.queue_depth.remove(name)
+        task.cancel()
+        await asyncio.wait([task])

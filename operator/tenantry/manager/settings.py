@@ -48,6 +48,13 @@ class Settings(BaseSettings):
         default_factory=lambda: user_state_path("tenantry"),
         description="Where the `local` provisioner keeps tenants' data.",
     )
+    stack_namespaces: Names = Field(
+        (), description="Where StackConfigurations are honoured. By default, in the operator's own."
+    )
+    stack_kinds_role: str = Field(
+        "",
+        description="A ClusterRole of the operator's, to which it adds the kinds that stacks name.",
+    )
     http_address: str = Field("0.0.0.0", description="The address that the HTTP endpoints bind.")
     http_port: int = Field(8080, ge=0, le=65535, description="Their port; 0 takes a free one.")
     leader_elect: bool = Field(False, description="Work only while holding the Lease `tenantry`.")
@@ -76,6 +83,10 @@ class Settings(BaseSettings):
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)
     ] = Field("info", description="`debug`, `info`, `warning` or `error`.")
+
+    @property
+    def honoured_namespaces(self) -> tuple[str, ...]:
+        return self.stack_namespaces or (self.namespace,)
 
 
 def flag_name(field: str) -> str:

@@ -1,0 +1,138 @@
+"""Whether an object has become what its spec asks for, going by its status."""
+
+from collections.abc import Callable
+
+from tenantry.kube.conditions import READY, find_condition
+from tenantry.kube.objects import Object, Resource, dig, is_deleting
+
+# Why it is not healthy, and whether waiting is of no use.
+Ailment = tuple[str, bool]
+
+# For these, metadata is all that needs watching.
+_STATUSLESS = {
+    *("configmaps", "secrets", "serviceaccounts", "limitranges", "namespaces"),
+    "networkpolicies.networking.k8s.io",
+}
+_STUCK = {"CrashLoopBackOff", "ImagePullBackOff", "InvalidImageName", "CreateContainerConfigError"}
+
+
+def has_health(resource: Resource) -> bool:
+    is_rbac = resource.group == "rbac.authorization.k8s.io"
+    return not is_rbac and resource.qualified_name not in _STATUSLESS
+
+
+def ailment(obj: Object) -> Ailment | None:
+    if is_deleting(obj):
+        return "is being deleted", False
+    generation = obj["metadata"].get("generation")
+    if dig(obj, "status", "observedGeneration", default=generation) != generation:
+        return _UNSEEN
+    group = obj.get("apiVersion", "").rpartition("/")[0]
+    return _CHECKS.get((group, obj.get("kind", "")), _by_ready_condition)(obj)
+
+
+_UNSEEN = ("waits for its controller", False)
+
+
+def _holds(obj: Object, condition_type: str) -> Object | None:
+    found = find_condition(obj, condition_type) or {}
+    return found if found.get("status") == "True" else None
+
+
+def _short_of(obj: Object, wanted: int, **counts: str) -> Ailment | None:
+    if dig(obj, "status", "observedGeneration") is None:
+        return _UNSEEN
+    for word, field in counts.items():
+        if (count := dig(obj, "status", field, default=0)) < wanted:
+            return f"has {count} of {wanted} pods {word}", False
+    return None
+
+
+def _deployment(obj: Object) -> Ailment | None:
+    progress = find_condition(obj, "Progressing") or {}
+    if progress.get("reason") == "ProgressDeadlineExceeded":
+        return "has stopped making progress", True
+    if failure := _holds(obj, "ReplicaFailure"):
+        return f"cannot create pods: {failure.get('message')}", False
+    wanted = dig(obj, "spec", "replicas", default=1)
+    has_old_pods = dig(obj, "status", "replicas", default=0) > wanted
+    return _short_of(obj, wanted, updated="updatedReplicas", available="availableReplicas") or (
+        ("still has old pods", False) if has_old_pods else None
+    )
+
+
+def _stateful_set(obj: Object) -> Ailment | None:
+    wanted, strategy = dig(obj, "spec", "replicas", default=1), dig(obj, "spec", "updateStrategy")
+    held_back = dig(strategy, "rollingUpdate", "partition", default=0)
+    to_update = 0 if dig(strategy, "type") == "OnDelete" else wanted - held_back
+    return _short_of(obj, to_update, updated="updatedReplicas") or _short_of(
+        obj, wanted, ready="readyReplicas"
+    )
+
+
+def _daemon_set(obj: Object) -> Ailment | None:
+    wanted = dig(obj, "status", "desiredNumberScheduled", default=0)
+    return _short_of(obj, wanted, updated="updatedNumberScheduled", available="numberAvailable")
+
+
+def _job(obj: Object) -> Ailment | None:
+    if failure := _holds(obj, "Failed"):
+        return f"has failed: {failure.get('message') or failure.get('reason')}", True
+    return None if _holds(obj, "Complete") else ("has not completed", False)
+
+
+def _pod(obj: Object) -> Ailment | None:
+    phase = dig(obj, "status", "phase")
+    if phase in ("Succeeded", "Failed"):
+        return ("has failed", True) if phase == "Failed" else None
+    for container in dig(obj, "status", "containerStatuses", default=[]):
+        if (reason := dig(container, "state", "waiting", "reason")) in _STUCK:
+            return f"is in {reason}", False
+    if dig(obj, "spec", "restartPolicy") != "Always":
+        return "has not completed", False
+    return None if _holds(obj, READY) else ("is not ready", False)
+
+
+def _claim(obj: Object) -> Ailment | None:
+    return None if dig(obj, "status", "phase") == "Bound" else ("is not bound", False)
+
+
+def _service(obj: Object) -> Ailment | None:
+    waits = dig(obj, "spec", "type") == "LoadBalancer"
+    if waits and not dig(obj, "status", "loadBalancer", "ingress"):
+        return "has no outside address", False
+    return None
+
+
+def _needs(condition_type: str) -> Callable[[Object], Ailment | None]:
+    return lambda obj: _by_condition(obj, find_condition(obj, condition_type) or {})
+
+
+def _by_ready_condition(obj: Object) -> Ailment | None:
+    """A kind that we do not know is healthy unless it says otherwise."""
+    ready = find_condition(obj, READY)
+    return _by_condition(obj, ready) if ready else None
+
+
+def _by_condition(obj: Object, condition: Object) -> Ailment | None:
+    generation = obj["metadata"].get("generation")
+    if not condition or condition.get("observedGeneration", generation) != generation:
+        return _UNSEEN
+    if condition.get("status") == "True":
+        return None
+    cause = condition.get("message") or condition.get("reason")
+    return f"is not {condition['type']}: {cause}", False
+
+
+_CHECKS = {
+    ("", "PersistentVolumeClaim"): _claim,
+    ("", "Pod"): _pod,
+    ("", "Service"): _service,
+    ("apps", "DaemonSet"): _daemon_set,
+    ("apps", "Deployment"): _deployment,
+    ("apps", "StatefulSet"): _stateful_set,
+    ("batch", "Job"): _job,
+    ("apiextensions.k8s.io", "CustomResourceDefinition"): _needs("Established"),
+    ("apiregistration.k8s.io", "APIService"): _needs("Available"),
+    ("tenancy.x-k8s.io", "VirtualCluster"): _needs(READY),
+}

@@ -1,0 +1,89 @@
+"""A versioned, compressed JSON document in a Secret of the operator's namespace.
+
+There it cannot be forged, and it outlives its owner's namespace. Each write names the version that
+was read, so two writers cannot undo each other.
+"""
+
+import gzip
+import json
+import zlib
+
+from tenantry.apply.ownership import OWNER_ANNOTATION, Owner
+from tenantry.kube.client import Client, Selection
+from tenantry.kube.objects import SECRETS, Key, Object, encode_data, secret_data
+from tenantry.kube.problems import NeedsChange
+
+FORMAT_VERSION = 1
+_LARGEST_SECRET = 2**20
+_RECHECK_SECONDS = 60
+
+
+class Record:
+    def __init__(
+        self, client: Client, namespace: str, owner: Owner, purpose: str, suffix: str = ""
+    ) -> None:
+        self.key = Key(namespace, f"{purpose}-{owner.uid}-{suffix}".rstrip("-"))
+        self._client = client
+        self._owner = owner
+        self._purpose = purpose
+        self._data_key = f"{purpose}.json.gz"
+        self._secret: Object | None = None
+        self._stored = b""
+
+    @classmethod
+    async def load_all(
+        cls, client: Client, namespace: str, owner: Owner, purpose: str
+    ) -> dict[str, tuple["Record", Object]]:
+        """By suffix."""
+        selection = Selection(SECRETS, namespace, labels=f"tenantry.dev/{purpose}={owner.uid}")
+        found = {}
+        for secret in await client.list(selection):
+            suffix = secret["metadata"]["name"].removeprefix(f"{purpose}-{owner.uid}-")
+            record = cls(client, namespace, owner, purpose, suffix)
+            found[suffix] = record, record._read(secret)
+        return found
+
+    async def load(self) -> Object | None:
+        secret = await self._client.get(SECRETS, self.key)
+        return None if secret is None else self._read(secret)
+
+    async def save(self, document: Object) -> None:
+        text = json.dumps({**document, "version": FORMAT_VERSION}, sort_keys=True).encode()
+        if text == self._stored:
+            return
+        if len(packed := gzip.compress(text, compresslevel=6, mtime=0)) > _LARGEST_SECRET:
+            message = f"the {self._purpose} record is over 1 MiB even when compressed"
+            raise NeedsChange("TooLarge", message)
+        data = encode_data({self._data_key: packed})
+        if self._secret:
+            self._secret = await self._client.replace(SECRETS, {**self._secret, "data": data})
+        else:
+            label = f"tenantry.dev/{self._purpose}"
+            metadata = {
+                "labels": {label: self._owner.uid},
+                "annotations": {OWNER_ANNOTATION: self._owner.reference},
+            }
+            secret = SECRETS.new(self.key, metadata=metadata, type=label, data=data)
+            self._secret = await self._client.create(SECRETS, secret)
+        self._stored = text
+
+    async def delete(self) -> None:
+        if self._secret:
+            await self._client.delete(SECRETS, self.key, uid=self._secret["metadata"]["uid"])
+            self._secret, self._stored = None, b""
+
+    def unusable(self, cause: str) -> NeedsChange:
+        message = f"cannot use the {self._purpose} in Secret {self.key}: {cause}"
+        return NeedsChange("RecordUnusable", message, retry_in=_RECHECK_SECONDS)
+
+    def _read(self, secret: Object) -> Object:
+        try:
+            text = gzip.decompress(secret_data(secret)[self._data_key])
+            document: Object = json.loads(text)
+            version = document.pop("version")
+        except (KeyError, TypeError, ValueError, OSError, EOFError, zlib.error) as error:
+            raise self.unusable(f"it cannot be read: {error}") from error
+        if version != FORMAT_VERSION:
+            raise self.unusable(f"its format is version {version}, from a newer release")
+        self._secret, self._stored = secret, text
+        return document

@@ -1,0 +1,34 @@
+"""Turns the server's refusal of an object into words for a status."""
+
+import re
+from http import HTTPStatus
+
+from tenantry.apply.changes import Ref
+from tenantry.apply.policy import REPLACE
+from tenantry.kube.problems import ApiError, NeedsChange, Problem, Transient
+
+_MALFORMED = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
+_IMMUTABLE = re.compile("immutable|Forbidden: updates to|may not change|cannot change roleRef")
+_ABOUT_ACCESS = re.compile(r"cannot \w+ resource|exceeded quota|is being terminated")
+
+
+def is_about_immutable_field(error: ApiError) -> bool:
+    return error.code in _MALFORMED and bool(_IMMUTABLE.search(error.message))
+
+
+def explain(ref: Ref, error: ApiError) -> Problem:
+    fields = ", ".join(dict.fromkeys(error.fields))
+    if is_about_immutable_field(error):
+        message = (
+            f"{ref}: {fields} cannot be changed; undo that, or annotate it with {REPLACE}=true"
+        )
+        return NeedsChange("ImmutableField", message)
+    cause = error.message
+    is_about_access = error.code == HTTPStatus.FORBIDDEN and _ABOUT_ACCESS.search(cause)
+    if ref.kind == "Secret" and not (is_about_access or error.code == HTTPStatus.NOT_FOUND):
+        # The server's words, or a webhook's, may quote a value.
+        cause = f"the server refused it ({fields or f'HTTP {error.code}'})"
+    # A manifest that does not fit the schema comes back as a 500.
+    if error.code in _MALFORMED or "failed to create typed patch" in error.message:
+        return NeedsChange("Invalid", f"{ref}: {cause}")
+    return Transient(error.reason, f"{ref}: {cause}")

@@ -1,0 +1,1 @@
+"""The four engines that turn a source and an instance into objects."""

@@ -1,0 +1,51 @@
+"""What an engine is given, and what it gives back."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tenantry.kube.objects import Object
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lookup:
+    """Whose rights Helm's `lookup` has. It is never the operator's own: one of these is set."""
+
+    kubeconfig: bytes | None = field(default=None, repr=False)
+    """A tenant's, already checked to hold only inline data."""
+    impersonate: str | None = None
+    """A user of the operator's own cluster."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    kube_version: str
+    api_versions: tuple[str, ...]
+    """Both `group/version` and `group/version/Kind`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    source: Path
+    """The source's folder. Its content never changes, so its path can key a cache."""
+    directory: str
+    """Within the source, as the configuration's author wrote it. Empty means the root."""
+    instance: Object
+    """`apiVersion`, `kind`, `spec`, and of `metadata` the names, uid, labels and annotations."""
+    namespace: str
+    """Where objects go that name none."""
+    options: Object = field(default_factory=dict)
+    """The configuration's `engine`, such as `{"type": "kustomize", "kustomize": {...}}`."""
+    capabilities: Capabilities | None = None
+    lookup: Lookup | None = None
+    is_upgrade: bool = False
+    lane: str = ""
+    """Renders of one lane cannot take all the capacity, however slow they are."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rendered:
+    objects: list[Object]
+    hooks: list[Object] = field(default_factory=list)
+    """Helm's, with their annotations. Test hooks are left out."""
+    crds: list[Object] = field(default_factory=list)
+    """From a chart's `crds/`."""

@@ -1,0 +1,59 @@
+"""The init function of the `stacks` controller: who hears of which change."""
+
+import asyncio
+import tempfile
+from pathlib import Path
+
+from tenantry.kube.client import Selection
+from tenantry.kube.objects import Key, dig
+from tenantry.kube.store import version_only
+from tenantry.manager import Controller, ControllerContext
+from tenantry.manager.initializer import LOCKS
+from tenantry.render.engines.registry import Engines
+from tenantry.render.sources.sources import Sources
+from tenantry.stacks.names import CONFIG_MAPS, CONFIGURATIONS
+from tenantry.stacks.release import Renderer
+from tenantry.stacks.setup_phase import SetupPhaseReconciler
+
+# A thousand instances that report one after another need not bring a thousand passes.
+_PROGRESS_DELAY = 0.2
+
+
+async def _init(context: ControllerContext) -> None:
+    configurations = await context.informer_factory.fed(CONFIGURATIONS)
+    cache, engines = tempfile.TemporaryDirectory(prefix="tenantry-sources-"), Engines()
+    renderer = Renderer(host=context.client, sources=Sources(Path(cache.name)), engines=engines)
+    reconciler = SetupPhaseReconciler(
+        context, renderer, lambda key: queue.add_after(key, _PROGRESS_DELAY)
+    )
+    queue = context.run_controller("stacks", configurations, reconciler.reconcile)
+
+    def reconsider_all(*_: object) -> None:
+        for key in configurations.objects:
+            queue.add(key)
+
+    def config_map_changed(changed: Key, *_: object) -> None:
+        for key, configuration in configurations.objects.items():
+            name = dig(configuration, "spec", "behaviors", "source", "configMap", "name")
+            if (key.namespace, name) == (changed.namespace, changed.name):
+                queue.add(key)
+
+    async def clean_up_at_the_end() -> None:
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await engines.close()
+            cache.cleanup()
+
+    context.drift.subscribe(CONFIGURATIONS.kind, queue.add)
+    context.watch(LOCKS).subscribe(reconsider_all)
+    context.available_resources.subscribe(reconsider_all)
+    for namespace in context.settings.honoured_namespaces:
+        selection = Selection(CONFIG_MAPS, namespace, metadata_only=True)
+        context.informer_factory.informer(selection, trim=version_only).subscribe(
+            config_map_changed
+        )
+    context.spawn("engines", clean_up_at_the_end())
+
+
+STACKS_CONTROLLER = Controller(init=_init, requires=(CONFIGURATIONS,))

@@ -1,0 +1,114 @@
+"""The CRD for a kind that has a `schema`, and what any kind's CRD lets us write."""
+
+import re
+
+from tenantry.kube.objects import CRDS, Key, Object, dig
+from tenantry.stacks.plan import GVK
+
+_PRESERVE = "x-kubernetes-preserve-unknown-fields"
+_TEXT = {"type": "string"}
+_CONDITION = {
+    **dict.fromkeys(("type", "status", "reason", "message"), _TEXT),
+    "observedGeneration": {"type": "integer", "format": "int64"},
+    "lastTransitionTime": {"type": "string", "format": "date-time"},
+}
+_STATUS = {
+    "type": "object",
+    # So that whoever waits for a new instance can tell that it has not been seen yet.
+    "default": {"observedGeneration": -1},
+    "properties": {
+        "observedGeneration": _CONDITION["observedGeneration"],
+        "conditions": {"type": "array", "items": {"type": "object", "properties": _CONDITION}},
+        "revision": _TEXT,
+    },
+}
+_READY = '.status.conditions[?(@.type=="Ready")]'
+_COLUMNS = [
+    {"name": "Ready", "type": "string", "jsonPath": f"{_READY}.status"},
+    {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
+    {"name": "Message", "type": "string", "jsonPath": f"{_READY}.message"},
+    {"name": "Revision", "type": "string", "jsonPath": ".status.revision", "priority": 1},
+]
+
+
+def plural_of(kind: str) -> str:
+    word = kind.lower()
+    if re.search("(s|x|z|ch|sh)$", word):
+        return f"{word}es"
+    return re.sub("(?<![aeiou])y$", "ie", word) + "s"
+
+
+def crd_for(gvk: GVK, schema: Object) -> Object:
+    plural, spec = plural_of(gvk.kind), with_parent_defaults({"type": "object", **schema})
+    root: Object = {"type": "object", "properties": {"spec": spec, "status": _STATUS}}
+    if spec.get("required") and "default" not in spec:
+        root["required"] = ["spec"]
+    version = {
+        "name": gvk.version,
+        "served": True,
+        "storage": True,
+        "subresources": {"status": {}},
+        "additionalPrinterColumns": _COLUMNS,
+        "schema": {"openAPIV3Schema": root},
+    }
+    return CRDS.new(
+        Key("", f"{plural}.{gvk.group}"),
+        spec={
+            "group": gvk.group,
+            "scope": "Namespaced",
+            "names": {"kind": gvk.kind, "plural": plural, "categories": ["stacks"]},
+            "versions": [version],
+        },
+    )
+
+
+def with_parent_defaults(schema: Object) -> Object:
+    """The server fills in a default only where the parent is present, so default the parent too."""
+    if isinstance(schema.get("items"), dict):
+        return {**schema, "items": _within(schema["items"])}
+    schema = _within(schema)
+    properties = schema.get("properties")
+    if not isinstance(properties, dict) or "default" in schema:
+        return schema
+    defaulted = {name for name, child in properties.items() if dig(child, "default") is not None}
+    if defaulted and set(schema.get("required") or ()) <= defaulted:
+        # The server checks a default by itself, before it fills in the children's.
+        required = {name: properties[name]["default"] for name in schema.get("required") or ()}
+        return {**schema, "default": required}
+    return schema
+
+
+def _within(schema: Object) -> Object:
+    if not isinstance(properties := schema.get("properties"), dict):
+        return schema
+    children = {
+        n: with_parent_defaults(c) if isinstance(c, dict) else c for n, c in properties.items()
+    }
+    return {**schema, "properties": children}
+
+
+def status_room(crd: Object | None, version: str) -> set[str]:
+    """Which of our status fields the server would keep."""
+    versions = dig(crd, "spec", "versions", default=[])
+    served = next((found for found in versions if found["name"] == version), None)
+    if dig(served, "subresources", "status") is None:
+        return set()
+    root = dig(served, "schema", "openAPIV3Schema", default={})
+    status = dig(root, "properties", "status", default={_PRESERVE: root.get(_PRESERVE)})
+    room = _kept(status, dig(_STATUS, "properties"))
+    items = dig(status, "properties", "conditions", "items")
+    fits = items is None or _kept(items, _CONDITION) == set(_CONDITION)
+    return room if "conditions" in room and fits else set()
+
+
+def _kept(schema: Object, wanted: Object) -> set[str]:
+    declared = dig(schema, "properties", default={})
+    return {
+        name
+        for name, ours in wanted.items()
+        if (
+            dig(declared, name, "type") == ours["type"]
+            if name in declared
+            else schema.get(_PRESERVE)
+        )
+    }

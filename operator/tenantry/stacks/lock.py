@@ -1,0 +1,32 @@
+"""Which configuration owns which kind, as the Lock records it."""
+
+from collections.abc import Collection
+
+from tenantry.kube.client import Client
+from tenantry.kube.objects import Key, dig
+from tenantry.manager.initializer import LOCKS
+from tenantry.stacks.names import CONFIGURATIONS
+
+_LOCK = Key("", "lock")
+
+
+async def claim(client: Client, configuration: Key, kinds: Collection[str]) -> dict[str, str]:
+    """Hold exactly those of `kinds` that nobody else holds. Returns every kind's owner."""
+    lock = await client.get(LOCKS, _LOCK)
+    before = {entry["name"]: entry["owner"] for entry in dig(lock, "entries", default=[])}
+    owners = {k: o for k, o in before.items() if o != str(configuration) or k in kinds}
+    for kind in kinds:
+        owner = owners.setdefault(kind, str(configuration))
+        # One whose finalizer was removed by hand never gave its kinds up.
+        if owner != str(configuration) and not await _exists(client, owner):
+            owners[kind] = str(configuration)
+    if owners != before:
+        entries = [{"name": kind, "owner": owner} for kind, owner in sorted(owners.items())]
+        write = client.replace if lock else client.create
+        await write(LOCKS, {**(lock or LOCKS.new(_LOCK)), "entries": entries})
+    return owners
+
+
+async def _exists(client: Client, owner: str) -> bool:
+    namespace, _, name = owner.rpartition("/")
+    return await client.get(CONFIGURATIONS, Key(namespace, name), metadata_only=True) is not None

@@ -1,0 +1,159 @@
+"""Brings one instance's children to one revision, or takes them away."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from http import HTTPStatus
+from pathlib import Path
+
+from tenantry.apply.applier import OwnedObjects
+from tenantry.apply.changes import Action, ChangeSet
+from tenantry.apply.record import Record
+from tenantry.apply.target import Target
+from tenantry.kube.client import Client
+from tenantry.kube.objects import CRDS, Key, Object, dig, digest
+from tenantry.kube.problems import ApiError, NeedsChange, NotYet, Transient
+from tenantry.render.engines.registry import Engines
+from tenantry.render.sources.sources import Sources
+from tenantry.stacks.clusters import Destination, capabilities_of
+from tenantry.stacks.hooks import run_hooks
+from tenantry.stacks.names import CHILDREN, SKIP_HOOKS
+from tenantry.stacks.output import Job, Output, render_job, template_view
+from tenantry.stacks.revisions import Revision
+from tenantry.stacks.source import read_credentials
+
+_RECHECK_SECONDS = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Renderer:
+    host: Client
+    sources: Sources
+    engines: Engines
+
+
+@dataclass(frozen=True, kw_only=True)
+class Release:
+    instance: Object
+    owned: OwnedObjects
+    output_record: Record
+
+    @property
+    def _notes(self) -> Object:
+        return self.owned.inventory.notes
+
+    async def converge(
+        self, revision: Revision, destination: Destination, renderer: Renderer, secrets_in: str
+    ) -> ChangeSet:
+        self.owned.aim(destination.target, destination.scope)
+        job = Job(
+            instance=self.instance,
+            behavior=revision.behavior,
+            source_digest=revision.source.digest,
+            namespace=destination.scope.namespace,
+            cluster=destination.target.name,
+            lookup=destination.lookup,
+            is_upgrade="release" in self._notes,
+        )
+        inputs = digest([revision.id, template_view(self.instance), destination.scope.confined])
+        is_released = self._notes.get("release", "") == job.release and "owed" not in self._notes
+        if is_released and await self.owned.is_current(CHILDREN, inputs):
+            return ChangeSet()
+
+        async def open_source() -> Path:
+            credentials = await read_credentials(renderer.host, secrets_in, revision.secret_name)
+            return await renderer.sources.open(revision.source, credentials)
+
+        output = await self._render(job, destination, renderer.engines, open_source)
+        event = "upgrade" if job.is_upgrade else "install"
+        is_new = self._notes.get("release", "") != job.release
+        if is_new:
+            await run_hooks(self.owned, output.hooks, f"pre-{event}", job.release)
+        changes = await self.owned.apply(CHILDREN, output.objects, revision=inputs)
+        if is_new:
+            # An install whose last hooks have yet to pass still owes those.
+            self._notes.update(release=job.release, owed=self._notes.get("owed", f"post-{event}"))
+        if owed := self._notes.get("owed"):
+            if output.hooks:
+                await self.owned.save()
+            await run_hooks(self.owned, output.hooks, owed, job.release)
+            del self._notes["owed"]
+            await self.owned.save()
+        return changes
+
+    async def remove(self, target: Target | None, hooks_in: Destination | None) -> None:
+        """Needs no template. Without a `target`, the cluster is gone and the children with it."""
+        stored = await self.output_record.load() if self._notes.get("hasOutput") else None
+        hooks = [h for chart in dig(stored, "charts", default={}).values() for h in chart["hooks"]]
+        skipped = dig(self.instance, "metadata", "annotations", SKIP_HOOKS) == "true"
+        if target is None:
+            self.owned.let_go()
+        elif hooks and hooks_in and "release" in self._notes and not skipped:
+            await self._delete_hooks(hooks, "pre-delete", hooks_in)
+            self.owned.aim(target)
+            _wait_for(await self.owned.remove(CHILDREN))
+            await self._delete_hooks(hooks, "post-delete", hooks_in)
+        await self.output_record.delete()
+        if target:
+            self.owned.aim(target)
+        _wait_for(await self.owned.delete())
+        self._notes.clear()
+
+    async def _delete_hooks(self, hooks: list[Object], event: str, where: Destination) -> None:
+        self.owned.aim(where.target, where.scope)
+        try:
+            await run_hooks(self.owned, hooks, event, self._notes["release"])
+        except Transient as error:
+            # The namespace or the account went first. Waiting would hold their deletion up.
+            if error.reason != "Forbidden":
+                raise
+        except NeedsChange as error:
+            message = f"{error.message}, or annotate the instance with {SKIP_HOOKS}=true"
+            raise NeedsChange(error.reason, message) from None
+
+    async def _render(
+        self,
+        job: Job,
+        destination: Destination,
+        engines: Engines,
+        open_source: Callable[[], Awaitable[Path]],
+    ) -> Output:
+        target = destination.target
+        stored = await self.output_record.load() if job.release else None
+        output = await render_job(
+            job,
+            engines,
+            open_source=open_source,
+            capabilities=partial(capabilities_of, target.client, target.discovery),
+            stored=dig(stored, "charts", default={}),
+        )
+        await _create_missing(output.crds, destination)
+        if output.charts:
+            if not self._notes.get("hasOutput"):
+                self._notes["hasOutput"] = True
+                await self.owned.save()
+            await self.output_record.save({"charts": output.charts})
+        return output
+
+
+async def _create_missing(crds: list[Object], destination: Destination) -> None:
+    """As Helm does. All instances share them, so none may change or remove them."""
+    client, discovery = destination.target.client, destination.target.discovery
+    for crd in crds:
+        if discovery.versions(dig(crd, "spec", "group"), dig(crd, "spec", "names", "kind")):
+            continue
+        if destination.scope.confined:
+            message = (
+                f"the chart's CRD {Key.of(crd)} is missing: install it, or set allowClusterScope"
+            )
+            raise Transient("OutOfScope", message)
+        try:
+            await client.create(CRDS, crd)
+        except ApiError as error:
+            if error.code != HTTPStatus.CONFLICT:
+                raise
+
+
+def _wait_for(changes: ChangeSet) -> None:
+    if left := changes.having(Action.DELETING):
+        raise NotYet("Deleting", f"waiting for {left[0]} to go", retry_in=_RECHECK_SECONDS)

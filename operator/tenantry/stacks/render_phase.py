@@ -1,0 +1,235 @@
+"""The render phase: keeps each instance of one kind rendered, applied and reported on."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from tenantry.apply.applier import OwnedObjects
+from tenantry.apply.changes import Action, ChangeSet
+from tenantry.apply.ownership import OWNER_ANNOTATION, Adoption, Owner
+from tenantry.apply.policy import is_kept
+from tenantry.apply.record import Record
+from tenantry.kube.objects import Key, Object, Resource, dig, digest, is_deleting
+from tenantry.kube.problems import NeedsChange, NotYet, Problem
+from tenantry.kube.store import Store
+from tenantry.kube.subject import Subject
+from tenantry.manager.context import ControllerContext
+from tenantry.manager.workers import as_problem, is_stale_write
+from tenantry.stacks.clusters import Clusters, Destination, tenant_in, tenant_of
+from tenantry.stacks.names import CHILDREN, SUSPEND
+from tenantry.stacks.plan import GVK, Reach
+from tenantry.stacks.release import Release, Renderer
+from tenantry.stacks.revisions import Revision
+from tenantry.stacks.rollout import Rollout, Standing
+
+FINALIZER = "tenantry.dev/stack"
+_READY = ("Healthy", "all its objects are applied and healthy")
+_RECHECK_SECONDS = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Binding:
+    """What the setup phase has settled for a kind."""
+
+    config_name: Key
+    revision: Revision | None
+    """None once the configuration has dropped the kind: instances are then only finalized."""
+    revisions: Mapping[str, Revision] = field(compare=False)
+    """Kept up to date by the setup phase."""
+    reach: Reach
+    in_batches: bool
+    status_room: frozenset[str]
+
+
+class RenderPhaseReconciler:
+    event_name = "reconcile"
+
+    def __init__(
+        self,
+        context: ControllerContext,
+        *,
+        gvk: GVK,
+        resource: Resource,
+        binding: Binding,
+        instances: Store,
+        renderer: Renderer,
+        requeue: Callable[[Key], None],
+        on_progress: Callable[[Key], None],
+    ) -> None:
+        self.gvk = gvk
+        self.resource = resource
+        self.binding = binding
+        self.instances = instances
+        self.rollout = Rollout()
+        self.requeue = requeue
+        self._context = context
+        self._clusters = context.shared(Clusters)
+        self._renderer = renderer
+        self._on_progress = on_progress
+
+    async def reconcile(self, key: Key) -> None:
+        if (obj := self.instances.objects.get(key)) is None:
+            return self._stand(key, None)
+        # A kind whose instances have children of the same kind would never stop growing.
+        parent = dig(obj, "metadata", "annotations", OWNER_ANNOTATION, default="")
+        instance = Subject(self._context.client, self.resource, obj)
+        if FINALIZER not in instance.finalizers and (
+            is_deleting(obj) or not self.binding.revision or parent.startswith(f"{self.gvk.name}/")
+        ):
+            return self._stand(key, Standing(movable=False))
+        release, outcome = None, None
+        try:
+            with as_problem():
+                release = await self._open(instance)
+                if is_deleting(obj):
+                    return await self._delete(instance, release)
+                await self._converge(instance, release)
+        except Problem as problem:
+            if is_stale_write(problem):
+                raise
+            outcome = problem
+        await self._report(instance, release.owned if release else None, outcome)
+        if outcome:
+            raise outcome
+        return None
+
+    async def _open(self, instance: Subject) -> Release:
+        owner = Owner(self.gvk.name, instance.key, instance.obj["metadata"]["uid"])
+
+        def was_left_by_a_namesake(live: Object) -> bool:
+            reference = dig(live, "metadata", "annotations", OWNER_ANNOTATION)
+            return is_kept(live) and reference == owner.reference
+
+        context = self._context
+        return Release(
+            instance=instance.obj,
+            owned=await context.applier.open(owner, adoption=Adoption(was_left_by_a_namesake)),
+            output_record=Record(context.client, context.settings.namespace, owner, "output"),
+        )
+
+    async def _converge(self, instance: Subject, release: Release) -> None:
+        binding, owned = self.binding, release.owned
+        if binding.revision is None:
+            message = f"StackConfiguration {binding.config_name} no longer names this kind"
+            raise NeedsChange("NotConfigured", message)
+        await instance.add_finalizer(FINALIZER)
+        if _is_suspended(instance.obj):
+            raise NotYet("Suspended", f"nothing is applied or repaired while {SUSPEND} is true")
+        revision = await self._choose_revision(instance, owned, binding.revision)
+        binding.reach.check(revision.behavior)
+        await self._leave_other_cluster(release, revision)
+        destination = await self._destination(instance.obj, revision)
+        changes = await release.converge(
+            revision, destination, self._renderer, binding.config_name.namespace
+        )
+        await self._announce(instance, changes)
+        if left := changes.having(Action.DELETING):
+            raise NotYet("Pruning", f"waiting for {left[0]} to go", retry_in=_RECHECK_SECONDS)
+        ailments = await owned.ailments(CHILDREN)
+        for ref, (trouble, failed) in sorted(ailments.items(), key=lambda item: not item[1][1]):
+            more = f" (and {len(ailments) - 1} more)" if len(ailments) > 1 else ""
+            if failed:
+                raise NeedsChange("ChildFailed", f"{ref} {trouble}{more}")
+            raise NotYet("Progressing", f"{ref} {trouble}{more}")
+        if owned.inventory.notes.pop("trial", None):
+            await owned.save()
+
+    async def _choose_revision(
+        self, instance: Subject, owned: OwnedObjects, goal: Revision
+    ) -> Revision:
+        notes = owned.inventory.notes
+        old = self.binding.revisions.get(notes.get("revision", ""))
+        if not (self.binding.in_batches and old and old.id != goal.id):
+            notes["revision"] = goal.id
+            return goal
+        if not self.rollout.admits(instance.key, goal.id):
+            return old
+        if self.rollout.standings[instance.key].trouble is None:
+            notes["trial"] = instance.obj["metadata"].get("generation", 1)
+        # Before anything can fail, so that a halted rollout is still halted after a restart.
+        notes["revision"] = goal.id
+        await owned.save()
+        return goal
+
+    async def _leave_other_cluster(self, release: Release, revision: Revision) -> None:
+        inventory, notes = release.owned.inventory, dict(release.owned.inventory.notes)
+        wanted, was = tenant_of(release.instance, revision.behavior), tenant_in(inventory.cluster)
+        if not inventory.entries or not (wanted or was):
+            return
+        target = await self._clusters.named(
+            inventory.cluster, (self.requeue, Key.of(release.instance))
+        )
+        if target is None or wanted != (was and was[0]):
+            await release.remove(target, None)
+            inventory.notes.update(
+                {name: notes[name] for name in ("revision", "trial") if name in notes}
+            )
+
+    async def _delete(self, instance: Subject, release: Release) -> None:
+        inventory, target, hooks_in = release.owned.inventory, None, None
+        if inventory.entries or "release" in inventory.notes:
+            target = await self._clusters.named(inventory.cluster, (self.requeue, instance.key))
+        revision = (
+            self.binding.revisions.get(inventory.notes.get("revision", "")) or self.binding.revision
+        )
+        if target and revision and "release" in inventory.notes:
+            with suppress(NeedsChange):
+                self.binding.reach.check(revision.behavior)
+                destination = await self._destination(instance.obj, revision)
+                hooks_in = destination if destination.target.name == target.name else None
+        await release.remove(target, hooks_in)
+        await instance.remove_finalizers(FINALIZER)
+
+    async def _destination(self, instance: Object, revision: Revision) -> Destination:
+        reach = self.binding.reach
+        return await self._clusters.destination(instance, revision.behavior, reach, self.requeue)
+
+    async def _announce(self, instance: Subject, changes: ChangeSet) -> None:
+        """A first apply needs no event of its own: Ready's says as much."""
+        done = (Action.CONFIGURED, Action.ADOPTED, Action.DELETED, Action.KEPT)
+        if changes.having(*done) or (changes.changed and changes.having(Action.UNCHANGED)):
+            refs = changes.having(Action.CREATED, *done)
+            if refs:
+                await instance.emit("Applied", ", ".join(f"{r} {changes.actions[r]}" for r in refs))
+
+    async def _report(
+        self, instance: Subject, owned: OwnedObjects | None, problem: Problem | None
+    ) -> None:
+        notes, obj = owned.inventory.notes if owned else {}, instance.obj
+        standing = Standing(
+            revision=notes.get("revision"),
+            trouble=problem.message if problem else None,
+            failed=problem is not None and not isinstance(problem, NotYet),
+            on_trial=notes.get("trial") == obj["metadata"].get("generation", 1),
+            movable=not (is_deleting(obj) or _is_suspended(obj)),
+        )
+        self._stand(instance.key, standing)
+        if room := self.binding.status_room:
+            instance.status_room = room
+            await instance.report(problem or _READY, revision=standing.revision)
+        elif owned:
+            reason, message = (problem.reason, problem.message) if problem else _READY
+            if notes.get("reported") != (told := digest([reason, message])):
+                await instance.emit(reason, message, warning=standing.failed)
+                notes["reported"] = told
+                await owned.save()
+        # Or the next pass could come before the watch has caught up, and write the same again.
+        cached = dig(self.instances.objects.get(instance.key), "metadata", "resourceVersion")
+        if cached in instance.versions_replaced:
+            self.instances.observe(None, instance.obj)
+
+    def _stand(self, key: Key, standing: Standing | None) -> None:
+        standings = self.rollout.standings
+        if standings.get(key) == standing:
+            return
+        if standing:
+            standings[key] = standing
+        else:
+            del standings[key]
+        # The configuration waits on its rollout, and on the last instance when it is to go.
+        if self.binding.in_batches or standing is None:
+            self._on_progress(self.binding.config_name)
+
+
+def _is_suspended(instance: Object) -> bool:
+    return bool(dig(instance, "metadata", "annotations", SUSPEND) == "true")

@@ -1,0 +1,265 @@
+"""The setup phase: turns a StackConfiguration into CRDs, revisions and render controllers.
+
+`status.kinds` lists what is being served. It changes only when a whole new spec has been accepted,
+so a bad edit or a source that is away leaves instances served as they were, after a restart too.
+"""
+
+from collections.abc import Callable
+from contextlib import aclosing
+
+from tenantry.apply.applier import OwnedObjects
+from tenantry.apply.changes import Action
+from tenantry.apply.ownership import OWNER_ANNOTATION, Adoption, Owner
+from tenantry.kube.client import Selection
+from tenantry.kube.objects import CRDS, Key, Resource, dig, is_deleting
+from tenantry.kube.problems import NeedsChange, NotYet, Problem
+from tenantry.kube.subject import Subject
+from tenantry.manager.context import ControllerContext
+from tenantry.manager.workers import as_problem, is_stale_write
+from tenantry.stacks import lock
+from tenantry.stacks.crd import crd_for, status_room
+from tenantry.stacks.grants import set_grant
+from tenantry.stacks.kinds import Controllers
+from tenantry.stacks.names import CONFIGURATIONS
+from tenantry.stacks.pinning import Pinner
+from tenantry.stacks.plan import GVK, Plan, Reach
+from tenantry.stacks.release import Renderer
+from tenantry.stacks.render_phase import Binding, RenderPhaseReconciler
+from tenantry.stacks.revisions import Revision, Revisions
+
+FINALIZER = "tenantry.dev/instances"
+_NAMES_SHOWN = 5
+_RECHECK_SECONDS = 10
+# The Lock has said that the kind is ours, so a CRD that another configuration made for it is too.
+_FROM_ANOTHER_CONFIGURATION = Adoption(
+    lambda crd: dig(crd, "metadata", "annotations", OWNER_ANNOTATION, default="").startswith(
+        f"{CONFIGURATIONS.kind}/"
+    )
+)
+
+
+class _Unknown(NotYet):
+    """After a restart, until each instance has had a pass. The status stays as it was."""
+
+
+class SetupPhaseReconciler:
+    def __init__(
+        self, context: ControllerContext, renderer: Renderer, on_progress: Callable[[Key], None]
+    ) -> None:
+        self._context = context
+        self._client = context.client
+        self._controllers = Controllers(context, renderer, on_progress)
+        self._pinner = Pinner(context, renderer.sources)
+
+    async def reconcile(self, key: Key) -> float | None:
+        if (obj := await self._client.get(CONFIGURATIONS, key)) is None:
+            await self._forget(key)
+            return None
+        configuration = Subject(self._client, CONFIGURATIONS, obj)
+        try:
+            with as_problem():
+                await self._converge(configuration)
+        except Problem as problem:
+            if not is_stale_write(problem) and not isinstance(problem, _Unknown):
+                await configuration.report(problem)
+            dues = (problem.retry_in, self._pinner.due_in(key))
+            problem.retry_in = min((due for due in dues if due is not None), default=None)
+            raise
+        if not is_deleting(obj):
+            await configuration.report(("Serving", "its kinds are being served"))
+        return self._pinner.due_in(key)
+
+    async def _converge(self, configuration: Subject) -> None:
+        honoured = self._context.settings.honoured_namespaces
+        if configuration.key.namespace not in honoured:
+            await configuration.remove_finalizers(FINALIZER)
+            await lock.claim(self._client, configuration.key, ())
+            if is_deleting(configuration.obj):
+                return
+            message = f"only configurations in stack-namespaces are honoured: {', '.join(honoured)}"
+            raise NeedsChange("NamespaceNotHonoured", message)
+        if not is_deleting(configuration.obj):
+            await configuration.add_finalizer(FINALIZER)
+        elif FINALIZER not in configuration.finalizers:
+            return
+        revisions = await self._pinner.revisions(configuration.obj)
+        owned = await self._context.applier.open(
+            Owner.of(configuration.obj), adoption=_FROM_ANOTHER_CONFIGURATION
+        )
+        problems: list[Problem] = []
+        try:
+            if not is_deleting(configuration.obj):
+                problems += await self._accept(configuration, revisions, owned)
+        except Problem as problem:
+            if is_stale_write(problem):
+                raise
+            problems.append(problem)
+        problems += await self._serve_all(configuration, revisions, owned)
+        if problems:
+            raise problems[0]
+        if is_deleting(configuration.obj):
+            await self._finish(configuration, owned)
+
+    async def _accept(
+        self, configuration: Subject, revisions: Revisions, owned: OwnedObjects
+    ) -> list[Problem]:
+        """Record the spec's kinds and revisions in the status. Returns the conflicts."""
+        key, spec = configuration.key, dig(configuration.obj, "spec", default={})
+        plan = Plan.of(spec)
+        for behavior in plan.behaviors.values():
+            Reach.of(spec).check(behavior)
+        pinned = await self._pinner.pin(configuration.obj, plan)
+        before = {GVK.parse(kind["name"]) for kind in configuration.status.get("kinds", [])}
+        wanted = {gvk.name for gvk in plan.behaviors}
+        owners = await lock.claim(self._client, key, wanted)
+        ours = [gvk for gvk in plan.behaviors if owners[gvk.name] == str(key)]
+
+        # A dropped kind stays listed, with no revision, while its instances need finalizing.
+        kinds = [{"name": str(gvk)} for gvk in sorted(before) if gvk.name not in wanted]
+        for gvk in ours:
+            if gvk in plan.schemas:
+                await owned.apply(gvk.name, [crd_for(gvk, plan.schemas[gvk])])
+            revision = Revision(
+                plan.behaviors[gvk],
+                pinned,
+                plan.source.get("secretName"),
+                self._pinner.origin(plan),
+            )
+            await revisions.add(revision)
+            kinds.append({"name": str(gvk), "revision": revision.id})
+        await configuration.update_status(kinds=kinds, sourceDigest=pinned.digest)
+        return [
+            NeedsChange("KindTaken", f"{name} is owned by StackConfiguration {owners[name]}")
+            for name in sorted(wanted - {gvk.name for gvk in ours})
+        ]
+
+    async def _serve_all(
+        self, configuration: Subject, revisions: Revisions, owned: OwnedObjects
+    ) -> list[Problem]:
+        listed = {GVK.parse(kind["name"]): kind for kind in configuration.status.get("kinds", [])}
+        for gvk in self._controllers.bound_by(configuration.key):
+            if gvk.name not in {other.name for other in listed}:
+                await self._controllers.stop(gvk)
+        problems, in_use = [], {kind.get("revision", "") for kind in listed.values()}
+        for gvk, kind in listed.items():
+            revision = revisions.by_id.get(kind.get("revision", ""))
+            try:
+                if (revision is None or is_deleting(configuration.obj)) and await self._retire(
+                    configuration, gvk, owned
+                ):
+                    continue
+                reconciler = await self._serve(configuration, gvk, revision, revisions)
+                if batch := dig(configuration.obj, "spec", "rollout", "batch"):
+                    is_known = reconciler.rollout.knows(reconciler.instances.objects)
+                    in_use |= (
+                        reconciler.rollout.revisions_in_use()
+                        if is_known
+                        else revisions.by_id.keys()
+                    )
+                    if not is_known:
+                        raise _Unknown("Starting", "the instances have not all had a pass")
+                    _advance(reconciler, batch)
+                _check_vacated(configuration, reconciler)
+            except Problem as problem:
+                if is_stale_write(problem):
+                    raise
+                problems.append(problem)
+                in_use |= (
+                    set()
+                    if gvk in self._controllers.bound_by(configuration.key)
+                    else revisions.by_id.keys()
+                )
+        await self._pinner.keep_only(configuration.key, in_use)
+        return problems
+
+    async def _serve(
+        self, configuration: Subject, gvk: GVK, revision: Revision | None, revisions: Revisions
+    ) -> RenderPhaseReconciler:
+        resource = await self._context.rest_mapper.resolve(gvk.api_version, gvk.kind)
+        if resource is None:
+            await self._controllers.stop(gvk, if_bound_by=configuration.key)
+            raise NotYet("WaitingForCRD", f"the cluster does not serve {gvk}")
+        await self._grant(resource, granted=True)
+        crd = await self._client.get(CRDS, Key("", resource.qualified_name))
+        binding = Binding(
+            config_name=configuration.key,
+            revision=revision,
+            revisions=revisions.by_id,
+            reach=Reach.of(dig(configuration.obj, "spec", default={})),
+            in_batches=bool(dig(configuration.obj, "spec", "rollout", "batch")),
+            status_room=frozenset(status_room(crd, gvk.version)),
+        )
+        return await self._controllers.serve(gvk, resource, binding)
+
+    async def _retire(self, configuration: Subject, gvk: GVK, owned: OwnedObjects) -> bool:
+        """Stop serving a kind if another has it now, or if it has no instance left."""
+        key, kinds = configuration.key, configuration.status["kinds"]
+        held = {GVK.parse(kind["name"]).name for kind in kinds if "revision" in kind}
+        if (await lock.claim(self._client, key, held)).get(gvk.name, str(key)) != str(key):
+            owned.let_go(gvk.name)
+            await owned.save()
+        else:
+            await self._context.rest_mapper.refresh()
+            for resource in self._context.rest_mapper.versions(gvk.group, gvk.kind)[:1]:
+                # From the server, since a CRD takes its instances with it.
+                if await self._has_instances(resource):
+                    return False
+                await self._controllers.stop(gvk, if_bound_by=key)
+                await owned.remove(gvk.name)
+                await self._grant(resource, granted=False)
+        await self._controllers.stop(gvk, if_bound_by=key)
+        await configuration.update_status(
+            kinds=[kind for kind in kinds if kind["name"] != str(gvk)]
+        )
+        return True
+
+    async def _has_instances(self, resource: Resource) -> bool:
+        await self._grant(resource, granted=True)
+        async with aclosing(
+            self._client.pages(Selection(resource, metadata_only=True), size=1)
+        ) as pages:
+            return bool((await anext(pages))["items"])
+
+    async def _finish(self, configuration: Subject, owned: OwnedObjects) -> None:
+        # A CRD that is still listed belongs to no kind that was found to be without instances.
+        for entry in list(owned.inventory.entries.values()):
+            crd = await self._client.get(CRDS, entry.key, metadata_only=True)
+            if crd and not is_deleting(crd):
+                owned.let_go(entry.part)
+        if left := (await owned.delete()).having(Action.DELETING):
+            raise NotYet("Deleting", f"waiting for {left[0]} to go", retry_in=_RECHECK_SECONDS)
+        await lock.claim(self._client, configuration.key, ())
+        await configuration.remove_finalizers(FINALIZER)
+
+    async def _grant(self, resource: Resource, *, granted: bool) -> None:
+        await set_grant(
+            self._client, self._context.settings.stack_kinds_role, resource, granted=granted
+        )
+
+    async def _forget(self, key: Key) -> None:
+        self._context.informer_factory.feed(CONFIGURATIONS).forget(key)
+        self._pinner.forget(key)
+        for gvk in self._controllers.bound_by(key):
+            await self._controllers.stop(gvk)
+
+
+def _advance(reconciler: RenderPhaseReconciler, batch: int | str) -> None:
+    if reconciler.binding.revision:
+        admitted, incomplete = reconciler.rollout.step(reconciler.binding.revision.id, batch)
+        for key in admitted:
+            reconciler.requeue(key)
+        if incomplete:
+            raise type(incomplete)(
+                incomplete.reason, f"{reconciler.gvk.kind}: {incomplete.message}"
+            )
+
+
+def _check_vacated(configuration: Subject, reconciler: RenderPhaseReconciler) -> None:
+    keys = sorted(reconciler.instances.objects)
+    more = f" and {len(keys) - _NAMES_SHOWN} more" if len(keys) > _NAMES_SHOWN else ""
+    names = f"{reconciler.gvk.kind} {', '.join(map(str, keys[:_NAMES_SHOWN]))}{more}"
+    if is_deleting(configuration.obj):
+        message = f"its deletion waits for these instances to be deleted: {names}"
+        raise NotYet("InUse", message, retry_in=_RECHECK_SECONDS)
+    if reconciler.binding.revision is None:
+        configuration.warnings["InstancesLeft"] = f"these are no longer rendered: {names}"
