@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import socket
 import uuid
@@ -110,6 +111,14 @@ def everything_in(host):
     return {process for root in roots for process in (root, *root.children(recursive=True))}
 
 
+def is_alive(process):
+    """A zombie only waits for the machine's init to notice it."""
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 def top_cgroups(processes):
     """The folders of those that the processes are in, and we are not."""
 
@@ -155,11 +164,11 @@ def test_up_twice_down_and_up_again_beside_another_node(node, fresh):
     assert "was made with --node" in dev(fresh, "up").stderr
 
     running = everything_in(fresh)
-    serving = [p for p in running if p.is_running() and p.name() == "httpd"]
+    serving = [p for p in running if is_alive(p) and p.name() == "httpd"]
     cgroups = top_cgroups(serving)
     assert cgroups
     assert dev(fresh, "down").returncode == 0
-    assert not [process for process in running if process.is_running()]
+    assert not [process for process in running if is_alive(process)]
     assert not [cgroup for cgroup in cgroups if cgroup.exists()]
     assert machine() == before
     assert "is not running" in dev(fresh, "exec", "--", "true").stderr
@@ -171,17 +180,18 @@ def test_up_twice_down_and_up_again_beside_another_node(node, fresh):
     assert fresh("exec", "writer", "--", "cat", "/tmp/note") == "kept\n"
 
 
-def test_up_says_why_the_operator_fails_and_recovers(fresh, tmp_path, monkeypatch):
+def test_up_says_why_the_operator_fails_and_recovers(node, tmp_path, monkeypatch):
     broken = Checkout(tmp_path / "checkout")
     shutil.copytree(CHECKOUT, broken.path, ignore=shutil.ignore_patterns(".venv", ".git", ".ten*"))
     values = broken.chart / "values.yaml"
-    values.write_text(values.read_text().replace("provisioner: native", "provisioner: absent"))
+    values.write_text(re.sub(r"(?m)^controllers:.*", "controllers: [absent]", values.read_text()))
     with monkeypatch.context() as patch:
         patch.setattr(Checkout, "find", lambda: broken)
         with pytest.raises(Transient, match=r"the operator's pod tenantry-\S+ fails: .*absent"):
-            fresh.up(operator=True)
+            node.up(operator=True)
 
-    assert ready(up(fresh).get("clusterversion", "default"))["status"] == "True"
+    assert ready(up(node).get("clusterversion", "default"))["status"] == "True"
+    assert "absent" not in node.helm("get", "manifest", "tenantry", "-n", "tenantry-system")
 
 
 def test_services_and_pod_names_lead_to_the_pod(node, namespace):

@@ -21,6 +21,7 @@ NAMESPACE = "tenantry-system"
 _PODS = Selection(Resource("v1", "Pod", "pods"), NAMESPACE)
 _DEPLOYMENTS = Selection(Resource("apps/v1", "Deployment", "deployments"), NAMESPACE)
 _HOPELESS = {"ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError"}
+_CRASHES = {"Error", "OOMKilled", "StartError"}
 _CHECK_SECONDS = 0.5
 _HELM_TIMEOUT = "150s"
 
@@ -54,9 +55,12 @@ async def unless_pods_fail(
     task = asyncio.create_task(work)
     try:
         async with folder.client() as client:
-            before = {pod["metadata"]["uid"]: _restarts(pod) for pod in await client.list(_PODS)}
+            # An earlier one may have had a cause that is being repaired just now.
+            earlier = await _failures(client, image)
             while not (await asyncio.wait([task], timeout=_CHECK_SECONDS))[0]:
-                await _check_pods(folder, client, image, before)
+                if new := await _failures(client, image) - earlier:
+                    pod, _, cause = min(new)
+                    raise Transient("ProgramExited", f"the operator's pod {pod} fails: {cause}")
         await task
     finally:
         task.cancel()
@@ -88,34 +92,20 @@ async def _is_available(client: Client) -> bool:
     return bool(sum(is_true(pod, READY) and not is_deleting(pod) for pod in pods) >= wanted)
 
 
-async def _check_pods(
-    folder: DevFolder, client: Client, image: Image, restarts_before: dict[str, int]
-) -> None:
-    """Earlier restarts may have had a cause that is being repaired just now."""
+async def _failures(client: Client, image: Image) -> set[tuple[str, str, str]]:
+    """Each is a pod's name, the run of its container, and the cause."""
+    found = set()
     for pod in await client.list(_PODS):
         if is_deleting(pod) or pod["spec"]["containers"][0]["image"] not in image.tags:
             continue
         name = pod["metadata"]["name"]
-        restarted = _restarts(pod) > restarts_before.get(pod["metadata"]["uid"], 0)
         for status in dig(pod, "status", "containerStatuses", default=[]):
-            waiting = dig(status, "state", "waiting", default={})
-            if waiting.get("reason") in _HOPELESS:
-                cause = waiting.get("message")
-            elif restarted and waiting.get("reason") == "CrashLoopBackOff":
-                end = dig(status, "lastState", "terminated", default={})
-                cause = await _last_words(folder, name) or end.get("message") or end.get("reason")
-            else:
-                continue
-            raise Transient("ProgramExited", f"the operator's pod {name} fails: {cause}")
-
-
-def _restarts(pod: Object) -> int:
-    return sum(s["restartCount"] for s in dig(pod, "status", "containerStatuses", default=[]))
-
-
-async def _last_words(folder: DevFolder, pod: str) -> str:
-    kubectl = (packages.KUBECTL.bin / "kubectl", f"--kubeconfig={folder.kubeconfig}")
-    with suppress(Transient):
-        line = await run(*kubectl, "logs", "--tail=1", "-n", NAMESPACE, pod)
-        return line.strip().removeprefix("error: ")
-    return ""
+            if dig(status, "state", "waiting", "reason") in _HOPELESS:
+                found.add((name, "", status["state"]["waiting"].get("message", "")))
+            end = dig(status, "state", "terminated") or dig(status, "lastState", "terminated")
+            # A container that went down with the node has the reason Unknown.
+            if end and end.get("reason") in _CRASHES:
+                # The chart has the kubelet put the end of the log in the message.
+                last_line = (end.get("message", "").strip() or end["reason"]).splitlines()[-1]
+                found.add((name, end["containerID"], last_line.removeprefix("error: ")))
+    return found
