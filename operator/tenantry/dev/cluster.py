@@ -56,9 +56,9 @@ async def _up_with_node(folder: DevFolder, checkout: Checkout | None, say: Say) 
     if checkout:
         image = await load_operator_image(folder, checkout, say)
         with namespaces.network_of(folder):
-            installed = unless_pods_fail(folder, image, install_chart(folder, checkout, image))
+            installed = unless_pods_fail(folder, install_chart(folder, checkout, image))
             await _step("Installing the chart", installed, folder, say)
-            ready = unless_pods_fail(folder, image, _default_version(folder))
+            ready = unless_pods_fail(folder, _default_version(folder))
             await _step("Waiting for ClusterVersion default", ready, folder, say)
 
 

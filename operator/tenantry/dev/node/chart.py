@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from collections.abc import Coroutine
 from contextlib import suppress
 
@@ -22,6 +23,7 @@ _PODS = Selection(Resource("v1", "Pod", "pods"), NAMESPACE)
 _DEPLOYMENTS = Selection(Resource("apps/v1", "Deployment", "deployments"), NAMESPACE)
 _HOPELESS = {"ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError"}
 _CRASHES = {"Error", "OOMKilled", "StartError"}
+_REPLACEMENT_SECONDS = 15
 _CHECK_SECONDS = 0.5
 _HELM_TIMEOUT = "150s"
 
@@ -48,19 +50,21 @@ async def install_chart(folder: DevFolder, checkout: Checkout, image: Image) -> 
         await until(lambda: _is_available(client))
 
 
-async def unless_pods_fail(
-    folder: DevFolder, image: Image, work: Coroutine[None, None, None]
-) -> None:
+async def unless_pods_fail(folder: DevFolder, work: Coroutine[None, None, None]) -> None:
     """Whatever waits for the operator would wait out its time, and then not say why."""
     task = asyncio.create_task(work)
     try:
         async with folder.client() as client:
-            # An earlier one may have had a cause that is being repaired just now.
-            earlier = await _failures(client, image)
+            earlier = {Key.of(pod) for pod in await client.list(_PODS)}
+            # Pods that already fail may be about to be replaced by the repair.
+            patient_until = time.monotonic() + _REPLACEMENT_SECONDS
             while not (await asyncio.wait([task], timeout=_CHECK_SECONDS))[0]:
-                if new := await _failures(client, image) - earlier:
-                    pod, _, cause = min(new)
-                    raise Transient("ProgramExited", f"the operator's pod {pod} fails: {cause}")
+                pods = await client.list(_PODS)
+                newer = [pod for pod in pods if Key.of(pod) not in earlier]
+                for pod in newer or (pods if time.monotonic() > patient_until else []):
+                    if cause := _failure(pod):
+                        message = f"the operator's pod {Key.of(pod).name} fails: {cause}"
+                        raise Transient("ProgramExited", message)
         await task
     finally:
         task.cancel()
@@ -92,20 +96,16 @@ async def _is_available(client: Client) -> bool:
     return bool(sum(is_true(pod, READY) and not is_deleting(pod) for pod in pods) >= wanted)
 
 
-async def _failures(client: Client, image: Image) -> set[tuple[str, str, str]]:
-    """Each is a pod's name, the run of its container, and the cause."""
-    found = set()
-    for pod in await client.list(_PODS):
-        if is_deleting(pod) or pod["spec"]["containers"][0]["image"] not in image.tags:
-            continue
-        name = pod["metadata"]["name"]
-        for status in dig(pod, "status", "containerStatuses", default=[]):
-            if dig(status, "state", "waiting", "reason") in _HOPELESS:
-                found.add((name, "", status["state"]["waiting"].get("message", "")))
-            end = dig(status, "state", "terminated") or dig(status, "lastState", "terminated")
-            # A container that went down with the node has the reason Unknown.
-            if end and end.get("reason") in _CRASHES:
-                # The chart has the kubelet put the end of the log in the message.
-                last_line = (end.get("message", "").strip() or end["reason"]).splitlines()[-1]
-                found.add((name, end["containerID"], last_line.removeprefix("error: ")))
-    return found
+def _failure(pod: Object) -> str | None:
+    if is_deleting(pod) or is_true(pod, READY):
+        return None
+    for status in dig(pod, "status", "containerStatuses", default=[]):
+        if dig(status, "state", "waiting", "reason") in _HOPELESS:
+            return str(status["state"]["waiting"]["message"])
+        end = dig(status, "state", "terminated") or dig(status, "lastState", "terminated")
+        # A container that went down with the node has the reason Unknown.
+        if end and end.get("reason") in _CRASHES:
+            # The chart has the kubelet put the end of the log in the message.
+            log = str(end.get("message", "").strip() or end["reason"])
+            return log.splitlines()[-1].removeprefix("error: ")
+    return None
