@@ -18,7 +18,8 @@ def lease(host):
 def leader_and_standby(host):
     pods = {p["metadata"]["name"]: p for p in host.list("pods", "-n", "tenantry-system")}
     assert len(pods) == 2
-    assert (name := lease(host)["holderIdentity"].partition("_")[0]) in pods
+    name = lease(host)["holderIdentity"].partition("_")[0]
+    assert name in pods
     leader = pods.pop(name)
     return leader, next(iter(pods))
 

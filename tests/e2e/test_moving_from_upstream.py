@@ -60,6 +60,7 @@ def test_a_tenant_of_upstreams_manager_is_adopted(host, upstream_data, tmp_path)
     assert {c["type"] for c in obj["status"]["conditions"]} == {
         "Ready",
         "EphemeralData",
+        "ServiceIPsNotRouted",
         "SharedAuthority",
     }
     host("delete", "vc", "veteran")

@@ -69,7 +69,7 @@ def test_a_load_balancers_address_that_arrives_late_gets_into_the_certificate(ho
     ]
     assert host.get("secret", "late-kubeconfig") is None
 
-    # The node's kube-proxy answers for a balancer's address, and this one is in the node's own range.
+    # kube-proxy answers for a balancer's address, and this one is in the node's own range.
     ingress = {"status": {"loadBalancer": {"ingress": [{"ip": "10.96.250.250"}]}}}
     host.patch("service", "apiserver-svc", ingress, "--subresource=status", "-n", root)
     tenant = host.tenant("late")

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from tests.support.host import BIN, Host, processes_under, run, succeed
@@ -67,3 +69,20 @@ def test_up_does_not_overwrite_a_users_files(tmp_path):
 def test_down_needs_no_cluster(tmp_path):
     succeed(BIN / "tenantry", "dev", "down", cwd=tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_folder_that_was_moved_or_deleted_while_it_ran_leaves_nothing_behind(fresh, tmp_path):
+    moved = Host(tmp_path / "moved")
+    try:
+        fresh.up(operator=False)
+        fresh.folder.path.rename(moved.folder.path)
+        assert "Stopped" in dev(moved, "down").stdout
+        assert processes_under(tmp_path) == {}
+
+        before = processes_under(moved.up(operator=False).folder.path)
+        shutil.rmtree(moved.folder.path)
+        after = processes_under(moved.up(operator=False).folder.path)
+        assert len(after) == 3
+        assert not before.keys() & after.keys()
+    finally:
+        moved.down()

@@ -45,7 +45,7 @@ def test_without_its_crds_it_names_them_and_serves_health_meanwhile(tmp_path):
     ],
 )
 def test_a_bad_setting_is_refused(bare, flag, cause):
-    assert cause in last_line_of_failure(bare.launch_operator(flag))
+    assert cause in last_line_of_failure(bare.launch_operator(flag, "--leader-elect"))
 
 
 def test_a_port_in_use_is_named(bare):

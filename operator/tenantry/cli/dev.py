@@ -50,7 +50,7 @@ def down(path: Folder = _DEFAULT) -> None:
 
     folder = DevFolder.at(path)
     asyncio.run(cluster.down(folder))
-    print(f"Nothing runs from {folder.path}")
+    print(f"{'Stopped the cluster' if folder.state else 'There is no cluster'} in {folder.path}")
 
 
 @app.command("exec", context_settings={"allow_interspersed_args": False})

@@ -35,6 +35,11 @@ async def up(
     if node:
         check_machine(operator=operator)
     checkout = Checkout.find() if node and operator else None
+    if folder.path.exists() and not folder.path.is_dir():
+        raise NeedsChange("FolderInUse", f"{folder.path} is not a folder; choose another --dir")
+    # What still runs from a folder that was deleted or moved has lost its files.
+    if stale := folder.former if folder.state else folder:
+        await down(stale)
     _claim(folder, node=node)
     with FileLock(folder.path / ".lock"):
         await install_programs(say, *([packages.COREDNS] if node else []))
@@ -79,6 +84,8 @@ async def _start_node(folder: DevFolder) -> None:
 
 async def down(folder: DevFolder) -> None:
     """The data stays. What could restart others goes first, and each etcd after its clients."""
+    if former := folder.former:
+        await down(former)
     await namespaces.stop(folder)
     identity = folder.state.get("identity")
 
@@ -117,7 +124,7 @@ def _claim(folder: DevFolder, *, node: bool) -> None:
         made = "with" if folder.has_node else "without"
         message = f"{folder.path} was made {made} --node; do the same, or choose another --dir"
         raise NeedsChange("FolderInUse", message)
-    folder.remember(node=node)
+    folder.remember(node=node, path=str(folder.path))
     write_private(folder.path / ".gitignore", b"*\n")
 
 

@@ -50,6 +50,12 @@ class DevFolder:
         file = self.path / "state.json"
         return json.loads(file.read_bytes()) if file.exists() else {}
 
+    @property
+    def former(self) -> "DevFolder | None":
+        """Where it was last started, if it has been moved from there. A copy has not."""
+        former = DevFolder(Path(self.state.get("path", self.path)))
+        return None if former == self or former.state else former
+
     def remember(self, **fields: Any) -> None:
         state = {"version": _FORMAT_VERSION, **self.state, **fields}
         write_private(self.path / "state.json", json.dumps(state, sort_keys=True).encode())

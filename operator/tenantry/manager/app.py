@@ -42,6 +42,8 @@ class App:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.controllers = enabled_controllers(settings.controllers)
+        for controller in self.controllers.values():
+            controller.check(settings)
         self._tasks = Tasks()
         self._metrics = Metrics()
         self._cleanup = AsyncExitStack()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from tenantry.kube.objects import Resource
 from tenantry.kube.problems import NeedsChange
+from tenantry.manager.settings import Settings
 
 if TYPE_CHECKING:
     from tenantry.manager.context import ControllerContext
@@ -22,6 +23,8 @@ class Controller:
     requires: tuple[Resource, ...] = ()
     """`init` runs once the host serves all of these, however late that is."""
     enabled_by_default: bool = True
+    check: Callable[[Settings], object] = lambda settings: None
+    """Raises NeedsChange for a bad setting. A standby runs it too, long before its `init`."""
 
 
 def new_controller_initializers() -> dict[str, Controller]:

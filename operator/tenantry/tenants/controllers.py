@@ -5,10 +5,11 @@ from functools import partial
 from tenantry.kube.objects import Key, Object, dig
 from tenantry.kube.store import Store
 from tenantry.manager import Controller, ControllerContext
+from tenantry.manager.settings import Settings
 from tenantry.tenants.capi import ReconcileCAPIVirtualCluster, install_guard
 from tenantry.tenants.clusterversion import ReconcileClusterVersion, users_of, version_name
 from tenantry.tenants.names import CLUSTER_VERSIONS, VIRTUAL_CLUSTERS, Phase, cluster_api_cluster
-from tenantry.tenants.provisioners.chosen import ChosenProvisioner
+from tenantry.tenants.provisioners.chosen import ChosenProvisioner, get_provisioner
 from tenantry.tenants.virtualcluster import ReconcileVirtualCluster
 
 _KINDS = (VIRTUAL_CLUSTERS, CLUSTER_VERSIONS)
@@ -68,11 +69,19 @@ async def _init_cluster_api(context: ControllerContext) -> None:
     queue = context.run_controller("capi", tenants, reconciler.reconcile)
 
 
+def _check_provisioner(settings: Settings) -> None:
+    get_provisioner(settings.provisioner)
+
+
 def _count_in_phase(tenants: Store, phase: Phase) -> int:
     phases = (dig(t, "status", "phase", default=Phase.PENDING) for t in tenants.objects.values())
     return sum(found == phase for found in phases)
 
 
-VIRTUAL_CLUSTER_CONTROLLER = Controller(init=_init_virtual_clusters, requires=_KINDS)
-CLUSTER_VERSION_CONTROLLER = Controller(init=_init_cluster_versions, requires=_KINDS)
+VIRTUAL_CLUSTER_CONTROLLER = Controller(
+    init=_init_virtual_clusters, requires=_KINDS, check=_check_provisioner
+)
+CLUSTER_VERSION_CONTROLLER = Controller(
+    init=_init_cluster_versions, requires=_KINDS, check=_check_provisioner
+)
 CLUSTER_API_CONTROLLER = Controller(init=_init_cluster_api, requires=(VIRTUAL_CLUSTERS,))
