@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from collections.abc import Coroutine
 from contextlib import suppress
 
@@ -21,6 +22,8 @@ NAMESPACE = "tenantry-system"
 _PODS = Selection(Resource("v1", "Pod", "pods"), NAMESPACE)
 _DEPLOYMENTS = Selection(Resource("apps/v1", "Deployment", "deployments"), NAMESPACE)
 _HOPELESS = {"ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError"}
+_CRASHES = {"Error", "OOMKilled", "StartError"}
+_REPLACEMENT_SECONDS = 15
 _CHECK_SECONDS = 0.5
 _HELM_TIMEOUT = "150s"
 
@@ -47,16 +50,21 @@ async def install_chart(folder: DevFolder, checkout: Checkout, image: Image) -> 
         await until(lambda: _is_available(client))
 
 
-async def unless_pods_fail(
-    folder: DevFolder, image: Image, work: Coroutine[None, None, None]
-) -> None:
+async def unless_pods_fail(folder: DevFolder, work: Coroutine[None, None, None]) -> None:
     """Whatever waits for the operator would wait out its time, and then not say why."""
     task = asyncio.create_task(work)
     try:
         async with folder.client() as client:
-            before = {pod["metadata"]["uid"]: _restarts(pod) for pod in await client.list(_PODS)}
+            earlier = {Key.of(pod) for pod in await client.list(_PODS)}
+            # Pods that already fail may be about to be replaced by the repair.
+            patient_until = time.monotonic() + _REPLACEMENT_SECONDS
             while not (await asyncio.wait([task], timeout=_CHECK_SECONDS))[0]:
-                await _check_pods(folder, client, image, before)
+                pods = await client.list(_PODS)
+                newer = [pod for pod in pods if Key.of(pod) not in earlier]
+                for pod in newer or (pods if time.monotonic() > patient_until else []):
+                    if cause := _failure(pod):
+                        message = f"the operator's pod {Key.of(pod).name} fails: {cause}"
+                        raise Transient("ProgramExited", message)
         await task
     finally:
         task.cancel()
@@ -88,34 +96,16 @@ async def _is_available(client: Client) -> bool:
     return bool(sum(is_true(pod, READY) and not is_deleting(pod) for pod in pods) >= wanted)
 
 
-async def _check_pods(
-    folder: DevFolder, client: Client, image: Image, restarts_before: dict[str, int]
-) -> None:
-    """Earlier restarts may have had a cause that is being repaired just now."""
-    for pod in await client.list(_PODS):
-        if is_deleting(pod) or pod["spec"]["containers"][0]["image"] not in image.tags:
-            continue
-        name = pod["metadata"]["name"]
-        restarted = _restarts(pod) > restarts_before.get(pod["metadata"]["uid"], 0)
-        for status in dig(pod, "status", "containerStatuses", default=[]):
-            waiting = dig(status, "state", "waiting", default={})
-            if waiting.get("reason") in _HOPELESS:
-                cause = waiting.get("message")
-            elif restarted and waiting.get("reason") == "CrashLoopBackOff":
-                end = dig(status, "lastState", "terminated", default={})
-                cause = await _last_words(folder, name) or end.get("message") or end.get("reason")
-            else:
-                continue
-            raise Transient("ProgramExited", f"the operator's pod {name} fails: {cause}")
-
-
-def _restarts(pod: Object) -> int:
-    return sum(s["restartCount"] for s in dig(pod, "status", "containerStatuses", default=[]))
-
-
-async def _last_words(folder: DevFolder, pod: str) -> str:
-    kubectl = (packages.KUBECTL.bin / "kubectl", f"--kubeconfig={folder.kubeconfig}")
-    with suppress(Transient):
-        line = await run(*kubectl, "logs", "--tail=1", "-n", NAMESPACE, pod)
-        return line.strip().removeprefix("error: ")
-    return ""
+def _failure(pod: Object) -> str | None:
+    if is_deleting(pod) or is_true(pod, READY):
+        return None
+    for status in dig(pod, "status", "containerStatuses", default=[]):
+        if dig(status, "state", "waiting", "reason") in _HOPELESS:
+            return str(status["state"]["waiting"]["message"])
+        end = dig(status, "state", "terminated") or dig(status, "lastState", "terminated")
+        # A container that went down with the node has the reason Unknown.
+        if end and end.get("reason") in _CRASHES:
+            # The chart has the kubelet put the end of the log in the message.
+            log = str(end.get("message", "").strip() or end["reason"])
+            return log.splitlines()[-1].removeprefix("error: ")
+    return None
