@@ -1,7 +1,10 @@
-"""Prints tenants the way kubectl would."""
+"""Prints tenants, tables and objects the way kubectl would."""
 
 import json
+import re
 import sys
+
+from yaml import CSafeDumper, CSafeLoader, ScalarEvent, emit, parse
 
 from tenantry.cli.options import Format
 from tenantry.kube import yaml
@@ -9,6 +12,9 @@ from tenantry.kube.conditions import READY, is_true
 from tenantry.kube.durations import seconds_since
 from tenantry.kube.objects import Object, dig, is_deleting
 from tenantry.kube.store import without_managed_fields
+
+# A block has no escapes, and these would not read back from one as they were.
+_NEEDS_ESCAPE = re.compile("[\r\x85\u2028\u2029]")
 
 
 def print_tenant(tenant: Object, style: Format) -> None:
@@ -26,7 +32,7 @@ def print_tenants(tenants: list[Object], style: Format | None, *, with_namespace
         for tenant in tenants:
             print(f"virtualcluster.tenancy.x-k8s.io/{tenant['metadata']['name']}")
     elif tenants:
-        _print_table([_row(t, with_namespace, wide=style == Format.WIDE) for t in tenants])
+        print_table([_row(t, with_namespace, wide=style == Format.WIDE) for t in tenants])
     else:
         print("No tenants found.", file=sys.stderr)
 
@@ -61,9 +67,27 @@ def _age(seconds: float) -> str:
     return f"{max(int(seconds), 0)}s"
 
 
-def _print_table(rows: list[dict[str, str]]) -> None:
+def print_table(rows: list[dict[str, str]]) -> None:
     """Never wrapped or cut to the terminal's width, so that `grep` and `awk` work on it."""
     lines = [list(rows[0]), *(list(row.values()) for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print("   ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def as_yaml(document: Object) -> str:
+    """With text of several lines as blocks, which people can read and compare line by line."""
+    events = list(parse(yaml.dump(document), CSafeLoader))
+    for event in events:
+        if isinstance(event, ScalarEvent) and _fits_a_block(event.value):
+            event.style = "|"
+    return str(emit(events, Dumper=CSafeDumper, allow_unicode=True, width=2**30))
+
+
+def _fits_a_block(text: str) -> bool:
+    return "\n" in text and not _NEEDS_ESCAPE.search(text)
+
+
+def print_note(message: str) -> None:
+    """One line, on standard error, where it does not end up in a pipe."""
+    print(*message.split(), file=sys.stderr)

@@ -1,0 +1,150 @@
+"""The files that `stack render` and `stack diff` are given, read and checked."""
+
+import base64
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Self
+
+from tenantry.apply.normalize import normalize
+from tenantry.cli.stack_schema import PRESERVE, admit, check_schema, schema_in
+from tenantry.kube import yaml
+from tenantry.kube.objects import CRDS, Object, dig
+from tenantry.kube.problems import NeedsChange, Problem
+from tenantry.manager.initializer import packaged_manifests
+from tenantry.render.documents import objects_in
+from tenantry.stacks.crd import crd_for
+from tenantry.stacks.names import CONFIGURATIONS, VIRTUAL_CLUSTERS
+from tenantry.stacks.plan import GVK, Plan, Reach
+
+MANIFEST_SUFFIXES = (".yaml", ".yml", ".json")
+_TEXTS = {"type": "object", "additionalProperties": {"type": "string"}}
+_DATA = {PRESERVE: True, "properties": dict.fromkeys(("data", "binaryData", "stringData"), _TEXTS)}
+
+
+@contextmanager
+def about(obj: Object) -> Iterator[None]:
+    """Says which of many objects a problem is with."""
+    try:
+        yield
+    except Problem as problem:
+        raise NeedsChange(problem.reason, f"{title_of(obj)}: {problem.message}") from None
+
+
+def title_of(obj: Object) -> str:
+    namespace, name = obj["metadata"].get("namespace"), obj["metadata"]["name"]
+    return f"{obj['kind']} {namespace}/{name}" if namespace else f"{obj['kind']} {name}"
+
+
+def gvk_of(obj: Object) -> GVK:
+    group, _, version = obj["apiVersion"].rpartition("/")
+    return GVK(obj["kind"], group, version)
+
+
+def in_namespace(obj: Object, namespace: str) -> Object:
+    """Unless it names its own."""
+    return {**obj, "metadata": {"namespace": namespace, **obj["metadata"]}}
+
+
+@dataclass(frozen=True)
+class Configuration:
+    obj: Object
+    plan: Plan
+    reach: Reach
+
+    @classmethod
+    def checked(cls, obj: Object) -> Self:
+        """Refused for whatever the API server or the operator would refuse it for."""
+        with about(obj):
+            if obj["apiVersion"] != CONFIGURATIONS.api_version:
+                raise NeedsChange("Invalid", f"its apiVersion must be {CONFIGURATIONS.api_version}")
+            obj = admit(obj, _configuration_schema())
+            plan, reach = Plan.of(obj["spec"]), Reach.of(obj["spec"])
+            for behavior in plan.behaviors.values():
+                reach.check(behavior)
+            for gvk, schema in plan.schemas.items():
+                check_schema(schema, f"spec.behaviors.crds.{gvk}.schema")
+        return cls(obj, plan, reach)
+
+
+@dataclass(frozen=True)
+class Files:
+    configurations: dict[GVK, Configuration]
+    others: list[Object]
+
+    @classmethod
+    def read(cls, paths: list[str]) -> Self:
+        configurations: dict[GVK, Configuration] = {}
+        others: dict[str, Object] = {}
+        for obj in (obj for path in dict.fromkeys(paths) for obj in _objects_at(path)):
+            if obj["kind"] != CONFIGURATIONS.kind:
+                if others.setdefault(f"{gvk_of(obj).group} {title_of(obj)}", obj) != obj:
+                    raise NeedsChange("Invalid", f"{title_of(obj)} is given twice, and differs")
+                continue
+            configuration = Configuration.checked(obj)
+            for gvk in configuration.plan.behaviors:
+                if (first := configurations.setdefault(gvk, configuration)) != configuration:
+                    message = f"both {title_of(first.obj)} and {title_of(obj)} name {gvk}"
+                    raise NeedsChange("KindTaken", message)
+        return cls(configurations, list(others.values()))
+
+    @property
+    def instances(self) -> list[Object]:
+        """Not what merely goes with them, such as a Namespace or a RoleBinding."""
+        return [o for o in self.others if gvk_of(o) in self.configurations or _is_custom(o)]
+
+    def crd(self, gvk: GVK) -> Object | None:
+        """The one that a configuration makes, or one that is given."""
+        if gvk in self.configurations and gvk in (schemas := self.configurations[gvk].plan.schemas):
+            return crd_for(gvk, schemas[gvk])
+        for crd in (obj for obj in self.others if obj["kind"] == CRDS.kind):
+            if f"{dig(crd, 'spec', 'names', 'kind')}.{dig(crd, 'spec', 'group')}" == gvk.name:
+                check_schema(schema_in(crd, gvk.api_version), f"{title_of(crd)}: openAPIV3Schema")
+                return crd
+        return None
+
+    def beside(self, configuration: Object, kind: str, name: str) -> Object | None:
+        """A ConfigMap or Secret, as the server would have stored it."""
+        home = configuration["metadata"].get("namespace")
+        for obj in self.others:
+            is_near = not home or obj["metadata"].get("namespace", home) == home
+            if is_near and (obj["kind"], obj["metadata"]["name"]) == (kind, name):
+                with about(obj):
+                    stored = normalize(admit(obj, _DATA), namespaced=True)
+                    _check_base64(stored, "data" if kind == "Secret" else "binaryData")
+                return stored
+        return None
+
+
+def _objects_at(path: str) -> list[Object]:
+    if path != "-" and Path(path).is_dir():
+        files = sorted(f for f in Path(path).iterdir() if f.suffix in MANIFEST_SUFFIXES)
+        return [obj for file in files if file.is_file() for obj in _objects_at(str(file))]
+    try:
+        content = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+    except OSError as error:
+        raise NeedsChange("Unreadable", f"cannot read {path}: {error.strerror}") from None
+    source = "standard input" if path == "-" else path
+    return objects_in(yaml.load_all(content, source=source), source=source)
+
+
+def _is_custom(obj: Object) -> bool:
+    group = gvk_of(obj).group
+    return "." in group and not group.endswith(".k8s.io") and group != VIRTUAL_CLUSTERS.group
+
+
+def _check_base64(obj: Object, field: str) -> None:
+    for name, text in obj.get(field, {}).items():
+        try:
+            base64.b64decode("".join(text.split()), validate=True)
+        except ValueError:
+            raise NeedsChange("Invalid", f"{field}.{name} is not base64") from None
+
+
+@cache
+def _configuration_schema() -> Object:
+    crds = {crd["metadata"]["name"]: crd for crd in packaged_manifests("crds")}
+    return schema_in(crds[CONFIGURATIONS.qualified_name], CONFIGURATIONS.api_version)

@@ -1,0 +1,138 @@
+"""What an API server does with a CRD's schema, for where there is none to ask. No CEL rules."""
+
+import copy
+import operator
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from difflib import get_close_matches
+from typing import Any
+
+from tenantry.kube.objects import Object, dig
+from tenantry.kube.problems import NeedsChange
+
+PRESERVE = "x-kubernetes-preserve-unknown-fields"
+INT_OR_STRING = "x-kubernetes-int-or-string"
+TYPE_NAMES = {
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+    type(None): "null",
+}
+
+_ANYTHING: Object = {PRESERVE: True, "nullable": True}
+_TEXTS = {"type": "object", "additionalProperties": {"type": "string"}}
+_ENVELOPE = {
+    "apiVersion": _ANYTHING,
+    "kind": _ANYTHING,
+    "metadata": {PRESERVE: True, "properties": {"labels": _TEXTS, "annotations": _TEXTS}},
+}
+_SIZES = {"string": "Length", "array": "Items", "object": "Properties"}
+# Enough of the schema of schemas that the rest of this module can rely on it.
+_KEYWORDS: dict[str, type | tuple[type, ...]] = {
+    **dict.fromkeys(("properties", "items"), dict),
+    **dict.fromkeys(("required", "enum"), list),
+    **dict.fromkeys(("type", "pattern"), str),
+    **dict.fromkeys(("minimum", "maximum"), (int, float)),
+    **{end + size: int for end in ("min", "max") for size in _SIZES.values()},
+    "additionalProperties": (dict, bool),
+}
+_FAULTS_SHOWN = 5
+
+
+def schema_in(crd: Object | None, api_version: str) -> Object:
+    """Without a CRD, anything goes."""
+    for version in dig(crd, "spec", "versions", default=[]):
+        if dig(version, "name") == api_version.rpartition("/")[2]:
+            schema: Object = dig(version, "schema", "openAPIV3Schema", default=_ANYTHING)
+            return schema
+    return _ANYTHING
+
+
+def check_schema(schema: Any, path: str) -> None:
+    if not isinstance(schema, dict):
+        raise NeedsChange("Invalid", f"{path} must be a schema, such as {{type: string}}")
+    for keyword, expected in _KEYWORDS.items():
+        if keyword in schema and not isinstance(schema[keyword], expected):
+            found = TYPE_NAMES[type(schema[keyword])]
+            raise NeedsChange("Invalid", f"{path}.{keyword} cannot be of type {found}")
+    if not all(isinstance(name, str) for name in schema.get("required", ())):
+        raise NeedsChange("Invalid", f"{path}.required must list names")
+    if schema.get("type", "object") not in set(TYPE_NAMES.values()) - {"null"}:
+        raise NeedsChange("Invalid", f"{path}.type: there is no type {schema['type']!r}")
+    for name, child in schema.get("properties", {}).items():
+        check_schema(child, f"{path}.properties.{name}")
+    for keyword in ("items", "additionalProperties"):
+        if isinstance(schema.get(keyword), dict):
+            check_schema(schema[keyword], f"{path}.{keyword}")
+
+
+def admit(obj: Object, schema: Object, *, strict: bool = True) -> Object:
+    """With the defaults filled in. A stored object is not `strict`: it only loses fields."""
+    faults: list[str] = []
+    root = {**schema, "properties": {**schema.get("properties", {}), **_ENVELOPE}}
+    admitted: Object = _walk({k: v for k, v in obj.items() if k != "status"}, root, "", faults)
+    if faults and strict:
+        more = f"; and {len(faults) - _FAULTS_SHOWN} more" if len(faults) > _FAULTS_SHOWN else ""
+        raise NeedsChange("Invalid", "; ".join(faults[:_FAULTS_SHOWN]) + more)
+    return admitted
+
+
+def _walk(value: Any, schema: Object, path: str, faults: list[str]) -> Any:
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:
+        value = int(value)  # As Go writes it.
+    if value is None and schema.get("nullable"):
+        return None
+    found = TYPE_NAMES[type(value)]
+    wanted = ["integer", "string"] if schema.get(INT_OR_STRING) else [schema.get("type", found)]
+    if found not in wanted and (found, wanted) != ("integer", ["number"]):
+        hint = " (quote it)" if "string" in wanted and isinstance(value, int | float) else ""
+        faults.append(f"{path} must be of type {' or '.join(wanted)}, not {found}{hint}")
+        return value
+    if isinstance(value, dict):
+        value = _fields(value, schema, f"{path}." if path else "", faults)
+    elif isinstance(value, list):
+        items = schema.get("items", _ANYTHING)
+        value = [_walk(item, items, f"{path}[{i}]", faults) for i, item in enumerate(value)]
+    faults += (f"{path} {fault}" for fault in _breaches(value, found, schema))
+    return value
+
+
+def _fields(value: Object, schema: Object, prefix: str, faults: list[str]) -> Object:
+    declared, others = schema.get("properties", {}), schema.get("additionalProperties")
+    if not isinstance(others, dict):
+        others = _ANYTHING if others or schema.get(PRESERVE) else None
+    given: Object = {}
+    for name, item in value.items():
+        if (child := declared.get(name, others)) is None:
+            alike = "".join(f" (did you mean {n}?)" for n in get_close_matches(name, declared, 1))
+            faults.append(f"unknown field {prefix}{name}{alike}")
+        elif item is not None or child.get("nullable"):
+            given[name] = item
+    for name, child in declared.items():
+        if name not in given and child.get("default") is not None:
+            given[name] = copy.deepcopy(child["default"])
+    faults += (f"{prefix}{n} is required" for n in schema.get("required", ()) if n not in given)
+    return {n: _walk(v, declared.get(n, others), prefix + n, faults) for n, v in given.items()}
+
+
+def _breaches(value: Any, found: str, schema: Object) -> Iterator[str]:
+    if "enum" in schema and value not in schema["enum"]:
+        yield f"must be one of {', '.join(map(str, schema['enum']))}"
+    # Go's expressions have a few forms that Python's lack.
+    with suppress(re.error):
+        if found == "string" and not re.search(schema.get("pattern", ""), value):
+            yield f"must match {schema['pattern']}"
+    for end, words, is_beyond in (("min", "least", operator.lt), ("max", "most", operator.gt)):
+        if found in _SIZES:
+            limit = schema.get(end + _SIZES[found])
+            if limit is not None and is_beyond(len(value), limit):
+                yield f"must have a length of at {words} {limit}"
+        elif found in ("integer", "number") and (limit := schema.get(f"{end}imum")) is not None:
+            if is_beyond(value, limit):
+                yield f"must be at {words} {limit}"
+            elif value == limit and schema.get(f"exclusive{end.title()}imum"):
+                yield f"must not be {limit}"

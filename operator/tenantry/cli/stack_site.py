@@ -1,0 +1,87 @@
+"""A cluster as the stack commands see it: its kinds, its inventories and its tenants."""
+
+import os
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+
+from tenantry.apply.inventory import Inventory
+from tenantry.apply.ownership import Owner
+from tenantry.apply.record import Record
+from tenantry.kube import connection, yaml
+from tenantry.kube.client import Client
+from tenantry.kube.discovery import Discovery
+from tenantry.kube.objects import SECRETS, Key, Object, secret_data
+from tenantry.kube.problems import NotYet
+from tenantry.stacks.clusters import tenant_in
+from tenantry.stacks.names import VIRTUAL_CLUSTERS
+
+
+class Site:
+    def __init__(
+        self,
+        client: Client,
+        operator_namespace: str,
+        closing: AsyncExitStack,
+        name: str = "host",
+        kubeconfig: bytes | None = None,
+    ) -> None:
+        self.client = client
+        self.discovery = Discovery(client)
+        self.operator_namespace = operator_namespace
+        self.name = name
+        """As inventories give it."""
+        self.kubeconfig = kubeconfig
+        self._closing = closing
+        self._tenants: dict[Key, Site] = {}
+
+    async def record(self, owner: Owner, purpose: str) -> Object | None:
+        return await Record(self.client, self.operator_namespace, owner, purpose).load()
+
+    async def inventory(self, owner: Owner) -> Inventory | None:
+        document = await self.record(owner, "inventory")
+        return Inventory.from_document(document) if document else None
+
+    async def tenant(self, key: Key) -> "Site":
+        if key not in self._tenants:
+            if (tenant := await self.client.get(VIRTUAL_CLUSTERS, key)) is None:
+                raise NotYet("NoTenant", f"VirtualCluster {key} does not exist")
+            secret = await self.client.get(SECRETS, Key(key.namespace, f"{key.name}-kubeconfig"))
+            if not (kubeconfig := secret_data(secret or {}).get("value")):
+                raise NotYet("NoKubeconfig", f"VirtualCluster {key} has no kubeconfig yet")
+            server = connection.from_inline(kubeconfig, source=f"the kubeconfig of {key}")
+            client = await self._closing.enter_async_context(Client(server))
+            name = f"tenant/{key}/{tenant['metadata']['uid']}"
+            site = Site(client, self.operator_namespace, self._closing, name, kubeconfig)
+            self._tenants[key] = site
+        return self._tenants[key]
+
+    async def holding(self, inventory: Inventory) -> "Site | None":
+        """Where its objects are. None if that tenant is no more."""
+        if (tenant := tenant_in(inventory.cluster)) is None:
+            return self
+        key, uid = tenant
+        live = await self.client.get(VIRTUAL_CLUSTERS, key, metadata_only=True)
+        return await self.tenant(key) if live and live["metadata"]["uid"] == uid else None
+
+
+@asynccontextmanager
+async def open_site(
+    operator_namespace: str, kubeconfig: str | None, context: str | None
+) -> AsyncIterator[Site]:
+    host = await connection.from_environment(kubeconfig, context)
+    async with Client(host) as client, AsyncExitStack() as closing:
+        yield Site(client, operator_namespace, closing)
+
+
+@contextmanager
+def pointing_helm_at(kubeconfig: str | None, context: str | None) -> Iterator[None]:
+    """A chart's `lookup` goes by KUBECONFIG, and must ask the cluster that the flags chose."""
+    paths = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
+    with tempfile.NamedTemporaryFile(prefix="tenantry-context-", buffering=0) as choice:
+        if context:
+            # Of several files, the first to name a current context wins.
+            choice.write(yaml.dump({"current-context": context}).encode())
+            paths = f"{choice.name}{os.pathsep}{paths}"
+        os.environ["KUBECONFIG"] = paths
+        yield
