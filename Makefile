@@ -20,12 +20,18 @@ demo: install
 	$(TENANTRY) dev up
 	$(KUBECTL) apply -f manifests/examples/virtualcluster.yaml
 	$(KUBECTL) wait virtualcluster/demo -n default --for condition=Ready --timeout 3m
+	$(KUBECTL) apply -f manifests/examples/stacks/jinja2/configuration.yaml
+	$(KUBECTL) wait stackconfiguration/webapp -n tenantry-system --for condition=Ready --timeout 1m
+	$(KUBECTL) apply -f manifests/examples/stacks/jinja2/instance.yaml
+	$(KUBECTL) wait webapp/hello -n default --for condition=Ready --timeout 1m
 	@umask 077 && $(TENANTRY) dev exec -- $(TENANTRY) cluster kubeconfig demo -n default > demo.kubeconfig
 	@echo
 	@echo "The tenant demo is Ready."
 	@echo "  Use it:       $(KUBECTL) --kubeconfig demo.kubeconfig get namespaces"
 	@echo "  See the host: $(KUBECTL) get virtualclusters"
-	@echo "  Stop it all:  make down"
+	@echo "The WebApp hello, an instance of the stack in manifests/examples/stacks/jinja2, is Ready."
+	@echo "  Its objects:  $(TENANTRY) dev exec -- $(TENANTRY) stack tree webapp/hello"
+	@echo "Stop it all:    make down"
 
 down: install
 	$(TENANTRY) dev down

@@ -1,0 +1,76 @@
+import pytest
+
+from tenantry.kube import yaml
+from tests.support.host import BIN, CHECKOUT, succeed
+
+EXAMPLES = CHECKOUT / "manifests/examples"
+STACKS = EXAMPLES / "stacks"
+NAMES = sorted(folder.name for folder in STACKS.iterdir())
+
+
+def last_in(name, file):
+    return yaml.load_all((STACKS / name / file).read_bytes(), source=file)[-1]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def applied(host):
+    host("apply", "-f", EXAMPLES / "virtualcluster.yaml")
+    host("apply", *(f"--filename={STACKS / name}/configuration.yaml" for name in NAMES))
+    host("wait", "stackconfigurations", "--all", "-A", "--for=condition=Ready", "--timeout=2m")
+    host("apply", *(f"--filename={STACKS / name}/instance.yaml" for name in NAMES))
+    # A diff of the add-on's configuration covers this one's Workspaces too, so needs its tenant.
+    wait_for(host, "environment")
+
+
+def wait_for(host, name):
+    instance = last_in(name, "instance.yaml")
+    host.wait_ready(instance["kind"], instance["metadata"]["name"])
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_it_becomes_ready_with_the_objects_that_render_prints(host, name):
+    wait_for(host, name)
+    cluster = host.tenant("demo") if name == "addon" else host
+
+    rendered = succeed(BIN / "tenantry", "stack", "render", STACKS / name)
+    assert cluster("get", "-f", "-", "-o", "name", stdin=rendered)
+    unchanged = host.cli("stack", "diff", STACKS / name)
+    assert (unchanged.returncode, unchanged.stdout, unchanged.stderr) == (0, "", "")
+
+
+def test_the_instances_values_arrive(host):
+    for name in ("jinja2", "helm", "kustomize"):
+        wait_for(host, name)
+    assert host.get("configmap", "hello-page")["data"] == {"index.html": "Hello from a stack"}
+    assert host.secret("reports-login")["user"] == b"reporter"
+    assert host.get("configmap", "mail-settings")["data"] == {"queue": "outgoing", "retries": "3"}
+
+
+def test_a_diff_reaches_into_the_tenant(host, tmp_path):
+    wait_for(host, "addon")
+    changed = tmp_path / "instance.yaml"
+    changed.write_text((STACKS / "addon/instance.yaml").read_text().replace("m: shop", "m: web"))
+
+    result = host.cli("stack", "diff", changed)
+
+    assert result.returncode == 1, result.stderr
+    assert "RoleBinding web/team in tenant default/demo would be created" in result.stdout
+    assert "Namespace shop in tenant default/demo would be pruned" in result.stdout
+    assert host.tenant("demo").get("namespace", "web") is None
+
+
+def test_an_environment_fills_its_tenant_and_takes_it_away(host):
+    wait_for(host, "environment")
+    assert host.tenant("staging").get("rolebinding", "team", "billing")
+    assert host.get("namespace", "billing") is None
+
+    lines = host.cli("stack", "tree", "environment/staging").stdout.splitlines()
+    assert [" ".join(line.split()) for line in lines[-3:]] == [
+        "└─Workspace/staging-shop default host Healthy",
+        "├─Namespace/shop - default/staging Healthy",
+        "└─RoleBinding/team shop default/staging Healthy",
+    ]
+
+    host("delete", "environment", "staging")
+    assert host.get("virtualcluster", "staging") is None
+    assert host.get("workspace", "staging-shop") is None
