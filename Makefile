@@ -60,3 +60,4 @@ chart-files:
 bench: install
 	$(BIN)/python -m benchmarks.local_tenant
 	$(BIN)/python -m benchmarks.native_tenant
+	$(BIN)/python -m benchmarks.stacks

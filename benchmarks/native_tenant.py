@@ -80,7 +80,8 @@ def bare_pod(root: str, stateful_sets: list[Object]) -> Object:
     program["args"] = [flag.replace("//etcd-client:", "//127.0.0.1:") for flag in program["args"]]
     server["containers"] = [*etcd["containers"], program]
     server["volumes"] += [*etcd["volumes"], {"name": "data", "emptyDir": {}}]
-    return PODS.new(Key(root, "bare"), spec={**server, "terminationGracePeriodSeconds": 0})
+    # etcd takes its name from the pod's.
+    return PODS.new(Key(root, "etcd-0"), spec={**server, "terminationGracePeriodSeconds": 0})
 
 
 async def time_bare_pod(host: Client, root: str, objects: Objects) -> float:

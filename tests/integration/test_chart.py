@@ -83,18 +83,22 @@ def test_the_service_monitor_is_optional_and_selects_the_service(cluster):
 )
 def test_the_operators_rights_follow_its_controllers(cluster, choices):
     enabled = enabled_controllers([choice.strip() for choice in choices.split(",")])
-    role = only(rendered("--set-json", f"controllers={json.dumps(choices)}"), "ClusterRole")
+    objects = rendered("--set-json", f"controllers={json.dumps(choices)}")
+    role = only(objects, "ClusterRole")
     granted = {resource for rule in role["rules"] for resource in rule["resources"]}
     assert ("statefulsets" in granted) == ("virtualcluster" in enabled)
     assert ("clusters" in granted) == ("capi" in enabled)
     assert ("clusterversions/status" in granted) == ("clusterversion" in enabled)
+    assert (
+        "stackconfigurations" in json.dumps([o for o in objects if o["kind"] == "ClusterRole"])
+    ) == ("stacks" in enabled)
     assert ("secrets" in granted) == bool({"virtualcluster", "capi"} & enabled.keys())
 
 
-def test_the_operator_cannot_change_rbac_or_crds(cluster):
+def test_the_operator_cannot_bind_cluster_roles_or_change_others(cluster):
     assert may(cluster, "create", "statefulsets", "-A", OPERATOR)
     assert not may(cluster, "create", "clusterrolebindings", OPERATOR)
-    assert not may(cluster, "patch", "crds", OPERATOR)
+    assert not may(cluster, "update", "clusterroles/admin", OPERATOR)
 
 
 def test_edit_covers_virtual_clusters_and_nothing_else_of_ours(cluster):
@@ -102,4 +106,5 @@ def test_edit_covers_virtual_clusters_and_nothing_else_of_ours(cluster):
     eventually(lambda: may(cluster, "create", "virtualclusters", "--as=editor"))
     assert not may(cluster, "update", "virtualclusters", "--subresource=status", "--as=editor")
     assert not may(cluster, "create", "clusterversions", "--as=editor")
+    assert not may(cluster, "create", "stackconfigurations", "--as=editor")
     assert not may(cluster, "update", "locks.tenantry.dev", "--as=editor")

@@ -1,6 +1,7 @@
 """A host cluster, from the same code as `tenantry dev up`, and operators that run against it."""
 
 import asyncio
+import json
 import os
 import subprocess
 import sys
@@ -55,6 +56,17 @@ def assert_is_a_cluster_of_its_own(tenant, host):
     assert not host.list("deployments,replicasets", "-A", "-l", "app=till")
 
 
+def fetch(port, path):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with opener.open(f"http://127.0.0.1:{port}{path}", timeout=30) as response:
+            return response.status, response.read().decode()
+    except urllib.error.HTTPError as refusal:
+        return refusal.code, refusal.read().decode()
+    except OSError:
+        return None, ""
+
+
 class Operator:
     def __init__(self, host, *flags, env=None, command=(BIN / "tenantry", "run")):
         self.port = free_port()
@@ -77,14 +89,7 @@ class Operator:
         return self.log_path.read_text()
 
     def http(self, path):
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        try:
-            with opener.open(f"http://127.0.0.1:{self.port}{path}", timeout=30) as response:
-                return response.status, response.read().decode()
-        except urllib.error.HTTPError as refusal:
-            return refusal.code, refusal.read().decode()
-        except OSError:
-            return None, ""
+        return fetch(self.port, path)
 
     def wait_ready(self):
         eventually(lambda: self.process.poll() is not None or self.http("/readyz")[0] == 200)
@@ -138,6 +143,10 @@ class Host(Kubectl):
     def operator_process(self):
         """The one that `up` started."""
         return processes.find_in(self.folder.path)["operator"].handle
+
+    def operator_queue(self, controller):
+        status, text = fetch(self.folder.state["httpPort"], f"/debug/controllers/{controller}")
+        return json.loads(text)["queue"] if status == 200 else None
 
     def kill_operators(self):
         while self.operators:

@@ -3,8 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tenantry.kube import yaml
+from tenantry.kube.objects import json_for_go
 from tenantry.kube.problems import NeedsChange
-from tenantry.render.documents import files_in, folder_in, json_for_go, objects_in
+from tenantry.render.documents import files_in, folder_in, objects_in
 
 
 def thing(name, **metadata):

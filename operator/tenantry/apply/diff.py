@@ -41,7 +41,7 @@ async def preview_apply(
         live, manifest = await client.get(item.resource, ref.key), owner.mark(item.manifest)
         action: str = Action.CONFIGURED if live else Action.CREATED
         if live:
-            if not _belongs(live, entries.get(ref), owner):
+            if not owner.has(live, entries[ref].uid if ref in entries else ""):
                 if not (adoption and adoption.test(live)):
                     raise Transient("NameTaken", f"{ref} already exists and is not ours")
                 action = Action.ADOPTED
@@ -64,7 +64,7 @@ async def preview_prune(client: Client, doomed: Iterable[Entry], owner: Owner) -
     found = []
     for entry in doomed:
         live = await client.get(entry.resource, entry.key)
-        if live and _belongs(live, entry, owner) and not policy.is_kept(live):
+        if live and owner.has(live, entry.uid) and not policy.is_kept(live):
             found.append(_difference(entry.ref, "pruned", live, None))
     return found
 
@@ -85,11 +85,6 @@ def _has_to_wait(ref: Ref, wanted: Mapping[Ref, Wanted]) -> bool:
     namespace = Ref.to(NAMESPACES, Key("", ref.key.namespace))
     is_binding = ref.kind in ("RoleBinding", "ClusterRoleBinding")
     return crd in wanted or namespace in wanted or is_binding
-
-
-def _belongs(live: Object, entry: Entry | None, owner: Owner) -> bool:
-    is_recorded = entry is not None and entry.uid == live["metadata"]["uid"]
-    return bool(is_recorded or dig(live, "metadata", "labels", OWNER_LABEL) == owner.uid)
 
 
 def _difference(ref: Ref, action: str, before: Object | None, after: Object | None) -> Difference:

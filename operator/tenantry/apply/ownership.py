@@ -30,6 +30,11 @@ class Owner:
     def reference(self) -> str:
         return f"{self.kind}/{self.key.namespace}/{self.key.name}"
 
+    def has(self, live: Object, recorded_uid: str) -> bool:
+        """By its UID if it lost our label, and by the label if we never recorded its UID."""
+        is_labelled = dig(live, "metadata", "labels", OWNER_LABEL) == self.uid
+        return bool(is_labelled or live["metadata"]["uid"] == recorded_uid)
+
     def mark(self, obj: Object) -> Object:
         metadata = obj["metadata"]
         labels = {**dig(metadata, "labels", default={}), OWNER_LABEL: self.uid}
@@ -54,7 +59,6 @@ def summarize(obj: Object) -> Object:
         "generation": metadata.get("generation", 0),
         "deleting": is_deleting(obj),
         "ailment": ailment(obj),
-        "ownerUid": dig(metadata, "labels", OWNER_LABEL),
         "owner": dig(metadata, "annotations", OWNER_ANNOTATION),
     }
 

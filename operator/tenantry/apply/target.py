@@ -26,6 +26,12 @@ class Target:
     client: Client
     discovery: Discovery
     drift: DriftWatch
+    account: str | None = None
+    """Whom to apply as. Watching and deleting do without, since it may be deleted first."""
+
+    @property
+    def applying_client(self) -> Client:
+        return self.client.impersonating(self.account) if self.account else self.client
 
     async def is_intact(self, entry: Entry) -> bool:
         """Whether the object is as our last apply left it."""
@@ -60,7 +66,7 @@ class Target:
         served = self.discovery.versions(entry.resource.group, entry.resource.kind)
         resource = served[0] if served and entry.resource not in served else entry.resource
         live = await self.client.get(resource, entry.key, metadata_only=True)
-        if not live or not _belongs(live, entry, owner) or live["metadata"]["uid"] in spare:
+        if not live or not owner.has(live, entry.uid) or live["metadata"]["uid"] in spare:
             return Action.DELETED
         if policy.is_kept(live):
             return Action.KEPT
@@ -92,7 +98,7 @@ class Target:
         if is_deleting(live):
             raise NotYet("Terminating", f"{entry.ref} is being deleted", retry_in=5)
         action, uid = Action.CONFIGURED, live["metadata"]["uid"]
-        if not _belongs(live, entry, owner):
+        if not owner.has(live, entry.uid):
             await self._adopt(entry, live, adoption)
             action = Action.ADOPTED
         manifest = policy.leaving_replicas(
@@ -111,7 +117,9 @@ class Target:
         """The server validates before it finds the name taken, so a conflict means yes."""
         path = entry.resource.collection_path(entry.key.namespace)
         try:
-            await self.client.request("POST", path, params={"dryRun": "All"}, body=manifest)
+            await self.applying_client.request(
+                "POST", path, params={"dryRun": "All"}, body=manifest
+            )
         except ApiError as error:
             if error.code != HTTPStatus.CONFLICT:
                 raise
@@ -123,18 +131,12 @@ class Target:
         if fields := hand_over(live, adoption.managers):
             version = live["metadata"]["resourceVersion"]
             patch = {"metadata": {"managedFields": fields, "resourceVersion": version}}
-            await self.client.patch(entry.resource, entry.key, patch)
+            await self.applying_client.patch(entry.resource, entry.key, patch)
 
     async def _send(self, entry: Entry, manifest: Object, precondition: Object) -> Object:
         guarded = {**manifest, "metadata": {**manifest["metadata"], **precondition}}
-        return await self.client.apply(entry.resource, guarded)
+        return await self.applying_client.apply(entry.resource, guarded)
 
 
 def _is_as_applied(seen: Object, entry: Entry) -> bool:
     return (seen["uid"], seen["fields"], seen["deleting"]) == (entry.uid, entry.fields, False)
-
-
-def _belongs(live: Object, entry: Entry, owner: Owner) -> bool:
-    """The UID knows an object that lost our label; the label one whose UID we never recorded."""
-    seen = summarize(live)
-    return bool(seen["uid"] == entry.uid or seen["ownerUid"] == owner.uid)

@@ -5,8 +5,7 @@ from functools import partial
 
 from tenantry.apply.diff import Difference, preview_apply, preview_prune
 from tenantry.apply.inventory import Inventory
-from tenantry.apply.ownership import OWNER_ANNOTATION, Adoption, Owner
-from tenantry.apply.policy import is_kept
+from tenantry.apply.ownership import Owner
 from tenantry.apply.resolve import resolve
 from tenantry.cli.output import print_note
 from tenantry.cli.stack_files import about, gvk_of, in_namespace, title_of
@@ -18,10 +17,17 @@ from tenantry.cli.stack_sources import Workbench
 from tenantry.kube.conditions import READY, is_true
 from tenantry.kube.objects import Key, Object, dig
 from tenantry.kube.problems import NeedsChange
-from tenantry.manager.initializer import LOCKS
 from tenantry.render.request import Lookup
 from tenantry.render.sources.sources import Pinned
-from tenantry.stacks.clusters import capabilities_of, home_of, scope_of, tenant_in, tenant_of
+from tenantry.stacks import lock
+from tenantry.stacks.adoption import FROM_ANOTHER_CONFIGURATION, kept_by_a_namesake
+from tenantry.stacks.clusters import (
+    account_of,
+    capabilities_of,
+    scope_of,
+    tenant_in,
+    tenant_of,
+)
 from tenantry.stacks.crd import crd_for
 from tenantry.stacks.hooks import hooks_for
 from tenantry.stacks.names import CHILDREN, CONFIGURATIONS, SUSPEND
@@ -60,7 +66,7 @@ class Previewer:
                 owner = Owner(
                     obj["kind"], Key.of(obj), dig(live, "metadata", "uid", default=NO_UID)
                 )
-                adoption = Adoption(lambda crd: _owner_of(crd).startswith(f"{owner.kind}/"))
+                adoption = FROM_ANOTHER_CONFIGURATION
                 preview.add(host, await preview_apply(host.client, wanted, {}, owner, adoption))
         return preview
 
@@ -98,8 +104,7 @@ class Previewer:
         scope, tenant = scope_of(instance, behavior, reach), tenant_of(instance, behavior)
         site = await host.tenant(tenant) if tenant else host
         client, lookup = site.client, Lookup(kubeconfig=site.kubeconfig) if tenant else None
-        if reach.service_account and not tenant:
-            user = f"system:serviceaccount:{home_of(instance)}:{reach.service_account}"
+        if not tenant and (user := account_of(instance, reach)):
             client, lookup = client.impersonating(user), Lookup(impersonate=user)
         if inventory.cluster != site.name:
             if old := await host.holding(inventory):
@@ -124,7 +129,7 @@ class Previewer:
         )
         missing = [crd for crd in output.crds if not _is_served(crd, site)]
         wanted = await resolve([*missing, *output.objects], site.discovery, scope)
-        adoption = Adoption(lambda obj: is_kept(obj) and _owner_of(obj) == owner.reference)
+        adoption = kept_by_a_namesake(owner)
         preview.add(site, await preview_apply(client, wanted, inventory.entries, owner, adoption))
         doomed = [e for r, e in inventory.entries.items() if e.part == CHILDREN and r not in wanted]
         preview.add(site, await preview_prune(client, doomed, owner))
@@ -143,11 +148,10 @@ class Previewer:
         return live
 
     async def _live_owner(self, gvk: GVK) -> Object | None:
-        lock = await self._host.client.get(LOCKS, Key("", "lock"))
-        for entry in dig(lock, "entries", default=[]):
-            if entry["name"] == gvk.name:
-                return await self._host.client.get(CONFIGURATIONS, Key(*entry["owner"].split("/")))
-        return None
+        owner = (await lock.owners(self._host.client)).get(gvk.name)
+        return (
+            await self._host.client.get(CONFIGURATIONS, Key(*owner.split("/"))) if owner else None
+        )
 
     async def _revision(
         self, configuration: Object, gvk: GVK, inventory: Inventory
@@ -174,10 +178,6 @@ class Previewer:
 def _goal(configuration: Object, gvk: GVK) -> str:
     kinds = dig(configuration, "status", "kinds", default=[])
     return next((kind.get("revision", "") for kind in kinds if kind["name"] == str(gvk)), "")
-
-
-def _owner_of(obj: Object) -> str:
-    return str(dig(obj, "metadata", "annotations", OWNER_ANNOTATION, default=""))
 
 
 def _is_served(crd: Object, site: Site) -> bool:

@@ -11,9 +11,9 @@ from tenantry.apply.record import Record
 from tenantry.kube import connection, yaml
 from tenantry.kube.client import Client
 from tenantry.kube.discovery import Discovery
-from tenantry.kube.objects import SECRETS, Key, Object, secret_data
+from tenantry.kube.objects import Key, Object
 from tenantry.kube.problems import NotYet
-from tenantry.stacks.clusters import tenant_in
+from tenantry.stacks.clusters import cluster_name, read_kubeconfig, tenant_in
 from tenantry.stacks.names import VIRTUAL_CLUSTERS
 
 
@@ -46,12 +46,10 @@ class Site:
         if key not in self._tenants:
             if (tenant := await self.client.get(VIRTUAL_CLUSTERS, key)) is None:
                 raise NotYet("NoTenant", f"VirtualCluster {key} does not exist")
-            secret = await self.client.get(SECRETS, Key(key.namespace, f"{key.name}-kubeconfig"))
-            if not (kubeconfig := secret_data(secret or {}).get("value")):
-                raise NotYet("NoKubeconfig", f"VirtualCluster {key} has no kubeconfig yet")
+            kubeconfig = await read_kubeconfig(self.client, key)
             server = connection.from_inline(kubeconfig, source=f"the kubeconfig of {key}")
             client = await self._closing.enter_async_context(Client(server))
-            name = f"tenant/{key}/{tenant['metadata']['uid']}"
+            name = cluster_name(key, tenant["metadata"]["uid"])
             site = Site(client, self.operator_namespace, self._closing, name, kubeconfig)
             self._tenants[key] = site
         return self._tenants[key]

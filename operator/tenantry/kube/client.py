@@ -14,7 +14,7 @@ from typing import Any, Self
 import aiohttp
 
 from tenantry.kube.connection import Connection
-from tenantry.kube.objects import Key, Object, Resource, dig
+from tenantry.kube.objects import Key, Object, Resource, dig, json_for_go
 from tenantry.kube.problems import ApiError, Unreachable
 
 FIELD_MANAGER = "tenantry"
@@ -182,7 +182,7 @@ class Client:
             method,
             path,
             params={**manager, **(params or {})},
-            data=None if body is None else json.dumps(body, ensure_ascii=False).encode(),
+            data=None if body is None else json_for_go(body),
             headers={"Accept": accept, "Content-Type": content_type},
             timeout=aiohttp.ClientTimeout(total=self._timeout),
         ) as response:

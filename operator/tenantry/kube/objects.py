@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -11,6 +12,9 @@ from urllib.parse import quote
 from tenantry.kube.problems import NeedsChange
 
 Object = dict[str, Any]
+
+# JSON allows these as they are, but a YAML parser refuses them or takes them for line breaks.
+_NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 
 @dataclass(frozen=True, order=True, slots=True)
@@ -97,6 +101,12 @@ def is_deleting(obj: Object) -> bool:
 def digest(value: Any) -> str:
     """A short hash of JSON data that does not depend on the order of keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:20]
+
+
+def json_for_go(value: Any) -> bytes:
+    """Go's programs read JSON with a YAML parser, which knows no escaped surrogate pairs."""
+    text = _NOT_YAML.sub(lambda m: f"\\u{ord(m[0]):04x}", json.dumps(value, ensure_ascii=False))
+    return text.encode(errors="replace") + b"\n"
 
 
 def encode_data(data: Mapping[str, bytes]) -> dict[str, str]:

@@ -158,9 +158,10 @@ class App:
         log.info("Started controller %s", name)
 
     def _describe(self, name: str) -> Object | None:
-        if name not in self.controllers:
+        # A controller may run others, named `its name/theirs`.
+        started = name.partition("/")[0] in self._started
+        if name not in self.controllers and not (started and name in self.context.queues):
             return None
-        started = name in self._started
         queue = self.context.queues.get(name) if started else None
         return {
             "name": name,

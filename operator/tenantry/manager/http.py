@@ -28,7 +28,7 @@ class Endpoints:
         app.router.add_get("/healthz", self._healthz)
         app.router.add_get("/readyz", self._readyz)
         app.router.add_get("/metrics", self._metrics)
-        app.router.add_get("/debug/controllers/{name}", self._debug)
+        app.router.add_get("/debug/controllers/{name:.+}", self._debug)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
         await runner.setup()
         try:

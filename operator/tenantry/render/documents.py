@@ -1,15 +1,10 @@
 """The checks that every engine makes: on the folder that it reads, and on what comes out."""
 
-import json
-import re
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from tenantry.kube.objects import Object
 from tenantry.kube.problems import NeedsChange
-
-# JSON allows these as they are, but a YAML parser refuses them or takes them for line breaks.
-_NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 
 def folder_in(source: Path, directory: str) -> Path:
@@ -48,12 +43,6 @@ def files_in(source: Path, folder: Path) -> list[Path]:
         elif real.is_file():
             files.append(path)
     return sorted(files)
-
-
-def json_for_go(value: Any) -> bytes:
-    """Go's programs read JSON with a YAML parser, which knows no escaped surrogate pairs."""
-    text = _NOT_YAML.sub(lambda m: f"\\u{ord(m[0]):04x}", json.dumps(value, ensure_ascii=False))
-    return text.encode(errors="replace") + b"\n"
 
 
 def objects_in(documents: list[Any], *, source: str) -> list[Object]:

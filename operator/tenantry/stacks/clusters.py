@@ -49,6 +49,24 @@ def tenant_of(instance: Object, behavior: Behavior) -> Key | None:
     return Key(home_of(instance), name)
 
 
+def account_of(instance: Object, reach: Reach) -> str | None:
+    name = reach.service_account
+    return f"system:serviceaccount:{home_of(instance)}:{name}" if name else None
+
+
+async def read_kubeconfig(host: Client, tenant: Key) -> bytes:
+    key = Key(tenant.namespace, f"{tenant.name}-kubeconfig")
+    if not (kubeconfig := secret_data(await host.get(SECRETS, key) or {}).get("value")):
+        raise NotYet(
+            "WaitingForTenant", f"VirtualCluster {tenant} has no kubeconfig yet", retry_in=10
+        )
+    return kubeconfig
+
+
+def cluster_name(tenant: Key, uid: str) -> str:
+    return f"tenant/{tenant}/{uid}"
+
+
 def tenant_in(cluster: str) -> tuple[Key, str] | None:
     """The VirtualCluster and its UID, from the name of an inventory's cluster."""
     _, *tenant = cluster.split("/")
@@ -75,11 +93,9 @@ class Clusters:
         scope = scope_of(instance, behavior, reach)
         if tenant := tenant_of(instance, behavior):
             return replace(await self._tenant(tenant, (requeue, Key.of(instance))), scope=scope)
-        if not reach.service_account:
-            return Destination(self._host, scope)
-        user = f"system:serviceaccount:{home_of(instance)}:{reach.service_account}"
-        target = replace(self._host, client=self._host.client.impersonating(user))
-        return Destination(target, scope, Lookup(impersonate=user))
+        if user := account_of(instance, reach):
+            return Destination(replace(self._host, account=user), scope, Lookup(impersonate=user))
+        return Destination(self._host, scope)
 
     async def named(self, cluster: str, waiter: tuple[Callable[[Key], None], Key]) -> Target | None:
         """An inventory's cluster, with the operator's own rights. None if it is no more."""
@@ -102,11 +118,8 @@ class Clusters:
         if not dig(tenant := self._tenants.objects.get(key), "usable"):
             state = "is not Ready" if tenant else "does not exist"
             raise NotYet("WaitingForTenant", f"VirtualCluster {key} {state}")
-        secret_key = Key(key.namespace, f"{key.name}-kubeconfig")
-        secret = await self._context.client.get(SECRETS, secret_key)
-        if not (kubeconfig := secret_data(secret or {}).get("value")):
-            raise NotYet("WaitingForTenant", f"Secret {secret_key} is missing", retry_in=10)
-        name = f"tenant/{key}/{dig(tenant, 'uid')}"
+        kubeconfig = await read_kubeconfig(self._context.client, key)
+        name = cluster_name(key, dig(tenant, "uid"))
         known = self._connected[key][0] if key in self._connected else None
         if not known or (known.target.name, known.lookup) != (name, Lookup(kubeconfig=kubeconfig)):
             self._connect(key, name, kubeconfig)

@@ -3,28 +3,35 @@
 from collections.abc import Collection
 
 from tenantry.kube.client import Client
-from tenantry.kube.objects import Key, dig
+from tenantry.kube.objects import Key, Object, dig
 from tenantry.manager.initializer import LOCKS
 from tenantry.stacks.names import CONFIGURATIONS
 
 _LOCK = Key("", "lock")
 
 
+async def owners(client: Client) -> dict[str, str]:
+    return _owners_in(await client.get(LOCKS, _LOCK))
+
+
 async def claim(client: Client, configuration: Key, kinds: Collection[str]) -> dict[str, str]:
     """Hold exactly those of `kinds` that nobody else holds. Returns every kind's owner."""
     lock = await client.get(LOCKS, _LOCK)
-    before = {entry["name"]: entry["owner"] for entry in dig(lock, "entries", default=[])}
-    owners = {k: o for k, o in before.items() if o != str(configuration) or k in kinds}
+    after = {k: o for k, o in _owners_in(lock).items() if o != str(configuration) or k in kinds}
     for kind in kinds:
-        owner = owners.setdefault(kind, str(configuration))
+        owner = after.setdefault(kind, str(configuration))
         # One whose finalizer was removed by hand never gave its kinds up.
         if owner != str(configuration) and not await _exists(client, owner):
-            owners[kind] = str(configuration)
-    if owners != before:
-        entries = [{"name": kind, "owner": owner} for kind, owner in sorted(owners.items())]
+            after[kind] = str(configuration)
+    if after != _owners_in(lock):
+        entries = [{"name": kind, "owner": owner} for kind, owner in sorted(after.items())]
         write = client.replace if lock else client.create
         await write(LOCKS, {**(lock or LOCKS.new(_LOCK)), "entries": entries})
-    return owners
+    return after
+
+
+def _owners_in(lock: Object | None) -> dict[str, str]:
+    return {entry["name"]: entry["owner"] for entry in dig(lock, "entries", default=[])}
 
 
 async def _exists(client: Client, owner: str) -> bool:

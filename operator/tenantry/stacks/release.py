@@ -138,7 +138,7 @@ class Release:
 
 async def _create_missing(crds: list[Object], destination: Destination) -> None:
     """As Helm does. All instances share them, so none may change or remove them."""
-    client, discovery = destination.target.client, destination.target.discovery
+    client, discovery = destination.target.applying_client, destination.target.discovery
     for crd in crds:
         if discovery.versions(dig(crd, "spec", "group"), dig(crd, "spec", "names", "kind")):
             continue

@@ -5,9 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from tenantry.apply.applier import OwnedObjects
-from tenantry.apply.changes import Action, ChangeSet
-from tenantry.apply.ownership import OWNER_ANNOTATION, Adoption, Owner
-from tenantry.apply.policy import is_kept
+from tenantry.apply.changes import Action
+from tenantry.apply.ownership import Owner
 from tenantry.apply.record import Record
 from tenantry.kube.objects import Key, Object, Resource, dig, digest, is_deleting
 from tenantry.kube.problems import NeedsChange, NotYet, Problem
@@ -15,6 +14,7 @@ from tenantry.kube.store import Store
 from tenantry.kube.subject import Subject
 from tenantry.manager.context import ControllerContext
 from tenantry.manager.workers import as_problem, is_stale_write
+from tenantry.stacks.adoption import is_owned_by_a, kept_by_a_namesake
 from tenantry.stacks.clusters import Clusters, Destination, tenant_in, tenant_of
 from tenantry.stacks.names import CHILDREN, SUSPEND
 from tenantry.stacks.plan import GVK, Reach
@@ -25,6 +25,7 @@ from tenantry.stacks.rollout import Rollout, Standing
 FINALIZER = "tenantry.dev/stack"
 _READY = ("Healthy", "all its objects are applied and healthy")
 _RECHECK_SECONDS = 10
+_NOTEWORTHY = set(Action) - {Action.UNCHANGED, Action.DELETING}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,10 +72,10 @@ class RenderPhaseReconciler:
         if (obj := self.instances.objects.get(key)) is None:
             return self._stand(key, None)
         # A kind whose instances have children of the same kind would never stop growing.
-        parent = dig(obj, "metadata", "annotations", OWNER_ANNOTATION, default="")
+        is_own_child = is_owned_by_a(self.gvk.name, obj)
         instance = Subject(self._context.client, self.resource, obj)
         if FINALIZER not in instance.finalizers and (
-            is_deleting(obj) or not self.binding.revision or parent.startswith(f"{self.gvk.name}/")
+            is_deleting(obj) or not self.binding.revision or is_own_child
         ):
             return self._stand(key, Standing(movable=False))
         release, outcome = None, None
@@ -95,15 +96,10 @@ class RenderPhaseReconciler:
 
     async def _open(self, instance: Subject) -> Release:
         owner = Owner(self.gvk.name, instance.key, instance.obj["metadata"]["uid"])
-
-        def was_left_by_a_namesake(live: Object) -> bool:
-            reference = dig(live, "metadata", "annotations", OWNER_ANNOTATION)
-            return is_kept(live) and reference == owner.reference
-
         context = self._context
         return Release(
             instance=instance.obj,
-            owned=await context.applier.open(owner, adoption=Adoption(was_left_by_a_namesake)),
+            owned=await context.applier.open(owner, adoption=kept_by_a_namesake(owner)),
             output_record=Record(context.client, context.settings.namespace, owner, "output"),
         )
 
@@ -119,10 +115,15 @@ class RenderPhaseReconciler:
         binding.reach.check(revision.behavior)
         await self._leave_other_cluster(release, revision)
         destination = await self._destination(instance.obj, revision)
+        is_first = not owned.inventory.entries
         changes = await release.converge(
             revision, destination, self._renderer, binding.config_name.namespace
         )
-        await self._announce(instance, changes)
+        # A first apply needs no event of its own: Ready's says as much.
+        if not is_first and (refs := changes.having(*_NOTEWORTHY)):
+            await instance.emit(
+                "Applied", ", ".join(f"{ref} {changes.actions[ref]}" for ref in refs)
+            )
         if left := changes.having(Action.DELETING):
             raise NotYet("Pruning", f"waiting for {left[0]} to go", retry_in=_RECHECK_SECONDS)
         ailments = await owned.ailments(CHILDREN)
@@ -183,14 +184,6 @@ class RenderPhaseReconciler:
     async def _destination(self, instance: Object, revision: Revision) -> Destination:
         reach = self.binding.reach
         return await self._clusters.destination(instance, revision.behavior, reach, self.requeue)
-
-    async def _announce(self, instance: Subject, changes: ChangeSet) -> None:
-        """A first apply needs no event of its own: Ready's says as much."""
-        done = (Action.CONFIGURED, Action.ADOPTED, Action.DELETED, Action.KEPT)
-        if changes.having(*done) or (changes.changed and changes.having(Action.UNCHANGED)):
-            refs = changes.having(Action.CREATED, *done)
-            if refs:
-                await instance.emit("Applied", ", ".join(f"{r} {changes.actions[r]}" for r in refs))
 
     async def _report(
         self, instance: Subject, owned: OwnedObjects | None, problem: Problem | None

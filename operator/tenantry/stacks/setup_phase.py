@@ -4,12 +4,12 @@
 so a bad edit or a source that is away leaves instances served as they were, after a restart too.
 """
 
-from collections.abc import Callable
-from contextlib import aclosing
+from collections.abc import Callable, Iterator
+from contextlib import aclosing, contextmanager
 
 from tenantry.apply.applier import OwnedObjects
 from tenantry.apply.changes import Action
-from tenantry.apply.ownership import OWNER_ANNOTATION, Adoption, Owner
+from tenantry.apply.ownership import Owner
 from tenantry.kube.client import Selection
 from tenantry.kube.objects import CRDS, Key, Resource, dig, is_deleting
 from tenantry.kube.problems import NeedsChange, NotYet, Problem
@@ -17,6 +17,7 @@ from tenantry.kube.subject import Subject
 from tenantry.manager.context import ControllerContext
 from tenantry.manager.workers import as_problem, is_stale_write
 from tenantry.stacks import lock
+from tenantry.stacks.adoption import FROM_ANOTHER_CONFIGURATION
 from tenantry.stacks.crd import crd_for, status_room
 from tenantry.stacks.grants import set_grant
 from tenantry.stacks.kinds import Controllers
@@ -30,12 +31,6 @@ from tenantry.stacks.revisions import Revision, Revisions
 FINALIZER = "tenantry.dev/instances"
 _NAMES_SHOWN = 5
 _RECHECK_SECONDS = 10
-# The Lock has said that the kind is ours, so a CRD that another configuration made for it is too.
-_FROM_ANOTHER_CONFIGURATION = Adoption(
-    lambda crd: dig(crd, "metadata", "annotations", OWNER_ANNOTATION, default="").startswith(
-        f"{CONFIGURATIONS.kind}/"
-    )
-)
 
 
 class _Unknown(NotYet):
@@ -84,16 +79,12 @@ class SetupPhaseReconciler:
             return
         revisions = await self._pinner.revisions(configuration.obj)
         owned = await self._context.applier.open(
-            Owner.of(configuration.obj), adoption=_FROM_ANOTHER_CONFIGURATION
+            Owner.of(configuration.obj), adoption=FROM_ANOTHER_CONFIGURATION
         )
         problems: list[Problem] = []
-        try:
-            if not is_deleting(configuration.obj):
+        if not is_deleting(configuration.obj):
+            with _collecting(problems):
                 problems += await self._accept(configuration, revisions, owned)
-        except Problem as problem:
-            if is_stale_write(problem):
-                raise
-            problems.append(problem)
         problems += await self._serve_all(configuration, revisions, owned)
         if problems:
             raise problems[0]
@@ -109,7 +100,7 @@ class SetupPhaseReconciler:
         for behavior in plan.behaviors.values():
             Reach.of(spec).check(behavior)
         pinned = await self._pinner.pin(configuration.obj, plan)
-        before = {GVK.parse(kind["name"]) for kind in configuration.status.get("kinds", [])}
+        before = _listed(configuration)
         wanted = {gvk.name for gvk in plan.behaviors}
         owners = await lock.claim(self._client, key, wanted)
         ours = [gvk for gvk in plan.behaviors if owners[gvk.name] == str(key)]
@@ -136,40 +127,28 @@ class SetupPhaseReconciler:
     async def _serve_all(
         self, configuration: Subject, revisions: Revisions, owned: OwnedObjects
     ) -> list[Problem]:
-        listed = {GVK.parse(kind["name"]): kind for kind in configuration.status.get("kinds", [])}
-        for gvk in self._controllers.bound_by(configuration.key):
+        key, listed = configuration.key, _listed(configuration)
+        for gvk in self._controllers.bound_by(key):
             if gvk.name not in {other.name for other in listed}:
                 await self._controllers.stop(gvk)
-        problems, in_use = [], {kind.get("revision", "") for kind in listed.values()}
-        for gvk, kind in listed.items():
-            revision = revisions.by_id.get(kind.get("revision", ""))
-            try:
-                if (revision is None or is_deleting(configuration.obj)) and await self._retire(
-                    configuration, gvk, owned
-                ):
+        problems: list[Problem] = []
+        owners, laggards = await lock.owners(self._client), set[str]()
+        for gvk, revision_id in listed.items():
+            revision = revisions.by_id.get(revision_id)
+            with _collecting(problems):
+                is_taken = owners.get(gvk.name, str(key)) != str(key)
+                is_unwanted = revision is None or is_deleting(configuration.obj)
+                if is_taken or (is_unwanted and not await self._has_instances(gvk)):
+                    await self._retire(configuration, gvk, owned, is_taken=is_taken)
                     continue
                 reconciler = await self._serve(configuration, gvk, revision, revisions)
                 if batch := dig(configuration.obj, "spec", "rollout", "batch"):
-                    is_known = reconciler.rollout.knows(reconciler.instances.objects)
-                    in_use |= (
-                        reconciler.rollout.revisions_in_use()
-                        if is_known
-                        else revisions.by_id.keys()
-                    )
-                    if not is_known:
-                        raise _Unknown("Starting", "the instances have not all had a pass")
                     _advance(reconciler, batch)
+                    laggards |= reconciler.rollout.revisions_in_use()
                 _check_vacated(configuration, reconciler)
-            except Problem as problem:
-                if is_stale_write(problem):
-                    raise
-                problems.append(problem)
-                in_use |= (
-                    set()
-                    if gvk in self._controllers.bound_by(configuration.key)
-                    else revisions.by_id.keys()
-                )
-        await self._pinner.keep_only(configuration.key, in_use)
+        # Whatever is amiss may hide an instance that is still on an old revision.
+        if not problems or "rollout" not in configuration.obj["spec"]:
+            await self._pinner.keep_only(key, {*_listed(configuration).values(), *laggards})
         return problems
 
     async def _serve(
@@ -191,33 +170,30 @@ class SetupPhaseReconciler:
         )
         return await self._controllers.serve(gvk, resource, binding)
 
-    async def _retire(self, configuration: Subject, gvk: GVK, owned: OwnedObjects) -> bool:
-        """Stop serving a kind if another has it now, or if it has no instance left."""
-        key, kinds = configuration.key, configuration.status["kinds"]
-        held = {GVK.parse(kind["name"]).name for kind in kinds if "revision" in kind}
-        if (await lock.claim(self._client, key, held)).get(gvk.name, str(key)) != str(key):
+    async def _retire(
+        self, configuration: Subject, gvk: GVK, owned: OwnedObjects, *, is_taken: bool
+    ) -> None:
+        """Stop serving a kind that another has now, or that has no instance left."""
+        await self._controllers.stop(gvk, if_bound_by=configuration.key)
+        if is_taken:
             owned.let_go(gvk.name)
             await owned.save()
         else:
-            await self._context.rest_mapper.refresh()
+            # Only where discovery shows the kind, for only then were its instances counted.
             for resource in self._context.rest_mapper.versions(gvk.group, gvk.kind)[:1]:
-                # From the server, since a CRD takes its instances with it.
-                if await self._has_instances(resource):
-                    return False
-                await self._controllers.stop(gvk, if_bound_by=key)
                 await owned.remove(gvk.name)
                 await self._grant(resource, granted=False)
-        await self._controllers.stop(gvk, if_bound_by=key)
-        await configuration.update_status(
-            kinds=[kind for kind in kinds if kind["name"] != str(gvk)]
-        )
-        return True
+        kinds = configuration.status["kinds"]
+        await configuration.update_status(kinds=[k for k in kinds if k["name"] != str(gvk)])
 
-    async def _has_instances(self, resource: Resource) -> bool:
-        await self._grant(resource, granted=True)
-        async with aclosing(
-            self._client.pages(Selection(resource, metadata_only=True), size=1)
-        ) as pages:
+    async def _has_instances(self, gvk: GVK) -> bool:
+        """From the server, since a CRD takes its instances with it."""
+        await self._context.rest_mapper.refresh()
+        if not (served := self._context.rest_mapper.versions(gvk.group, gvk.kind)):
+            return False
+        await self._grant(served[0], granted=True)
+        selection = Selection(served[0], metadata_only=True)
+        async with aclosing(self._client.pages(selection, size=1)) as pages:
             return bool((await anext(pages))["items"])
 
     async def _finish(self, configuration: Subject, owned: OwnedObjects) -> None:
@@ -243,7 +219,25 @@ class SetupPhaseReconciler:
             await self._controllers.stop(gvk)
 
 
+def _listed(configuration: Subject) -> dict[GVK, str]:
+    kinds = configuration.status.get("kinds", [])
+    return {GVK.parse(kind["name"]): kind.get("revision", "") for kind in kinds}
+
+
+@contextmanager
+def _collecting(problems: list[Problem]) -> Iterator[None]:
+    """So that trouble with one thing keeps no other from being served."""
+    try:
+        yield
+    except Problem as problem:
+        if is_stale_write(problem):
+            raise
+        problems.append(problem)
+
+
 def _advance(reconciler: RenderPhaseReconciler, batch: int | str) -> None:
+    if not reconciler.rollout.knows(reconciler.instances.objects):
+        raise _Unknown("Starting", "the instances have not all had a pass")
     if reconciler.binding.revision:
         admitted, incomplete = reconciler.rollout.step(reconciler.binding.revision.id, batch)
         for key in admitted:

@@ -5,9 +5,9 @@ import re
 import tempfile
 from pathlib import Path
 
+from tenantry.kube.objects import json_for_go
 from tenantry.kube.problems import NeedsChange, Problem, Transient
 from tenantry.programs.tools import ToolFailed, find_tool, run_tool
-from tenantry.render.documents import json_for_go
 from tenantry.render.engines import helm_output
 from tenantry.render.engines.helm_charts import Charts
 from tenantry.render.engines.helm_environment import connect, private_environment

@@ -4,10 +4,9 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from tenantry.kube.objects import Object
+from tenantry.kube.objects import Object, json_for_go
 from tenantry.kube.problems import NeedsChange
 from tenantry.programs.files import write_private
-from tenantry.render.documents import json_for_go
 from tenantry.render.request import Lookup
 
 _POD_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")

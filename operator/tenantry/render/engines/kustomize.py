@@ -6,10 +6,10 @@ import tempfile
 from pathlib import Path
 
 from tenantry.kube import yaml
-from tenantry.kube.objects import Object
+from tenantry.kube.objects import Object, json_for_go
 from tenantry.kube.problems import NeedsChange, Transient
 from tenantry.programs.tools import ToolFailed, find_tool, run_tool
-from tenantry.render.documents import folder_in, json_for_go, objects_in
+from tenantry.render.documents import folder_in, objects_in
 from tenantry.render.engines import kustomize_guard, kustomize_overlay, plain
 from tenantry.render.request import Rendered, Request
 

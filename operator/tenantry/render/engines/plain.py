@@ -21,7 +21,13 @@ async def render(request: Request) -> Rendered:
 
 
 def read(source: Path, directory: str) -> list[Object]:
-    files = [f for f in files_in(source, folder_in(source, directory)) if f.suffix in _SUFFIXES]
+    folder = folder_in(source, directory)
+    files = [
+        file
+        for file in files_in(source, folder)
+        # Such as .github/, in a repository's root.
+        if file.suffix in _SUFFIXES and "/." not in f"/{file.relative_to(folder)}"
+    ]
     if sum(file.stat().st_size for file in files) > MAX_OUTPUT:
         message = f"directory {directory!r} holds more than {MAX_OUTPUT >> 20} MiB of manifests"
         raise NeedsChange("LimitExceeded", message)

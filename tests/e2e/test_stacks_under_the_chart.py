@@ -1,0 +1,81 @@
+import pytest
+
+from tests.support.stacks import CHART_YAML, Stack, config_map_template, data_of
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.usefixtures("no_tenant_is_left")
+
+POD = """{restartPolicy: %s, terminationGracePeriodSeconds: 0,
+      containers: [{name: main, image: "localhost/busybox:dev", command: %s}]}"""
+CHART = {
+    "Chart.yaml": CHART_YAML,
+    "templates/web.yaml": """
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: web
+  annotations:
+    seen: {{ (lookup "v1" "ServiceAccount" .Release.Namespace "deployer").metadata.name }}
+spec:
+  selector: {matchLabels: {app: web}}
+  template:
+    metadata: {labels: {app: web, text: {{ .Values.text }}}}
+    spec: """
+    + POD % ("Always", '[sleep, "3600"]'),
+    "templates/check.yaml": """
+apiVersion: batch/v1
+kind: Job
+metadata: {name: check, annotations: {helm.sh/hook: "pre-install,pre-upgrade"}}
+spec:
+  backoffLimit: 0
+  template:
+    spec: """
+    + POD % ("Never", "[test, {{ .Values.text }}, '!=', bad]"),
+}
+
+
+def test_a_chart_runs_as_an_account_with_real_hooks_and_pods(host):
+    host("create", "namespace", "shop")
+    host("create", "serviceaccount", "deployer", "-n", "shop")
+    host(
+        "create",
+        "rolebinding",
+        "deployer",
+        "-n",
+        "shop",
+        "--clusterrole=edit",
+        "--serviceaccount=shop:deployer",
+    )
+    stack = Stack(host, "Shop", CHART, engine="helm", serviceAccountName="deployer").install()
+    stack.create("shop", "shop", text="good")
+    web = host.get("deployment", "web", "shop")
+    assert (web["status"]["availableReplicas"], web["metadata"]["annotations"]["seen"]) == (
+        1,
+        "deployer",
+    )
+
+    stack.put("shop", "shop", text="bad")
+    stack.fails("shop", "HookFailed", "pre-upgrade hook Job shop/check", "shop")
+    assert host.get("deployment", "web", "shop")["spec"] == web["spec"]
+
+    host("delete", "namespace", "shop")
+    host("delete", "stackconfiguration", "shop", "-n", "tenantry-system")
+    assert not host.get("clusterrole", "tenantry-stack-kinds").get("rules")
+
+
+def test_an_add_on_reaches_a_tenant_and_a_kind_without_rights_is_named(host):
+    files = {"a.yaml.j2": config_map_template(text="inside")}
+    add_on = Stack(
+        host, "Inlay", files, crd={"target": {"virtualClusterFrom": "spec.cluster"}}
+    ).install()
+    add_on.put("inlay", cluster="guest")
+    tenant = host.create_tenant("guest")
+    eventually(lambda: data_of(tenant, "inlay") == {"text": "inside"})
+
+    lease = "apiVersion: coordination.k8s.io/v1\nkind: Lease\nmetadata: {name: held}\n"
+    unusual = Stack(host, "Unusual", {"lease.yaml": lease}, engine="yaml").install()
+    unusual.put("unusual")
+    unusual.fails("unusual", "Forbidden", "cannot watch leases.coordination.k8s.io")
+    for stack in (add_on, unusual):
+        stack.delete("--all")
+        host("delete", "stackconfiguration", stack.name, "-n", "tenantry-system")

@@ -1,0 +1,114 @@
+import pytest
+
+from tests.support.objects import config_map
+from tests.support.stacks import CHART_YAML, Stack, config_map_template, data_of
+from tests.support.waiting import eventually
+
+# Like many real charts, it lets values add any object.
+OPEN_CHART = {
+    "Chart.yaml": CHART_YAML,
+    "templates/extra.yaml": "{{ range .Values.extra }}\n---\n{{ tpl (toYaml .) $ }}\n{{ end }}",
+    "templates/_mention.tpl": "{{/* lookup */}}",
+}
+PEEK = '{{ dig "data" "pin" "nothing" (lookup "v1" "ConfigMap" "kube-public" "vault") }}'
+CLUSTER_ROLE = {
+    "apiVersion": "rbac.authorization.k8s.io/v1",
+    "kind": "ClusterRole",
+    "metadata": {"name": "wide"},
+}
+
+
+def grant(host, namespace):
+    host("create", "namespace", namespace)
+    host("create", "serviceaccount", "deployer", "-n", namespace)
+    host("create", "role", "deployer", "-n", namespace, "--verb=*", "--resource=configmaps")
+    host(
+        "create",
+        "rolebinding",
+        "deployer",
+        "-n",
+        namespace,
+        "--role=deployer",
+        f"--serviceaccount={namespace}:deployer",
+    )
+
+
+@pytest.fixture(scope="module")
+def limited(host):
+    host.apply(config_map("vault", "kube-public", pin="secret"))
+    return Stack(
+        host, "Limited", OPEN_CHART, engine="helm", serviceAccountName="deployer"
+    ).install()
+
+
+def test_a_chart_is_refused_until_its_rights_are_settled_and_stays_in_its_namespace(host, limited):
+    stack = Stack(host, "Trusting", OPEN_CHART, engine="helm").apply()
+    stack.wait(status="False", reason="UntrustedHelm", says="serviceAccountName")
+    stack.spec["trustInstances"] = True
+    stack.install().create("peek", extra=[config_map("peek", pin=PEEK)])
+    assert data_of(host, "peek") == {"pin": "nothing"}
+
+    for outside in (CLUSTER_ROLE, config_map("abroad", "kube-public")):
+        stack.put("wide", extra=[config_map("harmless"), outside])
+        stack.fails("wide", "OutOfScope", outside["metadata"]["name"])
+        assert host.get("configmap", "harmless") is None
+    stack.spec["allowClusterScope"] = True
+    stack.install().create("wide", extra=[CLUSTER_ROLE])
+
+
+def test_an_account_limits_what_is_applied_and_looked_up(host, limited):
+    grant(host, "team")
+    limited.put("app", "team", extra=[{**config_map("key", "team"), "kind": "Secret"}])
+    limited.fails("app", "Forbidden", "system:serviceaccount:team:deployer", "team")
+    limited.put("app", "team", extra=[config_map("app", "team", pin=PEEK)])
+    limited.fails("app", "LookupFailed", "", "team")
+
+    host(
+        "create",
+        "rolebinding",
+        "peek",
+        "-n",
+        "kube-public",
+        "--clusterrole=view",
+        "--serviceaccount=team:deployer",
+    )
+    limited.wait_for("app", "team")
+    assert data_of(host, "app", "team") == {"pin": "secret"}
+
+
+def test_deletion_finishes_when_the_account_went_first(host, limited):
+    grant(host, "leaving")
+    hook = config_map("farewell", "leaving")
+    hook["metadata"]["annotations"] = {"helm.sh/hook": "pre-delete"}
+    limited.create("app", "leaving", extra=[config_map("child", "leaving"), hook])
+    host("delete", "serviceaccount,rolebinding", "deployer", "-n", "leaving")
+    limited.delete("app", "-n", "leaving")
+    assert not host.list("configmaps", "-n", "leaving", "-l", "tenantry.dev/owner-uid")
+
+
+def test_an_add_on_waits_for_its_tenant_follows_it_and_lets_go(host):
+    files = {"a.yaml.j2": config_map_template(text="inside") + "---\n{{ spec.role | to_yaml }}"}
+    stack = Stack(
+        host, "Inlay", files, crd={"target": {"virtualClusterFrom": "spec.cluster"}}
+    ).install()
+    stack.put("inlay", role=CLUSTER_ROLE)
+    stack.fails("inlay", "NoTarget", "spec.cluster")
+    stack.put("inlay", cluster="guest", role={**CLUSTER_ROLE, "metadata": {"name": "inlaid"}})
+    stack.fails("inlay", "WaitingForTenant", "VirtualCluster default/guest does not exist")
+
+    tenant = host.create_tenant("guest")
+    stack.wait_for("inlay")
+    assert tenant.get("clusterrole", "inlaid")
+    assert host.get("configmap", "inlay") is None
+    tenant("delete", "configmap", "inlay")
+    eventually(lambda: data_of(tenant, "inlay") == {"text": "inside"})
+
+    stack.create("brief", cluster="guest", role={**CLUSTER_ROLE, "metadata": {"name": "brief"}})
+    stack.delete("brief")
+    assert tenant.get("configmap", "brief") is None
+
+    host("delete", "vc", "guest")
+    successor = host.create_tenant("guest")
+    eventually(lambda: data_of(successor, "inlay"))
+    host("delete", "vc", "guest", "--wait=false")
+    stack.delete("inlay")
