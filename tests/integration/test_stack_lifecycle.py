@@ -96,6 +96,13 @@ def test_drift_is_repaired_unless_the_instance_is_suspended(host, echo):
     assert data_of(host, "drifting") == {"bare": "later", "quoted": "later"}
 
 
+def test_an_instance_that_lost_its_finalizer_still_knows_its_children(host, listed):
+    listed.create("stripped", objects=[config_map("stripped")])
+    host.patch("listed", "stripped", {"metadata": {"finalizers": None}, "spec": {"objects": []}})
+    listed.wait_for("stripped")
+    assert host.get("configmap", "stripped") is None
+
+
 def test_a_refused_edit_keeps_the_service_and_prunes_nothing(host, listed):
     listed.create(
         "web",

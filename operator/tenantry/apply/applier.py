@@ -29,10 +29,12 @@ class Applier:
     namespace: str
     on_change: Callable[[Action], None] = lambda action: None
 
-    async def open(self, owner: Owner, *, adoption: Adoption | None = None) -> "OwnedObjects":
-        """For one pass: the inventory is read now."""
+    async def open(
+        self, owner: Owner, *, adoption: Adoption | None = None, is_new: bool = False
+    ) -> "OwnedObjects":
+        """For one pass. `is_new` saves the read; if it is wrong, the first write fails instead."""
         record = Record(self.host, self.namespace, owner, "inventory")
-        document = await record.load()
+        document = None if is_new else await record.load()
         inventory = Inventory.from_document(document) if document else Inventory(self.target.name)
         return OwnedObjects(self, owner, record, inventory, adoption)
 

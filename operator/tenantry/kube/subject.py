@@ -69,7 +69,8 @@ class Subject:
             observedGeneration=self.obj["metadata"]["generation"],
             **fields,
         )
-        if before.get(READY) != why[0]:
+        # Being Ready at the first look is no change worth a write.
+        if before.get(READY, None if failed else why[0]) != why[0]:
             await self.emit(*why, warning=failed and not isinstance(outcome, NotYet))
         for name in self.warnings.keys() - before.keys():
             await self.emit(name, self.warnings[name], warning=True)

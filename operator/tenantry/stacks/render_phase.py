@@ -99,7 +99,11 @@ class RenderPhaseReconciler:
         context = self._context
         return Release(
             instance=instance.obj,
-            owned=await context.applier.open(owner, adoption=kept_by_a_namesake(owner)),
+            owned=await context.applier.open(
+                owner,
+                adoption=kept_by_a_namesake(owner),
+                is_new=FINALIZER not in instance.finalizers,
+            ),
             output_record=Record(context.client, context.settings.namespace, owner, "output"),
         )
 
@@ -119,7 +123,7 @@ class RenderPhaseReconciler:
         changes = await release.converge(
             revision, destination, self._renderer, binding.config_name.namespace
         )
-        # A first apply needs no event of its own: Ready's says as much.
+        # A first apply needs no event: the instance's own creation says as much.
         if not is_first and (refs := changes.having(*_NOTEWORTHY)):
             await instance.emit(
                 "Applied", ", ".join(f"{ref} {changes.actions[ref]}" for ref in refs)
