@@ -79,17 +79,15 @@ def test_a_random_value_survives_drift_labels_and_a_restart(bare, operator):
     drawn = data_of(bare, "random")
     assert (drawn["kubernetes"], drawn["upgrade"]) == ("v1.34.3", "false")
     bare("label", "random", "random", "team=a")
+    # The pass that repairs this has seen the label too.
+    bare("delete", "configmap", "random")
+    eventually(lambda: "default/random created" in bare("events", "--for=random/random"))
+    assert data_of(bare, "random") == drawn
     operator.kill()
 
     operator = bare.start_operator("--min-resync-period=200ms")
     for controller in ("stacks", "stacks/Random.example.com"):
         eventually(partial(passes, operator, controller, 5))
-    settled = operator.writes()
-    operator.kill()
-    operator = bare.start_operator("--min-resync-period=200ms")
-    for controller in ("stacks", "stacks/Random.example.com"):
-        eventually(partial(passes, operator, controller, 5))
-    assert settled <= 1
     assert operator.writes() == 0
 
     bare("delete", "configmap", "random")
@@ -98,6 +96,18 @@ def test_a_random_value_survives_drift_labels_and_a_restart(bare, operator):
     assert data_of(bare, "random")["upgrade"] == "true"
     stack.delete("random")
     assert uid not in bare("get", "secrets", "-n", HOME)
+
+
+def test_an_upgrade_that_is_undone_keeps_the_running_random_values(bare, operator):
+    stack = chart(bare, "Undone", **{"templates/hook.yaml": hook("gate", "pre-upgrade")}).install()
+    stack.create("undone", text="a")
+    drawn = data_of(bare, "undone")
+    stack.put("undone", text="b")
+    stack.fails("undone", "RunningHook")
+    stack.create("undone", text="a")
+    bare("delete", "configmap", "undone")
+    assert eventually(lambda: data_of(bare, "undone")) == drawn
+    stack.delete("undone")
 
 
 def passes(operator, controller, count):

@@ -73,6 +73,7 @@ class Release:
         if is_new:
             # An install whose last hooks have yet to pass still owes those.
             self._notes.update(release=job.release, owed=self._notes.get("owed", f"post-{event}"))
+            self._notes["charts"] = sorted(output.charts)
         if owed := self._notes.get("owed"):
             if output.hooks:
                 await self.owned.save()
@@ -84,7 +85,7 @@ class Release:
     async def remove(self, target: Target | None, hooks_in: Destination | None) -> None:
         """Needs no template. Without a `target`, the cluster is gone and the children with it."""
         stored = await self.output_record.load() if self._notes.get("hasOutput") else None
-        hooks = [h for chart in dig(stored, "charts", default={}).values() for h in chart["hooks"]]
+        hooks = [h for chart in self._released(stored).values() for h in chart["hooks"]]
         skipped = dig(self.instance, "metadata", "annotations", SKIP_HOOKS) == "true"
         if target is None:
             self.owned.let_go()
@@ -98,6 +99,12 @@ class Release:
             self.owned.aim(target)
         _wait_for(await self.owned.delete())
         self._notes.clear()
+
+    def _released(self, stored: Object | None) -> dict[str, Object]:
+        charts = dig(stored, "charts", default={})
+        return {
+            inputs: charts[inputs] for inputs in self._notes.get("charts", []) if inputs in charts
+        }
 
     async def _delete_hooks(self, hooks: list[Object], event: str, where: Destination) -> None:
         self.owned.aim(where.target, where.scope)
@@ -132,7 +139,8 @@ class Release:
             if not self._notes.get("hasOutput"):
                 self._notes["hasOutput"] = True
                 await self.owned.save()
-            await self.output_record.save({"charts": output.charts})
+            # The upgrade may fail and be undone, and then the running release is needed again.
+            await self.output_record.save({"charts": self._released(stored) | output.charts})
         return output
 
 
