@@ -283,6 +283,18 @@ def test_init_detects_the_engine(host, folder, engine, files, name):
     assert objects(rendered)[0]["metadata"]["name"] == name
 
 
+def test_null_drops_a_default_of_a_chart_that_init_made_a_kind_of(folder):
+    template = "{kind: ConfigMap, apiVersion: v1, metadata: {name: {{ len .Values }}-values}}"
+    chart = {
+        "Chart.yaml": CHART["Chart.yaml"],
+        "values.yaml": "probe: {path: /}",
+        "templates/a.yaml": template,
+    }
+    made = offline("init", folder("x", chart), "--kind", "Thing").stdout
+    rendered = offline("render", "-", stdin=f"{made}---\n{instance('i', 'Thing', probe=None)}")
+    assert objects(rendered)[0]["metadata"]["name"] == "0-values"
+
+
 def test_init_says_what_cannot_be_inline(folder):
     binary = folder("binary", CHART | {"files/blob": b"\xff"})
     assert "files/blob is binary" in refusal(offline("init", binary))

@@ -103,6 +103,29 @@ def test_an_instance_that_lost_its_finalizer_still_knows_its_children(host, list
     assert host.get("configmap", "stripped") is None
 
 
+@pytest.mark.parametrize(("engine", "kind"), [("jinja2", "Misnamed"), ("yaml", "Mislaid")])
+def test_a_misnamed_template_prunes_nothing(host, engine, kind):
+    text = json.dumps(config_map(engine))
+    stack = Stack(host, kind, {"a.yaml": text, ".ci/b.yaml": "not: an object"}, engine=engine)
+    stack.install().create("one")
+    stack.apply({"a.yaml.jinja": text})
+    stack.fails("one", "InvalidDirectory", "a.yaml.jinja")
+    assert host.get("configmap", engine)
+
+
+def test_an_instance_can_be_deleted_without_its_children(host, listed):
+    listed.create(
+        "parting", annotations={"tenantry.dev/prune": "false"}, objects=[config_map("orphan")]
+    )
+    listed.delete("parting")
+    assert host.get("configmap", "orphan")
+
+
+def test_a_number_where_text_belongs_is_explained(listed):
+    listed.put("numeric", objects=[config_map("numeric", count=3)])
+    listed.fails("numeric", "Invalid", "expected string, got 3; put it in quotes")
+
+
 def test_a_refused_edit_keeps_the_service_and_prunes_nothing(host, listed):
     listed.create(
         "web",

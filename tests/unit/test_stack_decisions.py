@@ -151,6 +151,10 @@ STALLED = [{"type": "Progressing", "reason": "ProgressDeadlineExceeded"}]
             live("apps/v1", "Deployment", **UP, conditions=STALLED),
             ("has stopped making progress", True),
         ),
+        (
+            live("apps/v1", "Deployment", **UP | {"replicas": 2}, unavailableReplicas=1),
+            ("has new pods that are not available", False),
+        ),
         (live("apps/v1", "StatefulSet", **UP), ("has 0 of 1 pods ready", False)),
         (
             live("apps/v1", "DaemonSet", **UP, desiredNumberScheduled=2),

@@ -16,7 +16,7 @@ from tenantry.apply.stages import in_stages
 from tenantry.apply.target import Target
 from tenantry.kube.client import Client
 from tenantry.kube.objects import Key, Object, Resource
-from tenantry.kube.problems import NotYet, Problem
+from tenantry.kube.problems import NotYet, Problem, Transient
 
 _CONCURRENCY = 16
 
@@ -161,7 +161,12 @@ class OwnedObjects:
         """An entry of a kind that we may not even read could never be cleared again."""
         for entry in entries:
             if entry.resource in self._target.discovery.versions(entry.ref.group, entry.ref.kind):
-                await self._target.drift.last_seen(entry.resource, entry.key)
+                try:
+                    await self._target.drift.last_seen(entry.resource, entry.key)
+                except Transient as error:
+                    hint = "; the chart's rbac.stackResources and rbac.extraRules grant more"
+                    is_denied = error.reason == "Forbidden"
+                    raise Transient(error.reason, error.message + hint * is_denied) from None
 
     async def _wait_for_kind(self, resource: Resource) -> None:
         if not await self._target.discovery.resolve(resource.api_version, resource.kind):

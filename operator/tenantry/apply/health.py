@@ -56,6 +56,8 @@ def _deployment(obj: Object) -> Ailment | None:
         return f"cannot create pods: {failure.get('message')}", False
     wanted = dig(obj, "spec", "replicas", default=1)
     has_old_pods = dig(obj, "status", "replicas", default=0) > wanted
+    if has_old_pods and dig(obj, "status", "unavailableReplicas"):
+        return "has new pods that are not available", False
     return _short_of(obj, wanted, updated="updatedReplicas", available="availableReplicas") or (
         ("still has old pods", False) if has_old_pods else None
     )

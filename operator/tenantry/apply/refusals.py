@@ -9,6 +9,7 @@ from tenantry.kube.problems import ApiError, NeedsChange, Problem, Transient
 
 _MALFORMED = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
 _IMMUTABLE = re.compile("immutable|Forbidden: updates to|may not change|cannot change roleRef")
+_GO_VALUE = re.compile(r"(?<=expected string, got )&value\.\w+\{Value:([^{}]*)\}")
 _ABOUT_ACCESS = re.compile(r"cannot \w+ resource|exceeded quota|is being terminated")
 
 
@@ -23,7 +24,7 @@ def explain(ref: Ref, error: ApiError) -> Problem:
             f"{ref}: {fields} cannot be changed; undo that, or annotate it with {REPLACE}=true"
         )
         return NeedsChange("ImmutableField", message)
-    cause = error.message
+    cause = _GO_VALUE.sub(r"\1; put it in quotes", error.message)
     is_about_access = error.code == HTTPStatus.FORBIDDEN and _ABOUT_ACCESS.search(cause)
     if ref.kind == "Secret" and not (is_about_access or error.code == HTTPStatus.NOT_FOUND):
         # The server's words, or a webhook's, may quote a value.

@@ -77,6 +77,8 @@ def diff(
 
     try:
         status = asyncio.run(run())
+    except BrokenPipeError:
+        raise  # As with `| head`, which typer ends quietly.
     except (Problem, OSError) as error:
         print_note(f"error: {error}")
         status = 2

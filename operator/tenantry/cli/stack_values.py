@@ -23,7 +23,10 @@ _DEEPEST = 12
 
 def from_values(value: Any, name: str = "") -> Object:
     if isinstance(value, dict):
-        properties = {key: from_values(item, key) for key, item in value.items()}
+        # Null is how Helm is told to drop one of the chart's defaults.
+        properties = {
+            key: {**from_values(item, key), "nullable": True} for key, item in value.items()
+        }
         return {"type": "object", PRESERVE: True, **({"properties": properties} if value else {})}
     if isinstance(value, list):
         return {"type": "array", "items": {PRESERVE: True}}
@@ -72,6 +75,7 @@ def _object(node: Object, values: Any, root: Object, trail: tuple[str, ...]) -> 
     if isinstance(declared := node.get("properties"), dict) and declared:
         schema["properties"] = {
             name: _convert(child, dig(values, name), root, trail)
+            | ({} if dig(values, name) is None else {"nullable": True})
             for name, child in declared.items()
         }
         # Helm asks for these only after it has merged in the chart's own values.

@@ -45,6 +45,24 @@ def files_in(source: Path, folder: Path) -> list[Path]:
     return sorted(files)
 
 
+def manifests_in(
+    source: Path, folder: Path, suffixes: tuple[str, ...], *, hiding: str = "."
+) -> list[Path]:
+    """Without names that start with a character of `hiding`, such as a repository's `.github/`."""
+    visible = [
+        file
+        for file in files_in(source, folder)
+        if not any(part[0] in hiding for part in file.relative_to(folder).parts)
+    ]
+    chosen = [file for file in visible if file.suffix in suffixes]
+    # Rendering nothing prunes everything, which a misnamed file must not bring about.
+    if visible and not chosen:
+        stray = visible[0].relative_to(source.resolve())
+        message = f"no file beside {stray} ends in {' or '.join(suffixes)}, so none would be read"
+        raise NeedsChange("InvalidDirectory", message)
+    return chosen
+
+
 def objects_in(documents: list[Any], *, source: str) -> list[Object]:
     """With lists flattened. An error names `source` and never quotes a value."""
     objects = []

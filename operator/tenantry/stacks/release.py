@@ -83,7 +83,7 @@ class Release:
         return changes
 
     async def remove(self, target: Target | None, hooks_in: Destination | None) -> None:
-        """Needs no template. Without a `target`, the cluster is gone and the children with it."""
+        """Needs no template. Without a `target`, the children are only forgotten."""
         stored = await self.output_record.load() if self._notes.get("hasOutput") else None
         hooks = [h for chart in self._released(stored).values() for h in chart["hooks"]]
         skipped = dig(self.instance, "metadata", "annotations", SKIP_HOOKS) == "true"

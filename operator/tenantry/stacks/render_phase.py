@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from tenantry.apply.applier import OwnedObjects
 from tenantry.apply.changes import Action
 from tenantry.apply.ownership import Owner
+from tenantry.apply.policy import is_kept
 from tenantry.apply.record import Record
 from tenantry.kube.objects import Key, Object, Resource, dig, digest, is_deleting
 from tenantry.kube.problems import NeedsChange, NotYet, Problem
@@ -172,7 +173,7 @@ class RenderPhaseReconciler:
 
     async def _delete(self, instance: Subject, release: Release) -> None:
         inventory, target, hooks_in = release.owned.inventory, None, None
-        if inventory.entries or "release" in inventory.notes:
+        if (inventory.entries or "release" in inventory.notes) and not is_kept(instance.obj):
             target = await self._clusters.named(inventory.cluster, (self.requeue, instance.key))
         revision = (
             self.binding.revisions.get(inventory.notes.get("revision", "")) or self.binding.revision

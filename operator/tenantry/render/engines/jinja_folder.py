@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tenantry.kube.objects import Object
 from tenantry.kube.problems import NeedsChange
-from tenantry.render.documents import files_in, folder_in, objects_in
+from tenantry.render.documents import files_in, folder_in, manifests_in, objects_in
 from tenantry.render.jinja import Templates
 
 
@@ -47,7 +47,8 @@ class Folder:
         within = folder.relative_to(root)
         files = _Files(root, files_in(root, folder))
         self._templates = Templates(files, directory=within.as_posix(), max_output=max_output)
-        self._names = sorted(name for name in files if _is_rendered(Path(name), within))
+        rendered = manifests_in(root, folder, (".j2", ".yaml", ".yml"), hiding="._")
+        self._names = sorted(file.relative_to(root).as_posix() for file in rendered)
 
     def render(self, instance: Object) -> Iterator[Object]:
         values: Object = {key: instance[key] for key in ("apiVersion", "kind") if key in instance}
@@ -55,12 +56,3 @@ class Folder:
         values["metadata"] = {"labels": {}, "annotations": {}, **instance.get("metadata", {})}
         for name in self._names:
             yield from objects_in(self._templates.render(name, values), source=name)
-
-
-def _is_rendered(path: Path, directory: Path) -> bool:
-    return (
-        path.suffix in (".j2", ".yaml", ".yml")
-        and path.is_relative_to(directory)
-        # A repository's root has YAML for other readers, such as `.github/`.
-        and not any(part.startswith(("_", ".")) for part in path.relative_to(directory).parts)
-    )

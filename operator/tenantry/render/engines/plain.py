@@ -10,7 +10,7 @@ from tenantry.kube import yaml
 from tenantry.kube.objects import Object
 from tenantry.kube.problems import NeedsChange
 from tenantry.programs.tools import MAX_OUTPUT
-from tenantry.render.documents import files_in, folder_in, objects_in
+from tenantry.render.documents import folder_in, manifests_in, objects_in
 from tenantry.render.request import Rendered, Request
 
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -21,13 +21,7 @@ async def render(request: Request) -> Rendered:
 
 
 def read(source: Path, directory: str) -> list[Object]:
-    folder = folder_in(source, directory)
-    files = [
-        file
-        for file in files_in(source, folder)
-        # Such as .github/, in a repository's root.
-        if file.suffix in _SUFFIXES and "/." not in f"/{file.relative_to(folder)}"
-    ]
+    files = manifests_in(source, folder_in(source, directory), _SUFFIXES)
     if sum(file.stat().st_size for file in files) > MAX_OUTPUT:
         message = f"directory {directory!r} holds more than {MAX_OUTPUT >> 20} MiB of manifests"
         raise NeedsChange("LimitExceeded", message)
