@@ -13,7 +13,7 @@ from pathlib import Path
 import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
-from benchmarks.measure import report
+from benchmarks.measure import RUNS, report
 from tenantry.dev import cluster
 from tenantry.dev.folder import DevFolder
 from tenantry.dev.operator import operator_url
@@ -32,7 +32,6 @@ from tenantry.stacks.plan import GVK
 JINJA_INSTANCES = 1000
 HELM_INSTANCES = JINJA_INSTANCES // 10
 _AT_ONCE = 10
-_ROUNDS = 3
 _CHILD = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: %s-%d\ndata:\n  text: %s\n---\n"
 _JINJA = {
     "a.yaml.j2": "".join(_CHILD % ("{{ metadata.name }}", n, "{{ spec.text }}") for n in range(4))
@@ -200,7 +199,7 @@ async def one_round(*, is_last: bool) -> tuple[float, float, float, float]:
 
 
 async def main() -> None:
-    rounds = [await one_round(is_last=n == _ROUNDS - 1) for n in range(_ROUNDS)]
+    rounds = [await one_round(is_last=n == RUNS - 1) for n in range(RUNS)]
     jinja, bare, helm, installs = map(list, zip(*rounds, strict=True))
     report(f"stacks: {JINJA_INSTANCES} Jinja2 instances", jinja, {"bare client": (bare, 1.5)})
     report(
