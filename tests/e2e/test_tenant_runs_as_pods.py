@@ -9,6 +9,9 @@ pytestmark = pytest.mark.usefixtures("no_tenant_is_left")
 
 
 def test_the_whole_life_of_a_tenant(host, tmp_path):
+    # For a log of this test's own: others provoke refusals on purpose.
+    host("delete", "pods", "--all", "-n", "tenantry-system")
+    host("wait", "pods", "--all", "-n", "tenantry-system", "--for=condition=Ready", "--timeout=2m")
     created = host.cli("cluster", "create", "first")
     assert created.returncode == 0, created.stderr
     (tmp_path / "kubeconfig").write_text(host.cli("cluster", "kubeconfig", "first").stdout)
