@@ -11,6 +11,7 @@ import kopf
 from tenantry.kube.problems import Problem
 from tenantry.manager.app import App
 from tenantry.manager.logs import configure_logging
+from tenantry.manager.whole_discovery import insisting_on
 
 _WATCH_SECONDS = 60
 _RETRY_SECONDS = 2
@@ -38,8 +39,9 @@ def register(app: App) -> None:
     async def login(**_: Any) -> kopf.AiohttpSession:
         if next(logins):
             await asyncio.sleep(_RETRY_SECONDS)  # kopf asks again after every 401, at once.
-        host = app.context.client.connection
-        return kopf.AiohttpSession(server=host.server, aiohttp_session=host.open_session())
+        client = app.context.client
+        session = client.connection.open_session(insisting_on(app.own_kinds, client))
+        return kopf.AiohttpSession(server=client.connection.server, aiohttp_session=session)
 
     @kopf.on.cleanup(id="stop")
     async def stop(**_: Any) -> None:

@@ -2,8 +2,10 @@ import asyncio
 from contextlib import asynccontextmanager
 
 import pytest
+from aiohttp import web
 
 from tenantry.kube.client import Client, Selection
+from tenantry.kube.discovery import Discovery
 from tenantry.kube.informer import Informer
 from tenantry.kube.objects import NAMESPACES, Key, Resource
 from tenantry.kube.problems import ApiError, Transient, Unreachable
@@ -123,3 +125,24 @@ async def test_waiting_for_a_kind_that_cannot_be_listed_says_why(client):
     with pytest.raises(Transient, match=r"cannot watch ghosts\.example\.com"):
         async with informer_of(client, "", Resource("example.com/v1", "Ghost", "ghosts")):
             pass
+
+
+async def test_kinds_are_not_lost_to_the_discovery_of_a_server_that_is_starting(client):
+    starting = {"/apis": (200, {"items": []}), "/readyz": (500, {})}
+
+    def answer(request):
+        if request.path in starting:
+            status, body = starting[request.path]
+            return web.json_response(body, status=status)
+        return None
+
+    async with FaultyProxy(client.connection) as proxy, Client(proxy.connection) as proxied:
+        discovery = Discovery(proxied)
+        await discovery.refresh()
+        proxy.answer = answer
+        with pytest.raises(ApiError):
+            await discovery.refresh()
+        assert discovery.versions("apps", "Deployment")
+        del starting["/readyz"]
+        await discovery.refresh()
+        assert not discovery.versions("apps", "Deployment")

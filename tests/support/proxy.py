@@ -1,6 +1,7 @@
 """Passes requests on to the real API server, with the faults that a test asks for."""
 
 import asyncio
+import json
 import ssl
 
 import aiohttp
@@ -14,12 +15,21 @@ class FaultyProxy:
         self.requests = []
         self.throttle = 0
         self.refusing = False
+        self.answer = lambda request: None
+        """May return a response to give in place of the server's."""
         self._upstream = upstream
         self._silenced = 0
 
     def silence(self):
         """Connections that are open now stay open, and pass on nothing more."""
         self._silenced = len(self.requests)
+
+    def write_kubeconfig(self, path):
+        cluster = {"name": "proxy", "cluster": {"server": self.connection.server}}
+        context = {"name": "proxy", "context": {"cluster": "proxy"}}
+        config = {"clusters": [cluster], "contexts": [context], "current-context": "proxy"}
+        path.write_text(json.dumps(config))
+        return str(path)
 
     async def __aenter__(self):
         self._session = self._upstream.open_session()
@@ -41,6 +51,8 @@ class FaultyProxy:
         number = len(self.requests)
         if self.refusing:
             return web.Response(status=503)
+        if (response := self.answer(request)) is not None:
+            return response
         if self.throttle:
             self.throttle -= 1
             return web.Response(status=429, text="slow down", headers={"Retry-After": "0"})

@@ -36,12 +36,12 @@ class Connection:
     proxy: str | None = None
     namespace: str = "default"
 
-    def open_session(self) -> aiohttp.ClientSession:
+    def open_session(self, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=self.tls, limit=0),
             headers={"User-Agent": f"tenantry/{version('tenantry')}"},
             proxy=self.proxy,
-            middlewares=[self._sign],
+            middlewares=[*middlewares, self._sign],
         )
 
     async def _sign(

@@ -28,11 +28,11 @@ class Discovery:
             if self._last_finished > begun_before_call:
                 return
             self._refreshes_begun += 1
-            served: dict[tuple[str, str], list[Resource]] = {}
-            for path in ("/api", "/apis"):
-                listing = await self._client.request("GET", path, accept=_AGGREGATED)
-                for resource in _resources_in(listing):
-                    served.setdefault((resource.group, resource.kind), []).append(resource)
+            served = await self._read()
+            if self._served.keys() - served.keys():
+                # A server that is still starting leaves kinds out.
+                await self._client.check("/readyz")
+                served = await self._read()
             self._served = served
             self._last_finished = self._refreshes_begun
 
@@ -45,6 +45,14 @@ class Discovery:
         if not self._find(api_version, kind):
             await self.refresh()
         return self._find(api_version, kind)
+
+    async def _read(self) -> dict[tuple[str, str], list[Resource]]:
+        served: dict[tuple[str, str], list[Resource]] = {}
+        for path in ("/api", "/apis"):
+            listing = await self._client.request("GET", path, accept=_AGGREGATED)
+            for resource in _resources_in(listing):
+                served.setdefault((resource.group, resource.kind), []).append(resource)
+        return served
 
     def _find(self, api_version: str, kind: str) -> Resource | None:
         versions = self.versions(api_version.rpartition("/")[0], kind)

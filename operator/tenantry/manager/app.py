@@ -52,8 +52,8 @@ class App:
         self._election: Election | None = None
         required = {LOCKS, *(r for c in self.controllers.values() for r in c.requires)}
         packaged = {crd["metadata"]["name"]: crd for crd in packaged_manifests("crds")}
-        self._own_kinds = {r for r in required if r.qualified_name in packaged}
-        self._crds = {r.qualified_name: packaged[r.qualified_name] for r in self._own_kinds}
+        self.own_kinds = {r for r in required if r.qualified_name in packaged}
+        self._crds = {r.qualified_name: packaged[r.qualified_name] for r in self.own_kinds}
 
     async def run(self) -> None:
         """Returns when the operator is up, or stands by. It then runs until `stop`."""
@@ -143,10 +143,10 @@ class App:
         context.informers_started.set()
 
     async def _wait_for_own_kinds(self) -> None:
-        """Discovery lags behind a new CRD, and kopf reads it only once before it watches CRDs."""
+        """Discovery lags behind a new CRD, and Ready should mean that our controllers run."""
         for _ in range(int(_DISCOVERY_LAG / _FRESH_CRD_PERIOD)):
             await self.context.rest_mapper.refresh()
-            if self._own_kinds <= self.context.rest_mapper.resources:
+            if self.own_kinds <= self.context.rest_mapper.resources:
                 return
             await asyncio.sleep(_FRESH_CRD_PERIOD)
 
