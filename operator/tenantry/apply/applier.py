@@ -1,17 +1,17 @@
 """Makes a cluster hold an owner's objects, and no longer hold those that it has given up."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from itertools import groupby
 
 from tenantry.apply.changes import Action, ChangeSet, Ref
 from tenantry.apply.health import Ailment
 from tenantry.apply.inventory import Entry, Inventory
-from tenantry.apply.ownership import Adoption, Owner
-from tenantry.apply.policy import deletion_priority
+from tenantry.apply.ownership import Adoption, Owner, managers_beyond_metadata
+from tenantry.apply.policy import deletion_priority, is_kept
 from tenantry.apply.record import Record
-from tenantry.apply.resolve import ANYWHERE, Scope, resolve
+from tenantry.apply.resolve import ANYWHERE, Scope, Wanted, resolve
 from tenantry.apply.stages import in_stages
 from tenantry.apply.target import Target
 from tenantry.kube.client import Client
@@ -73,7 +73,21 @@ class OwnedObjects:
         """Whether that revision was applied in full and has not drifted: no need to render."""
         if self.inventory.revisions.get(part) != revision:
             return False
-        return all([await self._target.is_intact(entry) for entry in self._in(part)])
+        for entry in self._in(part):
+            if not await self._target.is_intact(entry):
+                return False
+        return True
+
+    async def is_intact(self) -> bool:
+        """Whether everything that was applied, in any part, is as that left it."""
+        for entry in list(self._entries.values()):
+            if not entry.is_inherited and not await self._target.is_intact(entry):
+                return False
+        return True
+
+    def would_delete(self, resource: Resource, live: Object) -> bool:
+        entry = self._entries.get(Ref.to(resource, Key.of(live)))
+        return bool(entry and self._owner.has(live, entry.uid)) and not is_kept(live)
 
     async def ailments(self, part: str) -> dict[Ref, Ailment]:
         found = {entry.ref: await self._target.ailment(entry) for entry in self._in(part)}
@@ -83,35 +97,11 @@ class OwnedObjects:
         self, part: str, manifests: Iterable[Object], *, revision: str = ""
     ) -> ChangeSet:
         """Apply these, then prune the rest of the part. After a failure nothing is pruned."""
-        self._check_cluster()
         wanted = await resolve(manifests, self._target.discovery, self._scope)
-        entries = {
-            ref: replace(
-                self._entries.get(ref) or Entry(item.resource, ref.key, part),
-                resource=item.resource,
-                part=part,
-                priority=deletion_priority(item.manifest),
-            )
-            for ref, item in wanted.items()
-        }
-        self.inventory.revisions.pop(part, None)
-        if entries.keys() - self._entries.keys():
-            await self._check_watchable(entries.values())
-            self._entries.update(entries)
-            await self.save()
-        self._entries.update(entries)
-
-        async def put(entry: Entry) -> Action:
-            await self._wait_for_kind(entry.resource)
-            self._entries[entry.ref], action = await self._target.put(
-                entry, wanted[entry.ref], self._owner, self._adoption
-            )
-            return action
-
         changes = ChangeSet()
+        entries = await self._enter(part, wanted)
         try:
-            for stage in in_stages(entries.values(), _resource):
-                await self._each(stage, put, changes)
+            await self._put(entries, wanted, changes)
             await self._remove([e for e in self._in(part) if e.ref not in wanted], changes)
             if not changes.having(Action.DELETING):
                 self.inventory.revisions[part] = revision
@@ -120,6 +110,43 @@ class OwnedObjects:
             raise
         await self.save()
         return changes
+
+    async def add(
+        self, part: str, manifests: Iterable[Object], *, revision: str = "", replacing: bool = False
+    ) -> ChangeSet:
+        """Apply these and prune nothing. Pruning and `save` are then up to the caller.
+
+        With `replacing`, an object whose immutable field differs is deleted and made again.
+        """
+        wanted = await resolve(manifests, self._target.discovery, self._scope)
+        changes = ChangeSet()
+        wanted = {ref: replace(item, may_replace=replacing) for ref, item in wanted.items()}
+        await self._put(await self._enter(part, wanted), wanted, changes)
+        self.inventory.revisions[part] = revision
+        return changes
+
+    async def prune(self, is_doomed: Callable[[Entry], bool]) -> ChangeSet:
+        """In whichever part they are. Call again while anything is DELETING."""
+        self._check_cluster()
+        changes = ChangeSet()
+        await self._remove([entry for entry in self._entries.values() if is_doomed(entry)], changes)
+        return changes
+
+    def inherit(self, part: str, resource: Resource, live: Object) -> None:
+        """Count a predecessor's object as ours, so that it is pruned unless it is applied."""
+        entry = Entry(resource, Key.of(live), part, uid=live["metadata"]["uid"])
+        self._entries.setdefault(entry.ref, entry)
+
+    async def reclaim(self, entry: Entry, *, tolerating: Collection[str]) -> Object | None:
+        """Have the next apply also undo what others have added to its spec. Returns the object."""
+        live = await self._target.client.get(entry.resource, entry.key, metadata_only=True)
+        if not live or not self._owner.has(live, entry.uid):
+            return None
+        if strangers := managers_beyond_metadata(live).difference(tolerating):
+            leaving = self._adoption.leaving if self._adoption else ()
+            await self._target.take_fields(entry, live, strangers, leaving)
+            self._entries[entry.ref] = replace(entry, fields="")
+        return live
 
     async def remove(self, part: str) -> ChangeSet:
         """Call again while anything is DELETING."""
@@ -141,16 +168,52 @@ class OwnedObjects:
 
     def let_go(self, part: str | None = None) -> None:
         """Forget one part, or all, and leave the objects where they are."""
-        for entry in list(self._entries.values()) if part is None else self._in(part):
-            del self._entries[entry.ref]
+        self.forget(lambda entry: part in (None, entry.part))
         for name in list(self.inventory.revisions) if part is None else [part]:
             self.inventory.revisions.pop(name, None)
+
+    def forget(self, is_chosen: Callable[[Entry], bool]) -> None:
+        for entry in list(filter(is_chosen, self._entries.values())):
+            del self._entries[entry.ref]
 
     async def save(self) -> None:
         await self._record.save(self.inventory.to_document())
 
     def _in(self, part: str) -> list[Entry]:
         return [entry for entry in self._entries.values() if entry.part == part]
+
+    async def _enter(self, part: str, wanted: dict[Ref, Wanted]) -> list[Entry]:
+        """An object is in the stored inventory before it is created."""
+        self._check_cluster()
+        entries = {
+            ref: replace(
+                self._entries.get(ref) or Entry(item.resource, ref.key, part),
+                resource=item.resource,
+                part=part,
+                priority=deletion_priority(item.manifest),
+            )
+            for ref, item in wanted.items()
+        }
+        if is_growing := bool(entries.keys() - self._entries.keys()):
+            await self._check_watchable(entries.values())
+        self.inventory.revisions.pop(part, None)
+        self._entries.update(entries)
+        if is_growing:
+            await self.save()
+        return list(entries.values())
+
+    async def _put(
+        self, entries: list[Entry], wanted: dict[Ref, Wanted], changes: ChangeSet
+    ) -> None:
+        async def put(entry: Entry) -> Action:
+            await self._wait_for_kind(entry.resource)
+            self._entries[entry.ref], action = await self._target.put(
+                entry, wanted[entry.ref], self._owner, self._adoption
+            )
+            return action
+
+        for stage in in_stages(entries, _resource):
+            await self._each(stage, put, changes)
 
     def _check_cluster(self) -> None:
         if self._entries and self.inventory.cluster != self._target.name:

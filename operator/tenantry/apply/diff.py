@@ -11,7 +11,8 @@ from tenantry.apply.normalize import normalize
 from tenantry.apply.ownership import OWNER_ANNOTATION, OWNER_LABEL, Adoption, Owner
 from tenantry.apply.resolve import Wanted
 from tenantry.kube.client import Client
-from tenantry.kube.objects import CRDS, NAMESPACES, Key, Object, dig
+from tenantry.kube.kinds import CRDS, NAMESPACES
+from tenantry.kube.objects import Key, Object, dig
 from tenantry.kube.problems import ApiError, Transient
 
 # kubectl's annotation repeats the whole object, a Secret's values included.
@@ -51,7 +52,7 @@ async def preview_apply(
         except ApiError as error:
             if live and refusals.is_about_immutable_field(error) and policy.may_replace(manifest):
                 action = "replaced"
-            elif live or error.code != HTTPStatus.NOT_FOUND or not _has_to_wait(ref, wanted):
+            elif not _has_to_wait(ref, wanted, error, exists=bool(live)):
                 raise refusals.explain(ref, error) from None
             after = manifest
         difference = _difference(ref, action, live, after)
@@ -79,12 +80,15 @@ async def _dry_run(client: Client, item: Wanted, manifest: Object) -> Object:
     )
 
 
-def _has_to_wait(ref: Ref, wanted: Mapping[Ref, Wanted]) -> bool:
-    """Whether it needs what an earlier stage creates, which in a dry run has not happened."""
+def _has_to_wait(ref: Ref, wanted: Mapping[Ref, Wanted], error: ApiError, *, exists: bool) -> bool:
+    """Whether it needs what an earlier stage brings, which in a dry run has not happened."""
     crd = Ref.to(CRDS, Key("", wanted[ref].resource.qualified_name))
     namespace = Ref.to(NAMESPACES, Key("", ref.key.namespace))
     is_binding = ref.kind in ("RoleBinding", "ClusterRoleBinding")
-    return crd in wanted or namespace in wanted or is_binding
+    if crd in wanted and "field not declared in schema" in error.message:
+        return True
+    is_missing = error.code == HTTPStatus.NOT_FOUND and not exists
+    return is_missing and (crd in wanted or namespace in wanted or is_binding)
 
 
 def _difference(ref: Ref, action: str, before: Object | None, after: Object | None) -> Difference:

@@ -1,7 +1,7 @@
 """Watches everything that was applied, and tells its owner of drift and of changes in health."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from tenantry.apply.health import has_health
 from tenantry.apply.ownership import OWNER_LABEL, summarize
@@ -33,13 +33,22 @@ class DriftWatch:
             )
             self._informers[resource] = self._factory.informer(selection, trim=summarize)
             self._informers[resource].subscribe(self._notify)
-        await self._informers[resource].wait_synced()
-        return self._informers[resource].objects.get(key)
+        informer = self._informers[resource]
+        await informer.wait_synced()
+        return informer.objects.get(key)
+
+    def keep_to(self, served: Container[Resource]) -> None:
+        """Stop watching the kinds that have gone, and with them their objects."""
+        for resource in [resource for resource in self._informers if resource not in served]:
+            informer = self._informers.pop(resource)
+            self._factory.stop(informer)
+            for key in list(informer.objects):
+                informer.forget(key)
 
     def note_own_write(self, resource: Resource, live: Object) -> Object:
         """Its summary. A new object is entered at once, so that its event is no news."""
         summary = summarize(live)
-        if summary["uid"] not in self._recently_gone:
+        if resource in self._informers and summary["uid"] not in self._recently_gone:
             self._informers[resource].objects.setdefault(Key.of(live), summary)
         return summary
 

@@ -26,6 +26,11 @@ class Entry:
     def ref(self) -> Ref:
         return Ref.to(self.resource, self.key)
 
+    @property
+    def is_inherited(self) -> bool:
+        """Ours to delete, though we have not applied it yet."""
+        return bool(self.uid and not self.digest)
+
     def to_document(self) -> Object:
         resource, key = self.resource, self.key
         served = [resource.api_version, resource.kind, resource.plural, resource.namespaced]

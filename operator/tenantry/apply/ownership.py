@@ -48,6 +48,8 @@ class Adoption:
 
     test: Callable[[Object], bool]
     managers: Collection[str] = ()
+    leaving: Collection[str] = ()
+    """Names of fields, at any depth, that stay as they are until we apply them ourselves."""
 
 
 def summarize(obj: Object) -> Object:
@@ -63,7 +65,17 @@ def summarize(obj: Object) -> Object:
     }
 
 
-def hand_over(obj: Object, managers: Collection[str]) -> list[Object] | None:
+def managers_beyond_metadata(obj: Object) -> set[str]:
+    return {
+        entry["manager"]
+        for entry in _entries(obj)
+        if not entry.get("subresource") and entry.get("fieldsV1", {}).keys() - {"f:metadata"}
+    } - {FIELD_MANAGER}
+
+
+def hand_over(
+    obj: Object, managers: Collection[str], leaving: Collection[str] = ()
+) -> list[Object] | None:
     """`managedFields` with those managers' fields as ours, or None if they have none.
 
     Our next apply then removes what they set and we do not want.
@@ -74,7 +86,8 @@ def hand_over(obj: Object, managers: Collection[str]) -> list[Object] | None:
     merged = theirs + [entry for entry in _entries(obj) if _is_ours(entry)]
     fields: Object = {}
     for entry in merged:
-        fields = _union(fields, entry["fieldsV1"]) if fields else entry["fieldsV1"]
+        more = _without(entry["fieldsV1"], leaving if entry in theirs else ())
+        fields = _union(fields, more) if fields else more
     ours = {**theirs[0], "manager": FIELD_MANAGER, "operation": "Apply", "fieldsV1": fields}
     return [ours, *(entry for entry in _entries(obj) if entry not in merged)]
 
@@ -86,6 +99,10 @@ def _entries(obj: Object) -> list[Object]:
 def _is_ours(entry: Object) -> bool:
     applied = entry.get("manager") == FIELD_MANAGER and entry.get("operation") == "Apply"
     return applied and not entry.get("subresource")
+
+
+def _without(fields: Object, names: Collection[str]) -> Object:
+    return {n: _without(f, names) for n, f in fields.items() if n.removeprefix("f:") not in names}
 
 
 def _union(left: Object, right: Object) -> Object:

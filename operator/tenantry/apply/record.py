@@ -10,7 +10,8 @@ import zlib
 
 from tenantry.apply.ownership import OWNER_ANNOTATION, Owner
 from tenantry.kube.client import Client, Selection
-from tenantry.kube.objects import SECRETS, Key, Object, encode_data, secret_data
+from tenantry.kube.kinds import SECRETS
+from tenantry.kube.objects import Key, Object, encode_data, secret_data
 from tenantry.kube.problems import NeedsChange
 
 FORMAT_VERSION = 1

@@ -7,7 +7,8 @@ from tenantry.apply.changes import Ref
 from tenantry.apply.normalize import normalize
 from tenantry.apply.policy import autoscaled
 from tenantry.kube.discovery import Discovery
-from tenantry.kube.objects import CRDS, Key, Object, Resource, dig
+from tenantry.kube.kinds import CRDS
+from tenantry.kube.objects import Key, Object, Resource, dig
 from tenantry.kube.problems import NeedsChange, Transient
 
 _REQUIRED = (("apiVersion",), ("kind",), ("metadata", "name"))
@@ -18,6 +19,7 @@ class Wanted:
     resource: Resource
     manifest: Object
     has_autoscaler: bool = False
+    may_replace: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The cluster that is applied to, and what can be done there to one object."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from http import HTTPStatus
 
@@ -98,7 +99,7 @@ class Target:
         if is_deleting(live):
             raise NotYet("Terminating", f"{entry.ref} is being deleted", retry_in=5)
         action, uid = Action.CONFIGURED, live["metadata"]["uid"]
-        if not owner.has(live, entry.uid):
+        if not owner.has(live, entry.uid) or entry.is_inherited:
             await self._adopt(entry, live, adoption)
             action = Action.ADOPTED
         manifest = policy.leaving_replicas(
@@ -107,7 +108,8 @@ class Target:
         try:
             return await self._send(entry, manifest, {"uid": uid}), action
         except ApiError as error:
-            if not (refusals.is_about_immutable_field(error) and policy.may_replace(manifest)):
+            may_replace = wanted.may_replace or policy.may_replace(manifest)
+            if not (may_replace and refusals.is_about_immutable_field(error)):
                 raise
         await self._check_successor(entry, manifest)
         await self.client.delete(entry.resource, entry.key, uid=uid)
@@ -128,7 +130,12 @@ class Target:
         if not adoption or not adoption.test(live):
             # Not watched, since it lacks our label, so only a retry sees it go.
             raise Transient("NameTaken", f"{entry.ref} already exists and is not ours")
-        if fields := hand_over(live, adoption.managers):
+        await self.take_fields(entry, live, adoption.managers, adoption.leaving)
+
+    async def take_fields(
+        self, entry: Entry, live: Object, managers: Collection[str], leaving: Collection[str]
+    ) -> None:
+        if fields := hand_over(live, managers, leaving):
             version = live["metadata"]["resourceVersion"]
             patch = {"metadata": {"managedFields": fields, "resourceVersion": version}}
             await self.applying_client.patch(entry.resource, entry.key, patch)

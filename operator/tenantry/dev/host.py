@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from tenantry.dev.folder import DevFolder
 from tenantry.dev.waiting import until
 from tenantry.kube.durations import now
-from tenantry.kube.objects import SERVICE_ACCOUNTS, Key, encode_data, secret_data
+from tenantry.kube.kinds import SERVICE_ACCOUNTS
+from tenantry.kube.objects import Key, encode_data, secret_data
 from tenantry.programs import packages
 from tenantry.programs.files import write_private
 from tenantry.programs.supervisor import Supervisor

@@ -161,6 +161,9 @@ class Client:
             if error.code not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
                 raise
 
+    async def delete_object(self, resource: Resource, live: Object) -> None:
+        await self.delete(resource, Key.of(live), uid=live["metadata"]["uid"])
+
     async def check(self, path: str) -> None:
         """Ask a health endpoint once, and raise unless it says yes."""
         timeout = aiohttp.ClientTimeout(total=self._timeout)

@@ -32,12 +32,12 @@ def is_true(obj: Object, condition_type: str) -> bool:
 def condition(obj: Object, condition_type: str, holds: bool, reason: str, message: str) -> Object:
     """The new condition for `obj`. Its time moves only when its truth does."""
     old = find_condition(obj, condition_type) or {}
-    unmoved = old.get("status") == str(holds)
+    since = old.get("lastTransitionTime") if old.get("status") == str(holds) else None
     return {
         "type": condition_type,
         "status": str(holds),
         "reason": reason,
         "message": cut(message),
         "observedGeneration": obj["metadata"]["generation"],
-        "lastTransitionTime": old["lastTransitionTime"] if unmoved else timestamp(now()),
+        "lastTransitionTime": since or timestamp(now()),
     }

@@ -5,6 +5,7 @@ import os
 import ssl
 import tempfile
 import time
+from asyncio import sslproto
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from importlib.metadata import version
@@ -23,6 +24,9 @@ _INLINE_FIELDS = {
     "cluster": {"server", "certificate-authority-data", "tls-server-name", "extensions"},
     "user": {"client-certificate-data", "client-key-data", "token", "extensions"},
 }
+
+# asyncio fills 256 KiB for each TLS connection, and every watch is one. A TLS record has 16 KiB.
+sslproto.SSLProtocol.max_size = 32 * 1024
 
 Authorization = Callable[[], Awaitable[str | None]]
 

@@ -14,7 +14,7 @@ from tenantry.kube.store import Store, Trim, without_managed_fields
 
 log = logging.getLogger(__name__)
 
-Spawn = Callable[[str, Coroutine[None, None, None]], object]
+Spawn = Callable[[str, Coroutine[None, None, None]], asyncio.Task[None]]
 _LONGEST_PAUSE = 10
 
 
@@ -48,8 +48,11 @@ class Informer(Store):
         try:
             await self._follow()
         finally:
-            self.last_error = Transient("Stopped", "the watch was stopped")
-            self._tried.set()
+            self.give_up()
+
+    def give_up(self) -> None:
+        self.last_error = Transient("Stopped", "the watch was stopped")
+        self._tried.set()
 
     async def _follow(self) -> None:
         failures = 0
@@ -104,6 +107,7 @@ class InformerFactory:
         self._spawn = spawn
         self._informers: dict[tuple[Selection, Trim], Informer] = {}
         self._fed: dict[Resource, Store] = {}
+        self._tasks: dict[Informer, asyncio.Task[None]] = {}
         self._started = False
 
     def informer(self, selection: Selection, *, trim: Trim = without_managed_fields) -> Informer:
@@ -118,6 +122,13 @@ class InformerFactory:
         self._started = True
         for informer in self._informers.values():
             self._run(informer)
+
+    def stop(self, informer: Informer) -> None:
+        """For its only user. Asking for the selection again gives a new one."""
+        self._informers = {key: i for key, i in self._informers.items() if i is not informer}
+        informer.give_up()
+        if task := self._tasks.pop(informer, None):
+            task.cancel()
 
     def feed(self, resource: Resource) -> Store:
         """The store of a kind that kopf watches, for its event handler to fill."""
@@ -134,4 +145,5 @@ class InformerFactory:
         return store
 
     def _run(self, informer: Informer) -> None:
-        self._spawn(f"informer {informer.selection.resource.qualified_name}", informer.run())
+        name = f"informer {informer.selection.resource.qualified_name}"
+        self._tasks[informer] = self._spawn(name, informer.run())

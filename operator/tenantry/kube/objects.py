@@ -1,4 +1,4 @@
-"""Objects are plain dicts. These are their identities, and the built-in kinds that we name."""
+"""Objects are plain dicts. These are their identities, and what is done with any of them."""
 
 import base64
 import hashlib
@@ -68,19 +68,6 @@ class Resource:
         }
 
 
-NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
-SECRETS = Resource("v1", "Secret", "secrets")
-NODES = Resource("v1", "Node", "nodes", namespaced=False)
-PODS = Resource("v1", "Pod", "pods")
-SERVICES = Resource("v1", "Service", "services")
-STATEFUL_SETS = Resource("apps/v1", "StatefulSet", "statefulsets")
-EVENTS = Resource("v1", "Event", "events")
-SERVICE_ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
-CRDS = Resource(
-    "apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False
-)
-
-
 def _segment(name: str) -> str:
     if name in ("", ".", "..") or "/" in name:
         raise NeedsChange("InvalidName", f"{name!r} is not a valid name")
@@ -105,8 +92,18 @@ def digest(value: Any) -> str:
 
 def json_for_go(value: Any) -> bytes:
     """Go's programs read JSON with a YAML parser, which knows no escaped surrogate pairs."""
-    text = _NOT_YAML.sub(lambda m: f"\\u{ord(m[0]):04x}", json.dumps(value, ensure_ascii=False))
+    text = _NOT_YAML.sub(_escaped, json.dumps(value, ensure_ascii=False))
     return text.encode(errors="replace") + b"\n"
+
+
+def go_json(value: Any) -> str:
+    """Byte for byte as Go's `json.Marshal`, for hashes that a Go program has made too."""
+    text = json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+    return re.sub("[<>&\u2028\u2029]", _escaped, text)
+
+
+def _escaped(character: re.Match[str]) -> str:
+    return f"\\u{ord(character[0]):04x}"
 
 
 def encode_data(data: Mapping[str, bytes]) -> dict[str, str]:

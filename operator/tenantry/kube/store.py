@@ -19,6 +19,11 @@ def version_only(obj: Object) -> Object:
     return {"version": obj["metadata"]["resourceVersion"]}
 
 
+def presence_only(_: Object) -> Object:
+    """For a watch that only counts."""
+    return {}
+
+
 class Store:
     """Keeps what `trim` leaves of each object, and is silent about changes to the rest."""
 

@@ -4,12 +4,13 @@ Every write names the version that was read, so a pass that acted on old news fa
 """
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from tenantry.kube.client import FIELD_MANAGER, Client
 from tenantry.kube.conditions import READY, condition, cut
 from tenantry.kube.durations import now, timestamp
-from tenantry.kube.objects import EVENTS, Key, Object, Resource, dig
+from tenantry.kube.kinds import EVENTS
+from tenantry.kube.objects import Key, Object, Resource, dig
 from tenantry.kube.problems import NotYet, Problem, Transient
 
 log = logging.getLogger(__name__)
@@ -41,11 +42,17 @@ class Subject:
 
     async def add_finalizer(self, name: str) -> None:
         if name not in self.finalizers:
-            await self._set_finalizers([*self.finalizers, name])
+            await self._patch_metadata(finalizers=[*self.finalizers, name])
 
     async def remove_finalizers(self, *names: str) -> None:
         if (kept := [f for f in self.finalizers if f not in names]) != self.finalizers:
-            await self._set_finalizers(kept)
+            await self._patch_metadata(finalizers=kept)
+
+    async def annotate(self, annotations: Mapping[str, str | None]) -> None:
+        """Write only if something differs. None removes one."""
+        present = dig(self.obj, "metadata", "annotations", default={})
+        if any(present.get(name) != value for name, value in annotations.items()):
+            await self._patch_metadata(annotations=dict(annotations))
 
     async def update_status(self, **fields: object) -> None:
         """Write only if something differs. A field set to None is removed."""
@@ -103,9 +110,9 @@ class Subject:
         except Transient as error:
             log.debug("Dropped an event for %s: %s", self.key, error)
 
-    async def _set_finalizers(self, finalizers: list[str]) -> None:
+    async def _patch_metadata(self, **fields: object) -> None:
         version = self.obj["metadata"]["resourceVersion"]
-        patch = {"metadata": {"finalizers": finalizers, "resourceVersion": version}}
+        patch = {"metadata": {**fields, "resourceVersion": version}}
         self._became(await self._client.patch(self._resource, self.key, patch))
 
     def _became(self, obj: Object) -> None:

@@ -7,7 +7,8 @@ from collections.abc import Awaitable
 from contextlib import AsyncExitStack
 
 from tenantry.kube import connection
-from tenantry.kube.objects import CRDS, Object
+from tenantry.kube.kinds import CRDS
+from tenantry.kube.objects import Object
 from tenantry.kube.problems import Problem
 from tenantry.manager.context import ControllerContext
 from tenantry.manager.election import Election
@@ -50,10 +51,10 @@ class App:
         self._started: set[str] = set()
         self._ready = False
         self._election: Election | None = None
-        required = {LOCKS, *(r for c in self.controllers.values() for r in c.requires)}
+        self.required_kinds = {LOCKS, *(r for c in self.controllers.values() for r in c.requires)}
         packaged = {crd["metadata"]["name"]: crd for crd in packaged_manifests("crds")}
-        self.own_kinds = {r for r in required if r.qualified_name in packaged}
-        self._crds = {r.qualified_name: packaged[r.qualified_name] for r in self.own_kinds}
+        self._own_kinds = {r for r in self.required_kinds if r.qualified_name in packaged}
+        self._crds = {r.qualified_name: packaged[r.qualified_name] for r in self._own_kinds}
 
     async def run(self) -> None:
         """Returns when the operator is up, or stands by. It then runs until `stop`."""
@@ -110,12 +111,14 @@ class App:
         return steps if settings.install_crds else [*steps, waiter]
 
     def _steps_of_the_leader(self) -> list[Step]:
+        theirs = [step for c in self.controllers.values() for step in c.steps(self.settings)]
         if not self.settings.install_crds:
-            return [LockObject()]
+            return [LockObject(), *theirs]
         return [
             Installer(CRDS, list(self._crds.values())),
             CRDWaiter(self._crds, self.settings.crd_timeout, _FRESH_CRD_PERIOD),
             LockObject(),
+            *theirs,
         ]
 
     async def _stand_by(self, election: Election) -> None:
@@ -146,7 +149,7 @@ class App:
         """Discovery lags behind a new CRD, and Ready should mean that our controllers run."""
         for _ in range(int(_DISCOVERY_LAG / _FRESH_CRD_PERIOD)):
             await self.context.rest_mapper.refresh()
-            if self.own_kinds <= self.context.rest_mapper.resources:
+            if self._own_kinds <= self.context.rest_mapper.resources:
                 return
             await asyncio.sleep(_FRESH_CRD_PERIOD)
 

@@ -8,7 +8,8 @@ from contextlib import suppress
 from tenantry.kube.client import Selection
 from tenantry.kube.discovery import Discovery
 from tenantry.kube.informer import InformerFactory
-from tenantry.kube.objects import CRDS, Resource
+from tenantry.kube.kinds import CRDS
+from tenantry.kube.objects import Resource
 from tenantry.kube.problems import Transient
 from tenantry.kube.store import version_only
 
@@ -29,8 +30,10 @@ class AvailableResources:
         """It is called when a CRD has changed, and again when discovery shows a difference."""
         self._listeners.append(listener)
 
-    def __contains__(self, resource: Resource) -> bool:
-        return resource in self._discovery.versions(resource.group, resource.kind)
+    def __contains__(self, resource: object) -> bool:
+        return isinstance(resource, Resource) and resource in self._discovery.versions(
+            resource.group, resource.kind
+        )
 
     async def wait_for(self, resources: Collection[Resource]) -> None:
         async with self._refreshed:

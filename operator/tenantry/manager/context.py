@@ -55,6 +55,7 @@ class ControllerContext:
         self.informers_started = asyncio.Event()
         self.stop = asyncio.Event()
         self.drift = DriftWatch(self.informer_factory)
+        self.available_resources.subscribe(lambda: self.drift.keep_to(self.available_resources))
         self.applier = Applier(
             target=Target(
                 name="host", client=self.client, discovery=self.rest_mapper, drift=self.drift

@@ -13,14 +13,13 @@ from contextlib import suppress
 
 from tenantry.kube.client import Client
 from tenantry.kube.durations import format_duration, now
-from tenantry.kube.objects import Key, Object, Resource, dig
+from tenantry.kube.kinds import LEASES
+from tenantry.kube.objects import Key, Object, dig
 from tenantry.kube.problems import NeedsChange, Transient
 from tenantry.manager.settings import Settings
 from tenantry.manager.workers import is_stale_write
 
 log = logging.getLogger(__name__)
-
-LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
 
 
 class Election:

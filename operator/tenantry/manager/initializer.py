@@ -11,11 +11,12 @@ from tenantry.kube import yaml
 from tenantry.kube.client import Client
 from tenantry.kube.conditions import is_true
 from tenantry.kube.durations import format_duration
-from tenantry.kube.objects import CRDS, NAMESPACES, Key, Object, Resource, dig, digest, is_deleting
+from tenantry.kube.kinds import CRDS, NAMESPACES, POLICIES, POLICY_BINDINGS
+from tenantry.kube.objects import Key, Object, Resource, dig, digest, is_deleting
 from tenantry.kube.problems import ApiError, NeedsChange, Transient
 
 LOCKS = Resource("tenantry.dev/v1alpha1", "Lock", "locks", namespaced=False)
-_DIGEST = "tenantry.dev/digest"
+DIGEST = "tenantry.dev/digest"
 
 
 class Step(Protocol):
@@ -71,9 +72,20 @@ class Installer:
     async def run(self, client: Client) -> None:
         for manifest in self.manifests:
             live = await client.get(self.resource, Key.of(manifest), metadata_only=True)
-            if dig(live, "metadata", "annotations", _DIGEST) != digest(manifest):
-                metadata = {**manifest["metadata"], "annotations": {_DIGEST: digest(manifest)}}
+            if dig(live, "metadata", "annotations", DIGEST) != digest(manifest):
+                metadata = {**manifest["metadata"], "annotations": {DIGEST: digest(manifest)}}
                 await client.apply(self.resource, {**manifest, "metadata": metadata})
+
+
+@dataclass(frozen=True)
+class PolicyInstaller:
+    name: str
+    """Of a file in `manifests/policies`, which holds an admission policy and its binding."""
+
+    async def run(self, client: Client) -> None:
+        policy, binding = packaged_file(f"policies/{self.name}.yaml")
+        await Installer(POLICIES, [policy]).run(client)
+        await Installer(POLICY_BINDINGS, [binding]).run(client)
 
 
 @dataclass(frozen=True)
@@ -104,7 +116,11 @@ class LockObject:
 
 def packaged_manifests(folder: str) -> list[Object]:
     files = (resources.files("tenantry.manifests") / folder).iterdir()
-    return [obj for file in files for obj in yaml.load_all(file.read_bytes(), source=file.name)]
+    return [obj for file in files for obj in packaged_file(f"{folder}/{file.name}")]
+
+
+def packaged_file(path: str) -> list[Object]:
+    return yaml.load_all((resources.files("tenantry.manifests") / path).read_bytes(), source=path)
 
 
 async def _established(client: Client, name: str) -> bool:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from tenantry.kube.objects import Resource
 from tenantry.kube.problems import NeedsChange
+from tenantry.manager.initializer import Step
 from tenantry.manager.settings import Settings
 
 if TYPE_CHECKING:
@@ -25,6 +26,8 @@ class Controller:
     enabled_by_default: bool = True
     check: Callable[[Settings], object] = lambda settings: None
     """Raises NeedsChange for a bad setting. A standby runs it too, long before its `init`."""
+    steps: Callable[[Settings], Sequence[Step]] = lambda settings: ()
+    """What the leader's initializer does for it, before any controller starts."""
 
 
 def new_controller_initializers() -> dict[str, Controller]:

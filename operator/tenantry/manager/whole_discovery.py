@@ -9,7 +9,8 @@ from collections.abc import Collection
 import aiohttp
 
 from tenantry.kube.client import Client
-from tenantry.kube.objects import CRDS, Key, Resource, is_deleting
+from tenantry.kube.kinds import CRDS
+from tenantry.kube.objects import Key, Resource, is_deleting
 from tenantry.kube.problems import Transient
 
 

@@ -60,21 +60,39 @@ class LeafSpec:
     """DNS names and IP addresses."""
 
 
+@dataclass(frozen=True)
+class Convention:
+    """Where another project's certificates differ from ours, and its users may have noticed."""
+
+    valid_from: datetime | None = None
+    key_encipherment: bool = False
+
+
+_OURS = Convention()
+
+
 def new_authority(
-    common_name: str, *, lifetime: timedelta, now: datetime, organizations: tuple[str, ...] = ()
+    common_name: str,
+    *,
+    lifetime: timedelta,
+    now: datetime,
+    organizations: tuple[str, ...] = (),
+    convention: Convention = _OURS,
 ) -> KeyPair:
     key = ec.generate_private_key(ec.SECP256R1())
     subject = _subject(common_name, organizations)
-    draft = _draft(subject, key, now, now + lifetime, is_authority=True).issuer_name(subject)
-    return _pair(draft.sign(key, hashes.SHA256()), key)
+    draft = _draft(subject, key, now, now + lifetime, convention, is_authority=True)
+    return _pair(draft.issuer_name(subject).sign(key, hashes.SHA256()), key)
 
 
-def issue(spec: LeafSpec, authority: KeyPair, *, now: datetime) -> KeyPair:
+def issue(
+    spec: LeafSpec, authority: KeyPair, *, now: datetime, convention: Convention = _OURS
+) -> KeyPair:
     key = ec.generate_private_key(ec.SECP256R1())
     subject = _subject(spec.common_name, spec.organizations)
     expires = min(now + spec.lifetime, authority.expires)
     draft = (
-        _draft(subject, key, now, expires, is_authority=False)
+        _draft(subject, key, now, expires, convention, is_authority=False)
         .issuer_name(authority.certificate.subject)
         .add_extension(x509.ExtendedKeyUsage(spec.usages), critical=False)
     )
@@ -95,15 +113,19 @@ def renewal_time(leaf: KeyPair, authority: KeyPair) -> datetime:
     return leaf.issued + (leaf.expires - leaf.issued) * 2 / 3
 
 
-def is_current(leaf: KeyPair, spec: LeafSpec, authority: KeyPair, *, now: datetime) -> bool:
-    if not leaf.is_whole:
-        return False
+def is_signed_by(certificate: x509.Certificate, authority: x509.Certificate) -> bool:
     try:
-        leaf.certificate.verify_directly_issued_by(authority.certificate)
-    except (ValueError, InvalidSignature):
+        certificate.verify_directly_issued_by(authority)
+    except (ValueError, TypeError, InvalidSignature):
         return False
+    return True
+
+
+def is_current(leaf: KeyPair, spec: LeafSpec, authority: KeyPair, *, now: datetime) -> bool:
     return (
-        set(leaf.certificate.subject) == set(_subject(spec.common_name, spec.organizations))
+        leaf.is_whole
+        and is_signed_by(leaf.certificate, authority.certificate)
+        and set(leaf.certificate.subject) == set(_subject(spec.common_name, spec.organizations))
         and _listed(leaf, x509.SubjectAlternativeName) == set(_names(spec))
         and _listed(leaf, x509.ExtendedKeyUsage) == set(spec.usages)
         and leaf.expires == min(leaf.issued + spec.lifetime, authority.expires)
@@ -138,6 +160,7 @@ def _draft(
     key: ec.EllipticCurvePrivateKey,
     now: datetime,
     expires: datetime,
+    convention: Convention,
     *,
     is_authority: bool,
 ) -> x509.CertificateBuilder:
@@ -146,7 +169,7 @@ def _draft(
         key_cert_sign=is_authority,
         crl_sign=False,
         content_commitment=False,
-        key_encipherment=False,
+        key_encipherment=convention.key_encipherment,
         data_encipherment=False,
         key_agreement=False,
         encipher_only=False,
@@ -157,7 +180,7 @@ def _draft(
         .subject_name(subject)
         .public_key(key.public_key())
         .serial_number(x509.random_serial_number())
-        .not_valid_before(now - _BACKDATE)
+        .not_valid_before(convention.valid_from or now - _BACKDATE)
         .not_valid_after(expires)
         .add_extension(x509.BasicConstraints(ca=is_authority, path_length=None), critical=True)
         .add_extension(usage, critical=True)

@@ -13,7 +13,8 @@ from tenantry.kube.client import Client, Selection
 from tenantry.kube.conditions import READY, is_true
 from tenantry.kube.discovery import Discovery
 from tenantry.kube.informer import Informer, InformerFactory
-from tenantry.kube.objects import SECRETS, Key, Object, dig, is_deleting, secret_data
+from tenantry.kube.kinds import SECRETS
+from tenantry.kube.objects import Key, Object, dig, is_deleting, secret_data
 from tenantry.kube.problems import NeedsChange, NotYet
 from tenantry.manager.context import ControllerContext
 from tenantry.manager.tasks import Tasks

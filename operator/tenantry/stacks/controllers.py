@@ -5,13 +5,14 @@ import tempfile
 from pathlib import Path
 
 from tenantry.kube.client import Selection
+from tenantry.kube.kinds import CONFIG_MAPS
 from tenantry.kube.objects import Key, dig
 from tenantry.kube.store import version_only
 from tenantry.manager import Controller, ControllerContext
 from tenantry.manager.initializer import LOCKS
 from tenantry.render.engines.registry import Engines
 from tenantry.render.sources.sources import Sources
-from tenantry.stacks.names import CONFIG_MAPS, CONFIGURATIONS
+from tenantry.stacks.names import CONFIGURATIONS
 from tenantry.stacks.release import Renderer
 from tenantry.stacks.setup_phase import SetupPhaseReconciler
 

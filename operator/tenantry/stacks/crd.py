@@ -2,7 +2,8 @@
 
 import re
 
-from tenantry.kube.objects import CRDS, Key, Object, dig
+from tenantry.kube.kinds import CRDS
+from tenantry.kube.objects import Key, Object, dig
 from tenantry.stacks.plan import GVK
 
 _PRESERVE = "x-kubernetes-preserve-unknown-fields"

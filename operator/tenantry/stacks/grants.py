@@ -1,10 +1,10 @@
 """The operator's rights over instances, whose kinds its chart could not know in advance."""
 
 from tenantry.kube.client import Client
+from tenantry.kube.kinds import CLUSTER_ROLES
 from tenantry.kube.objects import Key, Resource, dig
 from tenantry.kube.problems import Transient
 
-_CLUSTER_ROLES = Resource("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles", False)
 # Creating and deleting are for stacks whose children are other stacks' instances.
 _VERBS = ["get", "list", "watch", "create", "update", "patch", "delete"]
 
@@ -12,11 +12,11 @@ _VERBS = ["get", "list", "watch", "create", "update", "patch", "delete"]
 async def set_grant(client: Client, role_name: str, resource: Resource, *, granted: bool) -> None:
     if not role_name:
         return
-    if (role := await client.get(_CLUSTER_ROLES, Key("", role_name))) is None:
+    if (role := await client.get(CLUSTER_ROLES, Key("", role_name))) is None:
         raise Transient("NoRole", f"the ClusterRole {role_name} does not exist")
     names = [resource.plural, f"{resource.plural}/status"]
     rule = {"apiGroups": [resource.group], "resources": names, "verbs": _VERBS}
     rules = dig(role, "rules", default=[])
     if (rule in rules) != granted:
         rules = [*rules, rule] if granted else [other for other in rules if other != rule]
-        await client.replace(_CLUSTER_ROLES, {**role, "rules": rules})
+        await client.replace(CLUSTER_ROLES, {**role, "rules": rules})

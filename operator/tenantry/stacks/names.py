@@ -6,7 +6,6 @@ CONFIGURATIONS = Resource(
     "stacks.crossplane.io/v1alpha1", "StackConfiguration", "stackconfigurations"
 )
 VIRTUAL_CLUSTERS = Resource("tenancy.x-k8s.io/v1alpha1", "VirtualCluster", "virtualclusters")
-CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
 
 SUSPEND = "tenantry.dev/suspend"
 SKIP_HOOKS = "tenantry.dev/skip-hooks"

@@ -11,7 +11,8 @@ from tenantry.apply.changes import Action, ChangeSet
 from tenantry.apply.record import Record
 from tenantry.apply.target import Target
 from tenantry.kube.client import Client
-from tenantry.kube.objects import CRDS, Key, Object, dig, digest
+from tenantry.kube.kinds import CRDS
+from tenantry.kube.objects import Key, Object, dig, digest
 from tenantry.kube.problems import ApiError, NeedsChange, NotYet, Transient
 from tenantry.render.engines.registry import Engines
 from tenantry.render.sources.sources import Sources

@@ -11,7 +11,8 @@ from tenantry.apply.applier import OwnedObjects
 from tenantry.apply.changes import Action
 from tenantry.apply.ownership import Owner
 from tenantry.kube.client import Selection
-from tenantry.kube.objects import CRDS, Key, Resource, dig, is_deleting
+from tenantry.kube.kinds import CRDS
+from tenantry.kube.objects import Key, Resource, dig, is_deleting
 from tenantry.kube.problems import NeedsChange, NotYet, Problem
 from tenantry.kube.subject import Subject
 from tenantry.manager.context import ControllerContext

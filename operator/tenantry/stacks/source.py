@@ -4,9 +4,9 @@ import base64
 import re
 
 from tenantry.kube.client import Client
-from tenantry.kube.objects import SECRETS, Key, Object, dig, secret_data
+from tenantry.kube.kinds import CONFIG_MAPS, SECRETS
+from tenantry.kube.objects import Key, Object, dig, secret_data
 from tenantry.kube.problems import NeedsChange, NotYet, Transient
-from tenantry.stacks.names import CONFIG_MAPS
 
 
 async def read_credentials(client: Client, namespace: str, name: str | None) -> dict[str, bytes]:

@@ -8,7 +8,8 @@ import copy
 
 from tenantry.apply.ownership import Adoption
 from tenantry.kube.client import Client, Selection
-from tenantry.kube.objects import NAMESPACES, STATEFUL_SETS, Key, Object, dig
+from tenantry.kube.kinds import NAMESPACES, STATEFUL_SETS
+from tenantry.kube.objects import Key, Object, dig
 from tenantry.kube.problems import NeedsChange
 from tenantry.tenants.names import BUNDLE_NAMES, PREFIX, root_namespace_name
 

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from tenantry.kube import connection
 from tenantry.kube.client import Selection
 from tenantry.kube.conditions import cut
-from tenantry.kube.objects import SECRETS, Key, Object, Resource, dig, is_deleting, secret_data
+from tenantry.kube.kinds import POLICIES, POLICY_BINDINGS, SECRETS
+from tenantry.kube.objects import Key, Object, Resource, dig, is_deleting, secret_data
 from tenantry.kube.problems import NeedsChange, NotYet, Problem
 from tenantry.kube.store import Store
 from tenantry.kube.subject import Subject
 from tenantry.manager.context import ControllerContext
-from tenantry.manager.initializer import Installer, packaged_manifests
 from tenantry.manager.workers import as_problem, is_stale_write
 from tenantry.tenants.health import HealthWatch
 from tenantry.tenants.names import (
@@ -26,24 +26,10 @@ from tenantry.tenants.names import (
 
 FINALIZER = "tenantry.dev/cluster-api"
 _UPSTREAM_FINALIZER = "virtualcluster.finalizer.capi"
-_ADMISSION = "admissionregistration.k8s.io/v1"
-_GUARD_KINDS = (
-    Resource(_ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies", False),
-    Resource(
-        _ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings", False
-    ),
-)
 _GUARD = Key("", "tenantry-cluster-api")
 _PROVISIONED = ("ClusterRunning", "tenant cluster provisioned")
 # For what is not watched: the kubeconfig's Secret, the policy, and Cluster API's own arrival.
 _RECHECK_SECONDS = 10
-
-
-async def install_guard(context: ControllerContext) -> None:
-    policies = packaged_manifests("policies")
-    for resource in _GUARD_KINDS:
-        of_kind = [policy for policy in policies if policy["kind"] == resource.kind]
-        await Installer(resource, of_kind).run(context.client)
 
 
 class ReconcileCAPIVirtualCluster:
@@ -144,7 +130,7 @@ class ReconcileCAPIVirtualCluster:
         await tenant.remove_finalizers(FINALIZER, _UPSTREAM_FINALIZER)
 
     async def _insist_on_guard(self) -> None:
-        for resource in _GUARD_KINDS:
+        for resource in (POLICIES, POLICY_BINDINGS):
             if await self._client.get(resource, _GUARD, metadata_only=True) is None:
                 message = f"no Cluster is deleted while the {resource.kind} {_GUARD} is missing"
                 raise NeedsChange("NoAdmissionPolicy", message, retry_in=_RECHECK_SECONDS)

@@ -5,8 +5,9 @@ from functools import partial
 from tenantry.kube.objects import Key, Object, dig
 from tenantry.kube.store import Store
 from tenantry.manager import Controller, ControllerContext
+from tenantry.manager.initializer import PolicyInstaller, Step
 from tenantry.manager.settings import Settings
-from tenantry.tenants.capi import ReconcileCAPIVirtualCluster, install_guard
+from tenantry.tenants.capi import ReconcileCAPIVirtualCluster
 from tenantry.tenants.clusterversion import ReconcileClusterVersion, users_of, version_name
 from tenantry.tenants.names import CLUSTER_VERSIONS, VIRTUAL_CLUSTERS, Phase, cluster_api_cluster
 from tenantry.tenants.provisioners.chosen import ChosenProvisioner, get_provisioner
@@ -54,8 +55,6 @@ async def _init_cluster_versions(context: ControllerContext) -> None:
 
 
 async def _init_cluster_api(context: ControllerContext) -> None:
-    if context.settings.install_crds:
-        await install_guard(context)
     tenants = await context.informer_factory.fed(VIRTUAL_CLUSTERS)
 
     def cluster_changed(cluster: Key) -> None:
@@ -67,6 +66,10 @@ async def _init_cluster_api(context: ControllerContext) -> None:
         context, tenants, requeue=lambda key: queue.add(key), cluster_changed=cluster_changed
     )
     queue = context.run_controller("capi", tenants, reconciler.reconcile)
+
+
+def _cluster_api_steps(settings: Settings) -> list[Step]:
+    return [PolicyInstaller("cluster-api")] if settings.install_crds else []
 
 
 def _check_provisioner(settings: Settings) -> None:
@@ -84,4 +87,6 @@ VIRTUAL_CLUSTER_CONTROLLER = Controller(
 CLUSTER_VERSION_CONTROLLER = Controller(
     init=_init_cluster_versions, requires=_KINDS, check=_check_provisioner
 )
-CLUSTER_API_CONTROLLER = Controller(init=_init_cluster_api, requires=(VIRTUAL_CLUSTERS,))
+CLUSTER_API_CONTROLLER = Controller(
+    init=_init_cluster_api, requires=(VIRTUAL_CLUSTERS,), steps=_cluster_api_steps
+)

@@ -7,7 +7,8 @@ from typing import Generic, TypeVar
 
 from tenantry.kube.client import Client
 from tenantry.kube.connection import Connection
-from tenantry.kube.objects import SERVICE_ACCOUNTS, Key
+from tenantry.kube.kinds import SERVICE_ACCOUNTS
+from tenantry.kube.objects import Key
 from tenantry.kube.problems import ApiError, NotYet, Transient
 from tenantry.manager.context import ControllerContext
 

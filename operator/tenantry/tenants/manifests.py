@@ -2,7 +2,8 @@
 
 import re
 
-from tenantry.kube.objects import NAMESPACES, SECRETS, Key, Object, dig, encode_data
+from tenantry.kube.kinds import NAMESPACES, SECRETS
+from tenantry.kube.objects import Key, Object, dig, encode_data
 from tenantry.kube.problems import NeedsChange
 from tenantry.tenants.names import KUBECONFIG_KEY, PREFIX, kubeconfig_secret
 

@@ -5,7 +5,8 @@ import asyncio
 from tenantry.apply.applier import OwnedObjects
 from tenantry.kube.client import Client, Selection
 from tenantry.kube.durations import now
-from tenantry.kube.objects import SECRETS, Key, Object, encode_data, secret_data
+from tenantry.kube.kinds import SECRETS
+from tenantry.kube.objects import Key, Object, encode_data, secret_data
 from tenantry.tenants.credentials import (
     CERT,
     Credentials,

@@ -4,7 +4,8 @@ from tenantry.apply.applier import OwnedObjects
 from tenantry.apply.changes import Action
 from tenantry.apply.ownership import Owner
 from tenantry.kube.durations import now
-from tenantry.kube.objects import NAMESPACES, Key, dig, is_deleting
+from tenantry.kube.kinds import NAMESPACES
+from tenantry.kube.objects import Key, dig, is_deleting
 from tenantry.kube.problems import NeedsChange, NotYet, Problem
 from tenantry.kube.subject import Subject
 from tenantry.manager.context import ControllerContext

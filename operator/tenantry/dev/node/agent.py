@@ -11,17 +11,12 @@ from tenantry.dev.node.volumes import PROVISIONER, provide_volumes
 from tenantry.dev.waiting import until
 from tenantry.kube.client import Client, Selection
 from tenantry.kube.conditions import READY, is_true
-from tenantry.kube.objects import Key, Resource, dig
+from tenantry.kube.kinds import ENDPOINT_SLICES, NODES, PODS, SERVICES, STORAGE_CLASSES
+from tenantry.kube.objects import Key, dig
 from tenantry.kube.problems import Problem
 from tenantry.programs.supervisor import Supervisor
 
-_NODES = Resource("v1", "Node", "nodes", namespaced=False)
-_PODS = Resource("v1", "Pod", "pods")
-_ADDONS = (
-    Resource("storage.k8s.io/v1", "StorageClass", "storageclasses", namespaced=False),
-    Resource("v1", "Service", "services"),
-    Resource("discovery.k8s.io/v1", "EndpointSlice", "endpointslices"),
-)
+_ADDONS = (STORAGE_CLASSES, SERVICES, ENDPOINT_SLICES)
 # Pods reach the API server through the `kubernetes` Service, which points at the node.
 _REACHABLE_BY_PODS = {
     "bind-address": "0.0.0.0",
@@ -48,7 +43,7 @@ async def _run(folder: DevFolder) -> None:
 async def _forget_readiness(client: Client) -> None:
     """What was Ready when the node was stopped still says so, and would fool whoever waits."""
     patch = {"status": {"conditions": [{"type": READY, "status": "False"}]}}
-    for resource in (_NODES, _PODS):
+    for resource in (NODES, PODS):
         for obj in await client.list(Selection(resource)):
             if is_true(obj, READY):
                 await client.request(
@@ -74,7 +69,7 @@ async def _takes_pods(client: Client, programs: Supervisor) -> bool:
     # The kubelet answers its probe before it knows whether it can run on this machine.
     await programs.step()
     await programs.until_ready()
-    node = await client.get(_NODES, Key("", layout.NAME)) or {}
+    node = await client.get(NODES, Key("", layout.NAME)) or {}
     taints = {taint["key"] for taint in dig(node, "spec", "taints", default=[])}
     return is_true(node, READY) and "node.kubernetes.io/not-ready" not in taints
 

@@ -13,14 +13,15 @@ from tenantry.dev.node.images import Image
 from tenantry.dev.waiting import until
 from tenantry.kube.client import Client, Selection
 from tenantry.kube.conditions import READY, is_true
-from tenantry.kube.objects import SECRETS, Key, Object, Resource, dig, digest, is_deleting
+from tenantry.kube.kinds import DEPLOYMENTS, PODS, SECRETS
+from tenantry.kube.objects import Key, Object, dig, digest, is_deleting
 from tenantry.kube.problems import Transient
 from tenantry.programs import packages
 
 RELEASE = "tenantry"
 NAMESPACE = "tenantry-system"
-_PODS = Selection(Resource("v1", "Pod", "pods"), NAMESPACE)
-_DEPLOYMENTS = Selection(Resource("apps/v1", "Deployment", "deployments"), NAMESPACE)
+_PODS = Selection(PODS, NAMESPACE)
+_DEPLOYMENTS = Selection(DEPLOYMENTS, NAMESPACE)
 _HOPELESS = {"ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError"}
 _CRASHES = {"Error", "OOMKilled", "StartError"}
 _REPLACEMENT_SECONDS = 15

@@ -8,22 +8,21 @@ from http import HTTPStatus
 from tenantry.dev.node import layout
 from tenantry.kube.client import Client, Selection
 from tenantry.kube.informer import Informer
-from tenantry.kube.objects import Key, Object, Resource, dig, is_deleting
+from tenantry.kube.kinds import CLAIMS, VOLUMES
+from tenantry.kube.objects import Key, Object, dig, is_deleting
 from tenantry.kube.problems import ApiError, Problem
 from tenantry.kube.queue import WorkQueue
 
 log = logging.getLogger(__name__)
 
 PROVISIONER = "tenantry.dev/folder"
-_CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
-_VOLUMES = Resource("v1", "PersistentVolume", "persistentvolumes", namespaced=False)
 # The controller manager sets the first on a claim that no existing volume fits.
 _ASKED = ("metadata", "annotations", "volume.kubernetes.io/storage-provisioner")
 _MADE = ("metadata", "annotations", "pv.kubernetes.io/provisioned-by")
 
 
 async def provide_volumes(client: Client) -> None:
-    claims, volumes = Informer(client, Selection(_CLAIMS)), Informer(client, Selection(_VOLUMES))
+    claims, volumes = Informer(client, Selection(CLAIMS)), Informer(client, Selection(VOLUMES))
     # Only a claim's key has a namespace, so one queue serves both.
     queue: WorkQueue[Key] = WorkQueue()
     async with asyncio.TaskGroup() as tasks:
@@ -70,7 +69,7 @@ async def _create(client: Client, claim: Object) -> None:
         "provisioner": PROVISIONER,
     }
     try:
-        await client.create(_VOLUMES, layout.templates().render("volume.yaml.j2", values)[0])
+        await client.create(VOLUMES, layout.templates().render("volume.yaml.j2", values)[0])
     except ApiError as error:
         if error.code != HTTPStatus.CONFLICT:
             raise
@@ -80,4 +79,4 @@ async def _delete(client: Client, volume: Object) -> None:
     path = layout.VOLUMES / volume["metadata"]["name"]
     if path.exists():
         await asyncio.to_thread(shutil.rmtree, path)
-    await client.delete(_VOLUMES, Key.of(volume), uid=volume["metadata"]["uid"])
+    await client.delete(VOLUMES, Key.of(volume), uid=volume["metadata"]["uid"])

@@ -11,7 +11,8 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from tenantry.apply.applier import OwnedObjects
 from tenantry.kube.client import Client
-from tenantry.kube.objects import NAMESPACES, Key, dig, digest
+from tenantry.kube.kinds import NAMESPACES
+from tenantry.kube.objects import Key, dig, digest
 from tenantry.kube.problems import NeedsChange, NotYet, Transient, Unreachable
 from tenantry.manager.context import ControllerContext
 from tenantry.programs.packages import Package, cache_folder, install

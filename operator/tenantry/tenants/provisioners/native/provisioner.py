@@ -8,18 +8,11 @@ from yarl import URL
 
 from tenantry.apply.applier import OwnedObjects
 from tenantry.apply.ownership import OWNER_LABEL
+from tenantry.apply.pods import pod_summary
 from tenantry.kube.client import Selection
 from tenantry.kube.informer import Informer
-from tenantry.kube.objects import (
-    EVENTS,
-    NODES,
-    PODS,
-    SERVICES,
-    STATEFUL_SETS,
-    Key,
-    Object,
-    digest,
-)
+from tenantry.kube.kinds import EVENTS, NODES, PODS, SERVICES, STATEFUL_SETS
+from tenantry.kube.objects import Key, Object, digest
 from tenantry.kube.problems import NotYet
 from tenantry.kube.store import version_only
 from tenantry.manager.context import ControllerContext
@@ -112,7 +105,7 @@ class NativeProvisioner:
         """Not before the first tenant: the ClusterVersion controller has no right to these."""
         if not self._watches:
             for selection, trim in (
-                (Selection(PODS, labels=CLUSTER_LABEL), diagnosis.pod_summary),
+                (Selection(PODS, labels=CLUSTER_LABEL), pod_summary),
                 (Selection(STATEFUL_SETS, labels=OWNER_LABEL, metadata_only=True), version_only),
                 (Selection(SERVICES, labels=OWNER_LABEL, metadata_only=True), version_only),
                 (Selection(EVENTS, fields=_WARNINGS, metadata_only=True), version_only),

@@ -3,7 +3,8 @@
 import re
 
 from tenantry.kube.client import Client
-from tenantry.kube.objects import SERVICES, Key, Resource, dig
+from tenantry.kube.kinds import SERVICES
+from tenantry.kube.objects import Key, Resource, dig
 from tenantry.kube.problems import ApiError, Transient
 
 _SERVICE_CIDRS = Resource("networking.k8s.io/v1", "ServiceCIDR", "servicecidrs", namespaced=False)

@@ -1,0 +1,50 @@
+"""The built-in kinds that we name."""
+
+from tenantry.kube.objects import Resource
+
+_ADMISSION = "admissionregistration.k8s.io/v1"
+_RBAC = "rbac.authorization.k8s.io/v1"
+
+
+def _of_cluster(api_version: str, kind: str, plural: str) -> Resource:
+    return Resource(api_version, kind, plural, namespaced=False)
+
+
+CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
+DAEMON_SETS = Resource("apps/v1", "DaemonSet", "daemonsets")
+DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
+DISRUPTION_BUDGETS = Resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
+ENDPOINT_SLICES = Resource("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
+EVENTS = Resource("v1", "Event", "events")
+JOBS = Resource("batch/v1", "Job", "jobs")
+LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
+PODS = Resource("v1", "Pod", "pods")
+ROLE_BINDINGS = Resource(_RBAC, "RoleBinding", "rolebindings")
+ROLES = Resource(_RBAC, "Role", "roles")
+SECRETS = Resource("v1", "Secret", "secrets")
+SERVICE_ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
+SERVICES = Resource("v1", "Service", "services")
+STATEFUL_SETS = Resource("apps/v1", "StatefulSet", "statefulsets")
+
+API_SERVICES = _of_cluster("apiregistration.k8s.io/v1", "APIService", "apiservices")
+CLUSTER_ROLE_BINDINGS = _of_cluster(_RBAC, "ClusterRoleBinding", "clusterrolebindings")
+CLUSTER_ROLES = _of_cluster(_RBAC, "ClusterRole", "clusterroles")
+CRDS = _of_cluster(
+    "apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions"
+)
+MUTATING_WEBHOOKS = _of_cluster(
+    _ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations"
+)
+NAMESPACES = _of_cluster("v1", "Namespace", "namespaces")
+NODES = _of_cluster("v1", "Node", "nodes")
+POLICIES = _of_cluster(_ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies")
+POLICY_BINDINGS = _of_cluster(
+    _ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings"
+)
+PRIORITY_CLASSES = _of_cluster("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
+STORAGE_CLASSES = _of_cluster("storage.k8s.io/v1", "StorageClass", "storageclasses")
+VALIDATING_WEBHOOKS = _of_cluster(
+    _ADMISSION, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations"
+)
+VOLUMES = _of_cluster("v1", "PersistentVolume", "persistentvolumes")
