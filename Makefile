@@ -61,3 +61,4 @@ bench: install
 	$(BIN)/python -m benchmarks.local_tenant
 	$(BIN)/python -m benchmarks.native_tenant
 	$(BIN)/python -m benchmarks.stacks
+	$(BIN)/python -m benchmarks.kubevirt

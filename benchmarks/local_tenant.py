@@ -16,7 +16,8 @@ from tenantry.dev import cluster
 from tenantry.dev.folder import DevFolder
 from tenantry.kube import connection
 from tenantry.kube.client import Client
-from tenantry.kube.objects import SECRETS, secret_data
+from tenantry.kube.kinds import SECRETS
+from tenantry.kube.objects import secret_data
 from tenantry.programs import processes
 from tenantry.tenants.names import VIRTUAL_CLUSTERS, kubeconfig_secret
 from tenantry.tenants.provisioners.flags import API_SERVER, CONTROLLER_MANAGER, ETCD

@@ -20,18 +20,8 @@ from tenantry.dev.waiting import until
 from tenantry.kube import connection
 from tenantry.kube.client import Client, Selection
 from tenantry.kube.conditions import READY, is_true
-from tenantry.kube.objects import (
-    NAMESPACES,
-    PODS,
-    SECRETS,
-    SERVICE_ACCOUNTS,
-    SERVICES,
-    STATEFUL_SETS,
-    Key,
-    Object,
-    Resource,
-    secret_data,
-)
+from tenantry.kube.kinds import NAMESPACES, PODS, SECRETS, SERVICE_ACCOUNTS, SERVICES, STATEFUL_SETS
+from tenantry.kube.objects import Key, Object, Resource, secret_data
 from tenantry.kube.problems import NeedsChange
 from tenantry.tenants.names import VIRTUAL_CLUSTERS, kubeconfig_secret
 

@@ -21,7 +21,8 @@ from tenantry.dev.waiting import until
 from tenantry.kube.client import Client, Selection
 from tenantry.kube.conditions import READY, is_true
 from tenantry.kube.informer import Informer
-from tenantry.kube.objects import CRDS, NAMESPACES, SECRETS, Key, Object, Resource
+from tenantry.kube.kinds import CRDS, NAMESPACES, SECRETS
+from tenantry.kube.objects import Key, Object, Resource
 from tenantry.manager.initializer import CRDWaiter
 from tenantry.programs import packages, processes
 from tenantry.programs.tools import run_tool

@@ -6,7 +6,7 @@ from tenantry.kube.problems import Problem
 from tenantry.manager.app import App
 from tenantry.manager.settings import load_settings
 
-from . import clusterversion, stackconfiguration, startup, virtualcluster
+from . import clusterversion, kubevirt, stackconfiguration, startup, virtualcluster
 
 try:
     _app = App(load_settings())
@@ -15,5 +15,6 @@ except Problem as _problem:
 
 startup.register(_app)
 clusterversion.register(_app)
+kubevirt.register(_app)
 stackconfiguration.register(_app)
 virtualcluster.register(_app)

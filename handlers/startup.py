@@ -40,7 +40,7 @@ def register(app: App) -> None:
         if next(logins):
             await asyncio.sleep(_RETRY_SECONDS)  # kopf asks again after every 401, at once.
         client = app.context.client
-        session = client.connection.open_session(insisting_on(app.own_kinds, client))
+        session = client.connection.open_session(insisting_on(app.required_kinds, client))
         return kopf.AiohttpSession(server=client.connection.server, aiohttp_session=session)
 
     @kopf.on.cleanup(id="stop")

@@ -79,7 +79,8 @@ def test_the_service_monitor_is_optional_and_selects_the_service(cluster):
 
 
 @pytest.mark.parametrize(
-    "choices", ["*", "*,-capi", "-virtualcluster, *", "clusterversion", "-capi,capi,*", "capi"]
+    "choices",
+    ["*", "*,-capi", "-virtualcluster, *", "clusterversion", "-capi,capi,*", "capi", "*,kubevirt"],
 )
 def test_the_operators_rights_follow_its_controllers(cluster, choices):
     enabled = enabled_controllers([choice.strip() for choice in choices.split(",")])
@@ -92,6 +93,9 @@ def test_the_operators_rights_follow_its_controllers(cluster, choices):
     assert (
         "stackconfigurations" in json.dumps([o for o in objects if o["kind"] == "ClusterRole"])
     ) == ("stacks" in enabled)
+    assert ("kubevirt" in json.dumps([o for o in objects if o["kind"] != "Deployment"])) == (
+        "kubevirt" in enabled
+    )
     assert ("secrets" in granted) == bool({"virtualcluster", "capi"} & enabled.keys())
 
 

@@ -7,7 +7,8 @@ from aiohttp import web
 from tenantry.kube.client import Client, Selection
 from tenantry.kube.discovery import Discovery
 from tenantry.kube.informer import Informer
-from tenantry.kube.objects import NAMESPACES, Key, Resource
+from tenantry.kube.kinds import NAMESPACES
+from tenantry.kube.objects import Key, Resource
 from tenantry.kube.problems import ApiError, Transient, Unreachable
 from tenantry.programs import processes
 from tests.support.objects import config_map

@@ -17,6 +17,8 @@ class FaultyProxy:
         self.refusing = False
         self.answer = lambda request: None
         """May return a response to give in place of the server's."""
+        self.on_reply = lambda request: None
+        """Called when the server has carried a request out, before the caller hears of it."""
         self._upstream = upstream
         self._silenced = 0
 
@@ -66,6 +68,7 @@ class FaultyProxy:
                 headers=headers,
                 data=await request.read() or None,
             ) as reply:
+                self.on_reply(request)
                 response = web.StreamResponse(status=reply.status)
                 response.content_type = reply.content_type
                 await response.prepare(request)

@@ -2,7 +2,8 @@ from tenantry.apply.inventory import Inventory
 from tenantry.apply.normalize import normalize
 from tenantry.apply.ownership import hand_over
 from tenantry.apply.stages import in_stages
-from tenantry.kube.objects import NAMESPACES, SECRETS, Resource
+from tenantry.kube.kinds import NAMESPACES, SECRETS
+from tenantry.kube.objects import Resource
 
 VERSION_1 = {
     "cluster": "host",

@@ -41,5 +41,5 @@ labels:
 {{- range $choices -}}
 {{- if eq (trimPrefix "-" .) $name }}{{ $mentions = append $mentions . }}{{ end -}}
 {{- end -}}
-{{- if eq ($mentions | first | default "") $name }}true{{ else if and (empty $mentions) (has "*" $choices) }}true{{ end -}}
+{{- if eq ($mentions | first | default "") $name }}true{{ else if and (empty $mentions) (has "*" $choices) (ne $name "kubevirt") }}true{{ end -}}
 {{- end }}

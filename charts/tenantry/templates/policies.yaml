@@ -1,3 +1,7 @@
 {{- if include "tenantry.runs" (list $ "capi") }}
 {{ .Files.Get "files/policies/cluster-api.yaml" }}
 {{- end }}
+{{- if include "tenantry.runs" (list $ "kubevirt") }}
+---
+{{ .Files.Get "files/policies/kubevirt.yaml" }}
+{{- end }}

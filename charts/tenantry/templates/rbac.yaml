@@ -134,7 +134,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, create, update]
-  {{- if $tenants }}
+  {{- if or $tenants (include "tenantry.runs" (list $ "kubevirt")) }}
   # The inventories.
   - apiGroups: [""]
     resources: [secrets]

@@ -16,8 +16,8 @@ from tenantry.cli.options import (
     Output,
     Timeout,
     Wait,
+    seconds_of,
 )
-from tenantry.kube.durations import parse_duration
 
 if TYPE_CHECKING:
     from tenantry.cli.tenants import Tenants
@@ -104,10 +104,7 @@ def delete(
 
 
 def _patience(wait: bool, timeout: str) -> float | None:
-    try:
-        seconds = parse_duration(timeout)
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--timeout") from None
+    seconds = seconds_of(timeout)
     return seconds if wait else None
 
 

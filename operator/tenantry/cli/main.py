@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from tenantry.cli import cluster, dev, stack
+from tenantry.cli import cluster, dev, kubevirt, stack
 from tenantry.kube.problems import Problem
 
 _MAY_LEAD = ("-n", "--namespace", "--context", "--kubeconfig")
@@ -15,6 +15,7 @@ _MAY_LEAD = ("-n", "--namespace", "--context", "--kubeconfig")
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(cluster.app, name="cluster")
 app.add_typer(dev.app, name="dev")
+app.add_typer(kubevirt.app, name="kubevirt")
 app.add_typer(stack.app, name="stack")
 
 

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from tenantry.kube.durations import parse_duration
+
 
 class Format(StrEnum):
     JSON = "json"
@@ -22,3 +24,14 @@ Context = Annotated[str | None, typer.Option("--context", help="The kubeconfig c
 Output = Annotated[Format | None, typer.Option("--output", "-o", help="How to print the result.")]
 Wait = Annotated[bool, typer.Option("--wait/--no-wait", help="Return only when it is done.")]
 Timeout = Annotated[str, typer.Option("--timeout", metavar="DURATION", help="How long to wait.")]
+OperatorNamespace = Annotated[
+    str, typer.Option(envvar="TENANTRY_NAMESPACE", help="The operator's own namespace.")
+]
+OPERATOR_NAMESPACE = "tenantry-system"
+
+
+def seconds_of(duration: str, flag: str = "--timeout") -> float:
+    try:
+        return parse_duration(duration)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint=flag) from None

@@ -7,7 +7,13 @@ from typing import Annotated
 
 import typer
 
-from tenantry.cli.options import Context, Kubeconfig, Namespace
+from tenantry.cli.options import (
+    OPERATOR_NAMESPACE,
+    Context,
+    Kubeconfig,
+    Namespace,
+    OperatorNamespace,
+)
 from tenantry.cli.output import print_note
 from tenantry.kube.problems import Problem
 
@@ -23,14 +29,10 @@ class Engine(StrEnum):
 
 
 _FILES = "Configurations and instances: a file, a folder, or - for standard input."
-_OPERATOR_NAMESPACE = "tenantry-system"
 
 Paths = Annotated[list[str] | None, typer.Argument(metavar="[FILE]...", help=_FILES)]
 Filenames = Annotated[
     list[str] | None, typer.Option("--filename", "-f", metavar="FILE", help="The same as FILE.")
-]
-OperatorNamespace = Annotated[
-    str, typer.Option(envvar="TENANTRY_NAMESPACE", help="The operator's own namespace.")
 ]
 
 
@@ -60,7 +62,7 @@ def diff(
     paths: Paths = None,
     filenames: Filenames = None,
     namespace: Namespace = None,
-    operator_namespace: OperatorNamespace = _OPERATOR_NAMESPACE,
+    operator_namespace: OperatorNamespace = OPERATOR_NAMESPACE,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
@@ -92,7 +94,7 @@ def tree(
         str | None, typer.Argument(metavar="NAME", help="If not after a slash.")
     ] = None,
     namespace: Namespace = None,
-    operator_namespace: OperatorNamespace = _OPERATOR_NAMESPACE,
+    operator_namespace: OperatorNamespace = OPERATOR_NAMESPACE,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
@@ -132,7 +134,7 @@ def init(
     config_map: Annotated[
         str | None, typer.Option(help="Name this ConfigMap as the source, and inline no file.")
     ] = None,
-    operator_namespace: OperatorNamespace = _OPERATOR_NAMESPACE,
+    operator_namespace: OperatorNamespace = OPERATOR_NAMESPACE,
 ) -> None:
     """Print a StackConfiguration that is made from a folder."""
     from tenantry.cli.stack_init import print_configuration

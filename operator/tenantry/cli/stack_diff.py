@@ -1,13 +1,9 @@
 """What `tenantry stack diff` does: which instances the files touch, and how it is shown."""
 
-import difflib
-import os
-from typing import Any
-
-import typer
-
-from tenantry.cli.output import as_yaml, print_note
-from tenantry.cli.stack_files import Files, about, gvk_of, in_namespace, title_of
+from tenantry.cli.differences import print_difference, print_heading
+from tenantry.cli.files import in_namespace
+from tenantry.cli.output import print_note
+from tenantry.cli.stack_files import Files, about, gvk_of, title_of
 from tenantry.cli.stack_preview import Preview, Previewer
 from tenantry.cli.stack_site import Site
 from tenantry.cli.stack_sources import open_workbench
@@ -15,8 +11,6 @@ from tenantry.kube.client import Selection
 from tenantry.kube.objects import Key, Object, is_deleting
 from tenantry.kube.problems import NeedsChange, Problem
 from tenantry.stacks.names import CONFIGURATIONS
-
-_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
 async def print_diff(files: Files, host: Site, namespace: str) -> int:
@@ -57,18 +51,8 @@ async def _instances(files: Files, host: Site, namespace: str) -> list[tuple[Obj
 
 def _show(owner: Object, preview: Preview) -> int:
     for where, difference in preview.differences:
-        _echo(
-            f"# {title_of(owner)}: {difference.ref}{where} would be {difference.action}", bold=True
-        )
-        sides = (difference.before, difference.after)
-        old, new = (as_yaml(side).removesuffix("\n").split("\n") if side else [] for side in sides)
-        name = f"{difference.ref.kind}/{difference.ref.key}"
-        for line in difflib.unified_diff(old, new, f"live/{name}", f"merged/{name}", lineterm=""):
-            _echo(line, fg=_COLOURS.get(line[0]))
+        print_heading(f"{title_of(owner)}: {difference.ref}{where} would be {difference.action}")
+        print_difference(difference)
     for event, hook in preview.hooks:
-        _echo(f"# {title_of(owner)}: the {event} hook {title_of(hook)} would run", bold=True)
+        print_heading(f"{title_of(owner)}: the {event} hook {title_of(hook)} would run")
     return int(bool(preview.differences or preview.hooks))
-
-
-def _echo(line: str, **style: Any) -> None:
-    typer.secho(line, color=False if os.environ.get("NO_COLOR") else None, **style)

@@ -1,26 +1,23 @@
 """The files that `stack render` and `stack diff` are given, read and checked."""
 
 import base64
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Self
 
 from tenantry.apply.normalize import normalize
+from tenantry.cli.files import objects_at
 from tenantry.cli.stack_schema import PRESERVE, admit, check_schema, schema_in
-from tenantry.kube import yaml
-from tenantry.kube.objects import CRDS, Object, dig
+from tenantry.kube.kinds import CRDS
+from tenantry.kube.objects import Object, dig
 from tenantry.kube.problems import NeedsChange, Problem
 from tenantry.manager.initializer import packaged_manifests
-from tenantry.render.documents import objects_in
 from tenantry.stacks.crd import crd_for
 from tenantry.stacks.names import CONFIGURATIONS, VIRTUAL_CLUSTERS
 from tenantry.stacks.plan import GVK, Plan, Reach
 
-MANIFEST_SUFFIXES = (".yaml", ".yml", ".json")
 _TEXTS = {"type": "object", "additionalProperties": {"type": "string"}}
 _DATA = {PRESERVE: True, "properties": dict.fromkeys(("data", "binaryData", "stringData"), _TEXTS)}
 
@@ -42,11 +39,6 @@ def title_of(obj: Object) -> str:
 def gvk_of(obj: Object) -> GVK:
     group, _, version = obj["apiVersion"].rpartition("/")
     return GVK(obj["kind"], group, version)
-
-
-def in_namespace(obj: Object, namespace: str) -> Object:
-    """Unless it names its own."""
-    return {**obj, "metadata": {"namespace": namespace, **obj["metadata"]}}
 
 
 @dataclass(frozen=True)
@@ -79,7 +71,7 @@ class Files:
     def read(cls, paths: list[str]) -> Self:
         configurations: dict[GVK, Configuration] = {}
         others: dict[str, Object] = {}
-        for obj in (obj for path in dict.fromkeys(paths) for obj in _objects_at(path)):
+        for obj in (obj for path in dict.fromkeys(paths) for obj in objects_at(path)):
             if obj["kind"] != CONFIGURATIONS.kind:
                 if others.setdefault(f"{gvk_of(obj).group} {title_of(obj)}", obj) != obj:
                     raise NeedsChange("Invalid", f"{title_of(obj)} is given twice, and differs")
@@ -117,18 +109,6 @@ class Files:
                     _check_base64(stored, "data" if kind == "Secret" else "binaryData")
                 return stored
         return None
-
-
-def _objects_at(path: str) -> list[Object]:
-    if path != "-" and Path(path).is_dir():
-        files = sorted(f for f in Path(path).iterdir() if f.suffix in MANIFEST_SUFFIXES)
-        return [obj for file in files if file.is_file() for obj in _objects_at(str(file))]
-    try:
-        content = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
-    except OSError as error:
-        raise NeedsChange("Unreadable", f"cannot read {path}: {error.strerror}") from None
-    source = "standard input" if path == "-" else path
-    return objects_in(yaml.load_all(content, source=source), source=source)
 
 
 def _is_custom(obj: Object) -> bool:

@@ -8,8 +8,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from tenantry.cli import stack_values
+from tenantry.cli.files import MANIFEST_SUFFIXES
 from tenantry.cli.output import as_yaml, print_note
-from tenantry.cli.stack_files import MANIFEST_SUFFIXES, Configuration
+from tenantry.cli.stack_files import Configuration
 from tenantry.cli.stack_schema import PRESERVE
 from tenantry.kube import yaml
 from tenantry.kube.objects import Key, Object

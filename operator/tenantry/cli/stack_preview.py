@@ -7,8 +7,9 @@ from tenantry.apply.diff import Difference, preview_apply, preview_prune
 from tenantry.apply.inventory import Inventory
 from tenantry.apply.ownership import Owner
 from tenantry.apply.resolve import resolve
+from tenantry.cli.files import in_namespace
 from tenantry.cli.output import print_note
-from tenantry.cli.stack_files import about, gvk_of, in_namespace, title_of
+from tenantry.cli.stack_files import about, gvk_of, title_of
 from tenantry.cli.stack_instance import as_applied
 from tenantry.cli.stack_render import NO_UID
 from tenantry.cli.stack_schema import admit, schema_in

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tenantry.apply.resolve import Scope
+from tenantry.cli.files import in_namespace
 from tenantry.cli.output import as_yaml, print_note
-from tenantry.cli.stack_files import Files, about, gvk_of, in_namespace, title_of
+from tenantry.cli.stack_files import Files, about, gvk_of, title_of
 from tenantry.cli.stack_schema import admit, schema_in
 from tenantry.cli.stack_sources import Workbench, open_workbench
 from tenantry.kube.objects import Object, dig

@@ -14,7 +14,8 @@ from tenantry.kube.conditions import READY, find_condition, is_true
 from tenantry.kube.discovery import Discovery
 from tenantry.kube.durations import format_duration
 from tenantry.kube.informer import Informer
-from tenantry.kube.objects import SECRETS, Key, Object, dig, is_deleting, secret_data
+from tenantry.kube.kinds import SECRETS
+from tenantry.kube.objects import Key, Object, dig, is_deleting, secret_data
 from tenantry.kube.problems import ApiError, NeedsChange, NotYet
 from tenantry.tenants.names import (
     KUBECONFIG_KEY,

@@ -1,0 +1,15 @@
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: kubevirt
+  labels:
+    pod-security.kubernetes.io/enforce: privileged
+---
+apiVersion: kubevirt.io/v1
+kind: KubeVirt
+metadata:
+  name: kubevirt
+  namespace: kubevirt
+spec:
+  imageTag: v1.9.0
+  imagePullPolicy: IfNotPresent

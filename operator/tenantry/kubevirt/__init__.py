@@ -1,0 +1,1 @@
+"""Installs, upgrades and removes KubeVirt, in place of virt-operator."""

@@ -1,0 +1,87 @@
+"""KubeVirt's CRDs, and what protects their objects while its components are not ready for them."""
+
+from collections.abc import Iterable
+from contextlib import aclosing
+
+from tenantry.kube import kinds
+from tenantry.kube.client import Client, Selection
+from tenantry.kube.objects import Key, Object, Resource, dig
+
+BLOCKER = "virt-operator-tmp-webhook"
+
+
+def blocking_webhook(crd_names: Iterable[str], namespace: str) -> Object:
+    """It calls a Service that does not exist, so nothing is created before it can be validated."""
+
+    def hook(crd_name: str) -> Object:
+        plural, _, group = crd_name.partition(".")
+        rule = {"apiGroups": [group], "apiVersions": ["v1alpha3", "v1"], "resources": [plural]}
+        return {
+            "name": f"{crd_name}-tmp-validator",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "failurePolicy": "Fail",
+            "rules": [{**rule, "operations": ["CREATE"]}],
+            "clientConfig": {
+                "service": {"namespace": namespace, "name": "fake-validation-service"}
+            },
+        }
+
+    return kinds.VALIDATING_WEBHOOKS.new(Key("", BLOCKER), webhooks=list(map(hook, crd_names)))
+
+
+def keeping_stored_versions(crd: Object, live: Object | None) -> Object:
+    """A rollback may drop a version in which objects are stored. It stays, but is not served."""
+    wanted = {version["name"] for version in crd["spec"]["versions"]}
+    stored = [
+        {**version, "served": False, "storage": False}
+        for version in dig(live, "spec", "versions", default=[])
+        if version["name"] in dig(live, "status", "storedVersions", default=[])
+        and version["name"] not in wanted
+    ]
+    return {**crd, "spec": {**crd["spec"], "versions": [*crd["spec"]["versions"], *stored]}}
+
+
+def holding_back_status(crd: Object, live: Object | None) -> Object:
+    """Old controllers write a status with the whole object, which a new subresource would drop."""
+    lacking = {
+        version["name"]
+        for version in dig(live, "spec", "versions", default=[])
+        if not _has_status(version)
+    }
+    held = [v for v in crd["spec"]["versions"] if v["name"] in lacking and _has_status(v)]
+    if not held:
+        return crd
+    versions = [_without_status(v) if v in held else v for v in crd["spec"]["versions"]]
+    return {**crd, "spec": {**crd["spec"], "versions": versions}}
+
+
+async def crd_has_objects(client: Client, key: Key) -> bool:
+    if (crd := await client.get(kinds.CRDS, key)) is None:
+        return False
+    spec = crd["spec"]
+    served = [version["name"] for version in spec["versions"] if version["served"]]
+    if not served:
+        return True  # There is no telling.
+    resource = Resource(
+        f"{spec['group']}/{served[0]}", spec["names"]["kind"], spec["names"]["plural"]
+    )
+    return await first_of(client, resource) is not None
+
+
+async def first_of(client: Client, resource: Resource) -> Object | None:
+    async with aclosing(client.pages(Selection(resource, metadata_only=True), size=1)) as pages:
+        async for page in pages:
+            for item in page["items"]:
+                found: Object = item
+                return found
+    return None
+
+
+def _has_status(version: Object) -> bool:
+    return dig(version, "subresources", "status") is not None
+
+
+def _without_status(version: Object) -> Object:
+    rest = {name: value for name, value in version["subresources"].items() if name != "status"}
+    return {**version, "subresources": rest}

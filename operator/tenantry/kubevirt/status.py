@@ -1,0 +1,157 @@
+"""Upstream's phases, conditions and status fields, and no others: its CRD would drop them."""
+
+import platform
+from collections.abc import Mapping
+from importlib.metadata import version
+
+from tenantry.kube.conditions import condition, cut, find_condition
+from tenantry.kube.objects import Object
+from tenantry.kube.problems import NotYet, Problem
+from tenantry.kube.subject import Subject
+from tenantry.kubevirt.config import DeploymentConfig
+
+OPERATOR_NAME = "tenantry"
+OPERATOR_VERSION = f"{OPERATOR_NAME}-{version('tenantry')}"
+SYNCHRONIZED = "Synchronized"
+_CREATED = "Created"
+_STATES = ("Available", "Progressing", "Degraded")
+_TRUTHS = {
+    "DeploymentInProgress": (False, True, False),
+    "UpdateInProgress": (True, True, True),
+    "AllComponentsReady": (True, False, False),
+    "DeploymentFailed": (False, False, True),
+    "DeletionInProgress": (False, False, True),
+}
+_MANAGED_ELSEWHERE = "ManagedByVirtOperator"
+_WARNINGS = (_MANAGED_ELSEWHERE, "PatchMatchesNothing", "CRDsKept", "ExternalCARefused")
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+
+# From a type to its truth, reason and message, or to None for one that is removed.
+Conditions = dict[str, tuple[bool, str, str] | None]
+
+
+def is_changing(kubevirt: Subject) -> bool:
+    status = kubevirt.status
+    observed = status.get("observedDeploymentID"), status.get("observedGeneration")
+    return observed != (status.get("targetDeploymentID"), kubevirt.obj["metadata"]["generation"])
+
+
+async def report_target(kubevirt: Subject, config: DeploymentConfig) -> None:
+    """Before anything is created: the components ignore a KubeVirt that has no phase."""
+    chosen = config.spec.configuration.architecture_configuration.default_architecture
+    own = _ARCHITECTURES.get(platform.machine(), platform.machine())
+    fields = {
+        **_release_fields("target", config),
+        "phase": kubevirt.status.get("phase") or "Deploying",
+        "operatorVersion": OPERATOR_VERSION,
+        "defaultArchitecture": chosen or kubevirt.status.get("defaultArchitecture") or own,
+    }
+    conditions: Conditions = {}
+    if kubevirt.status.get("targetDeploymentID") != config.id:
+        message = f"Deploying {config.release.version} from {config.release.registry}."
+        conditions = _in_progress(kubevirt, message, is_update=True, is_synced=False)
+    await _write(kubevirt, conditions, **fields)
+
+
+async def report_ready(
+    kubevirt: Subject, config: DeploymentConfig, warnings: Mapping[str, str], **fields: object
+) -> None:
+    await _write(
+        kubevirt,
+        _state("AllComponentsReady", "All components are ready.") | _created() | _warn(warnings),
+        phase="Deployed",
+        observedGeneration=kubevirt.obj["metadata"]["generation"],
+        **_release_fields("observed", config),
+        **fields,
+    )
+
+
+async def report_problem(
+    kubevirt: Subject,
+    problem: Problem,
+    warnings: Mapping[str, str],
+    *,
+    is_synced: bool,
+    **fields: object,
+) -> None:
+    if isinstance(problem, NotYet):
+        is_update = is_changing(kubevirt)
+        conditions = _in_progress(
+            kubevirt, problem.message, is_update=is_update, is_synced=is_synced
+        )
+    else:
+        conditions = _state("DeploymentFailed", problem.message, failure="DeploymentFailed")
+    await _write(kubevirt, conditions | _warn(warnings), problem, **fields)
+
+
+async def report_deletion(kubevirt: Subject, problem: Problem) -> None:
+    failure = None if isinstance(problem, NotYet) else "DeletionFailed"
+    conditions = _state("DeletionInProgress", problem.message, failure) | {_CREATED: None}
+    await _write(kubevirt, conditions | _warn({}), problem, phase="Deleting")
+
+
+async def report_refusal(kubevirt: Subject, reason: str, problem: Problem) -> None:
+    """Whatever runs is left as it is, and so is what the status says of it."""
+    conditions: Conditions = {SYNCHRONIZED: (False, reason, problem.message)}
+    await _write(kubevirt, conditions | {_MANAGED_ELSEWHERE: None}, problem)
+
+
+async def report_virt_operator(kubevirt: Subject, sign: str) -> None:
+    """Under a type of our own, which virt-operator leaves alone."""
+    message = f"Tenantry does nothing while virt-operator is running: {sign}"
+    await _write(kubevirt, {_MANAGED_ELSEWHERE: (True, "VirtOperatorRunning", message)})
+
+
+def _in_progress(
+    kubevirt: Subject, message: str, *, is_update: bool, is_synced: bool
+) -> Conditions:
+    is_update = is_update and bool(kubevirt.status.get("observedDeploymentID"))
+    conditions = _state("UpdateInProgress" if is_update else "DeploymentInProgress", message)
+    return conditions | (_created() if is_synced else {_CREATED: None} if is_update else {})
+
+
+def _state(reason: str, message: str, failure: str | None = None) -> Conditions:
+    truths = zip(_STATES, _TRUTHS[reason], strict=True)
+    conditions: Conditions = {name: (holds, reason, message) for name, holds in truths}
+    return conditions | {SYNCHRONIZED: (False, failure, message) if failure else None}
+
+
+def _created() -> Conditions:
+    return {_CREATED: (True, "AllResourcesCreated", "All resources were created.")}
+
+
+def _warn(warnings: Mapping[str, str]) -> Conditions:
+    return {name: (True, name, warnings[name]) if name in warnings else None for name in _WARNINGS}
+
+
+def _release_fields(prefix: str, config: DeploymentConfig) -> dict[str, str]:
+    return {
+        f"{prefix}KubeVirtVersion": config.release.version,
+        f"{prefix}KubeVirtRegistry": config.release.registry,
+        f"{prefix}DeploymentID": config.id,
+        f"{prefix}DeploymentConfig": config.to_json(),
+    }
+
+
+async def _write(
+    kubevirt: Subject, changes: Conditions, problem: Problem | None = None, /, **fields: object
+) -> None:
+    before = kubevirt.obj
+    conditions: dict[str, Object] = {c["type"]: c for c in kubevirt.status.get("conditions", [])}
+    for name, change in changes.items():
+        if change:
+            conditions[name] = condition(before, name, *change)
+            del conditions[name]["observedGeneration"]
+        else:
+            conditions.pop(name, None)
+    await kubevirt.update_status(conditions=list(conditions.values()) or None, **fields)
+    for name, change in changes.items():
+        old = find_condition(before, name) or {}
+        if change is None:
+            continue
+        _, reason, message = change
+        if name in (SYNCHRONIZED, *_WARNINGS) and old.get("message") != cut(message):
+            cause = problem.reason if problem and name == SYNCHRONIZED else reason
+            await kubevirt.emit(cause, message, warning=True)
+        elif name == "Available" and old.get("reason") != reason and not changes[SYNCHRONIZED]:
+            await kubevirt.emit(reason, message)

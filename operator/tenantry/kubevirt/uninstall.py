@@ -1,0 +1,71 @@
+"""Removes an install, from any state. It needs the inventory alone, and no strategy."""
+
+from functools import partial
+
+from tenantry.apply.changes import Action
+from tenantry.apply.inventory import Entry
+from tenantry.kube import kinds
+from tenantry.kube.client import Selection
+from tenantry.kube.objects import Key, Object, Resource, dig, is_deleting
+from tenantry.kube.problems import NotYet
+from tenantry.kube.subject import Subject
+from tenantry.kubevirt import names
+from tenantry.kubevirt.dump import discard_strategies
+from tenantry.kubevirt.install import Install
+
+_HOLD = "kubevirt.io/virtOperatorFinalizer"
+_HAS_OBJECTS = "customresourcecleanup.apiextensions.k8s.io"
+_RECHECK_SECONDS = 1
+
+
+async def delete_all(install: Install) -> None:
+    await _delete_crds(install)
+    install.owned.forget(lambda entry: entry.resource in (names.INSTANCETYPES, names.PREFERENCES))
+    for resource in names.IN_ORDER_OF_DELETION:
+        await install.owned.prune(partial(_is_of, resource))
+    await _unlabel_nodes(install)
+    await discard_strategies(install, keeping=None)
+    if left := (await install.owned.delete()).having(Action.DELETING):
+        raise NotYet("Deleting", f"waiting for {left[0]} to go", retry_in=_RECHECK_SECONDS)
+
+
+async def _delete_crds(install: Install) -> None:
+    """While the controllers still run, to clear the finalizers of virtual machines.
+
+    They watch every kind, so each CRD is held until the objects of all have gone.
+    """
+    client = install.client
+    if crds := await _our_crds(install):
+        for crd in crds:
+            if not is_deleting(crd):
+                await Subject(client, kinds.CRDS, crd).add_finalizer(_HOLD)
+        for crd in crds:
+            if not is_deleting(crd):
+                await client.delete_object(kinds.CRDS, crd)
+        crds = await _our_crds(install)
+    for crd in crds:
+        if _HAS_OBJECTS in dig(crd, "metadata", "finalizers", default=[]):
+            message = f"waiting for the objects of the CRD {names.name_of(crd)} to go"
+            raise NotYet("Deleting", message, retry_in=_RECHECK_SECONDS)
+    for crd in crds:
+        await Subject(client, kinds.CRDS, crd).remove_finalizers(_HOLD)
+    for crd in await _our_crds(install):
+        message = f"waiting for the CRD {names.name_of(crd)} to go"
+        raise NotYet("Deleting", message, retry_in=_RECHECK_SECONDS)
+
+
+async def _our_crds(install: Install) -> list[Object]:
+    crds = await install.client.list(Selection(kinds.CRDS, metadata_only=True))
+    return [crd for crd in crds if install.owned.would_delete(kinds.CRDS, crd)]
+
+
+async def _unlabel_nodes(install: Install) -> None:
+    nodes = Selection(kinds.NODES, labels=names.SCHEDULABLE, metadata_only=True)
+    for node in await install.client.list(nodes):
+        ours = [label for label in node["metadata"]["labels"] if label.startswith("kubevirt.io/")]
+        patch = {"metadata": {"labels": dict.fromkeys(ours)}}
+        await install.client.patch(kinds.NODES, Key.of(node), patch)
+
+
+def _is_of(resource: Resource, entry: Entry) -> bool:
+    return entry.resource == resource
