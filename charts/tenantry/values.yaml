@@ -60,6 +60,7 @@ stackKindsRole: ""
 stateDir: /tmp/state
 httpAddress: 0.0.0.0
 httpPort: 8080
+syncerPort: 10250
 leaderElect: true
 leaderElectLeaseDuration: 15s
 leaderElectRenewDeadline: 10s

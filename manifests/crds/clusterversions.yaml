@@ -140,6 +140,94 @@ spec:
                       description: NetworkPolicy egress rules for where else the API server may connect.
                       type: array
                       items: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                workloads:
+                  description: >-
+                    What tenants' pods may do on the host. Unset means on, with the defaults. An edit
+                    holds at once for all tenants of this version.
+                  type: object
+                  properties:
+                    enabled: {type: boolean, description: By default true.}
+                    podSecurity:
+                      description: The Pod Security profile that is enforced. By default baseline.
+                      type: string
+                      enum: [restricted, baseline, privileged]
+                    quota:
+                      description: For a tenant as a whole, named as in a ResourceQuota, over the defaults.
+                      type: object
+                      maxProperties: 64
+                      additionalProperties:
+                        x-kubernetes-int-or-string: true
+                        pattern: '^[0-9]+([.][0-9]+)?(m|k|[MGTPE]|[KMGTPE]i)?$'
+                      x-kubernetes-validations:
+                        - rule: >-
+                            self.all(name, name.startsWith('requests.') || name.startsWith('limits.')
+                            || name in ['namespaces', 'pods', 'count/pods', 'persistentvolumeclaims',
+                            'services', 'services.nodeports', 'services.loadbalancers', 'endpointslices',
+                            'ingresses', 'configmaps', 'secrets'])
+                          message: >-
+                            can limit requests.*, limits.*, namespaces, pods, count/pods,
+                            persistentvolumeclaims, services, services.nodeports, services.loadbalancers,
+                            endpointslices, ingresses, configmaps and secrets
+                    pods:
+                      description: Set on every pod. Each field is as in a pod's spec.
+                      type: object
+                      properties:
+                        nodeSelector: {type: object, additionalProperties: {type: string}}
+                        tolerations: *objects
+                        priorityClassName: {type: string}
+                        runtimeClassName: {type: string}
+                    networkPolicy:
+                      description: The NetworkPolicy in each of a tenant's namespaces on the host.
+                      type: object
+                      properties:
+                        enabled: {type: boolean, description: By default true.}
+                        internet:
+                          description: Whether pods may connect to public addresses. By default true.
+                          type: boolean
+                        ingress: *objects
+                        egress: *objects
+                    serviceTypes:
+                      description: The types that Services may have beside ClusterIP and ExternalName.
+                      type: array
+                      items: {type: string, enum: [NodePort, LoadBalancer]}
+                    endpointRanges:
+                      description: What hand-written endpoints may name beside the tenant's own pods.
+                      type: array
+                      maxItems: 64
+                      items:
+                        type: string
+                        maxLength: 43
+                        x-kubernetes-validations:
+                          - rule: isCIDR(self) && cidr(self) == cidr(self).masked()
+                            message: must be a network, such as 192.0.2.0/24
+                    ingresses:
+                      type: object
+                      properties:
+                        enabled: {type: boolean, description: By default false.}
+                        className: {type: string, description: By default the host's default class.}
+                        domains:
+                          description: If set, every host must be one of these, or under one.
+                          type: array
+                          items: {type: string}
+                    opaquePrefixes:
+                      description: More labels and annotations that are kept from the host.
+                      type: array
+                      items: {type: string, minLength: 1}
+                    allowedPrefixes:
+                      description: Labels and annotations that reach the host although it acts on them.
+                      type: array
+                      items: {type: string, minLength: 1}
+                    dns:
+                      type: object
+                      properties:
+                        image:
+                          description: By default coredns/coredns:v1.12.1 in imageRegistry.
+                          type: string
+                        hostDomain:
+                          description: The host's cluster domain. By default cluster.local.
+                          type: string
+                          maxLength: 200
+                          pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$'
                 etcd:
                   description: Upstream's bundle of a StatefulSet and a Service for etcd.
                   type: object

@@ -1,7 +1,7 @@
 {{- if and (gt (int .Values.replicas) 1) (not .Values.leaderElect) }}
 {{- fail "more than one replica needs leaderElect: true" }}
 {{- end }}
-{{- $settings := pick .Values "provisioner" "provisionerTimeout" "stateDir" "httpAddress" "httpPort" "leaderElect" "leaderElectLeaseDuration" "leaderElectRenewDeadline" "leaderElectRetryPeriod" "installCrds" "crdTimeout" "apiServerTimeout" "workers" "controllerStartInterval" "minResyncPeriod" "logFormat" "logLevel" }}
+{{- $settings := pick .Values "provisioner" "provisionerTimeout" "stateDir" "httpAddress" "httpPort" "syncerPort" "leaderElect" "leaderElectLeaseDuration" "leaderElectRenewDeadline" "leaderElectRetryPeriod" "installCrds" "crdTimeout" "apiServerTimeout" "workers" "controllerStartInterval" "minResyncPeriod" "logFormat" "logLevel" }}
 {{- $_ := set $settings "namespace" (include "tenantry.namespace" .) }}
 {{- $_ := set $settings "controllers" (include "tenantry.controllers" .) }}
 {{- $_ := set $settings "stackNamespaces" (.Values.stackNamespaces | join ",") }}
@@ -63,6 +63,7 @@ spec:
           {{- end }}
           ports:
             - {name: http, containerPort: {{ .Values.httpPort }}}
+            - {name: syncer, containerPort: {{ .Values.syncerPort }}}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 1

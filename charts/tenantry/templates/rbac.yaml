@@ -1,6 +1,7 @@
 {{- $name := include "tenantry.name" . }}
 {{- $tenants := include "tenantry.runs" (list $ "virtualcluster") }}
 {{- $versions := include "tenantry.runs" (list $ "clusterversion") }}
+{{- $syncer := include "tenantry.runs" (list $ "syncer") }}
 {{- $capi := include "tenantry.runs" (list $ "capi") }}
 apiVersion: v1
 kind: ServiceAccount
@@ -32,7 +33,7 @@ rules:
     verbs: [create, patch]
   {{- end }}
 
-  {{- if or $tenants $versions $capi }}
+  {{- if or $tenants $versions $capi $syncer }}
   - apiGroups: [tenancy.x-k8s.io]
     resources: [virtualclusters]
     verbs: [get, list, watch]
@@ -41,7 +42,7 @@ rules:
     resources: [events]
     verbs: [create]
   {{- end }}
-  {{- if or $tenants $versions }}
+  {{- if or $tenants $versions $syncer }}
   - apiGroups: [tenancy.x-k8s.io]
     resources: [clusterversions]
     verbs: [get, list, watch]

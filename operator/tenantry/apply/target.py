@@ -18,7 +18,7 @@ from tenantry.kube.problems import ApiError, NotYet, Transient
 
 # Apply ignores a version when it creates, and no existing object has this one. That makes
 # "create, but leave alone what is there" one atomic request.
-_ONLY_IF_ABSENT = {"resourceVersion": "1"}
+ONLY_IF_ABSENT = {"resourceVersion": "1"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,7 +91,7 @@ class Target:
         live = await self.client.get(entry.resource, entry.key) if entry.uid else None
         if live is None:
             try:
-                return await self._send(entry, wanted.manifest, _ONLY_IF_ABSENT), Action.CREATED
+                return await self._send(entry, wanted.manifest, ONLY_IF_ABSENT), Action.CREATED
             except ApiError as error:
                 # What is there may also make the server call our manifest invalid.
                 if (live := await self.client.get(entry.resource, entry.key)) is None:

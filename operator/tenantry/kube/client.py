@@ -147,14 +147,28 @@ class Client:
             content_type="application/apply-patch+yaml",
         )
 
-    async def patch(self, resource: Resource, key: Key, patch: Object) -> Object:
-        return await self.request(
-            "PATCH", resource.path(key), body=patch, content_type="application/merge-patch+json"
-        )
+    async def patch(
+        self,
+        resource: Resource,
+        key: Key,
+        patch: Object,
+        *,
+        subresource: str = "",
+        strategic: bool = False,
+    ) -> Object:
+        path = f"{resource.path(key)}/{subresource}".rstrip("/")
+        content_type = f"application/{'strategic-' * strategic}merge-patch+json"
+        return await self.request("PATCH", path, body=patch, content_type=content_type)
 
-    async def delete(self, resource: Resource, key: Key, *, uid: str) -> None:
+    async def delete(
+        self, resource: Resource, key: Key, *, uid: str, grace: int | None = None
+    ) -> None:
         """Delete that very object. It is no error if it has gone, or another has its name."""
-        options = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
+        options = {
+            "preconditions": {"uid": uid},
+            "propagationPolicy": "Background",
+            "gracePeriodSeconds": grace,
+        }
         try:
             await self.request("DELETE", resource.path(key), body=options)
         except ApiError as error:

@@ -30,7 +30,14 @@ def is_true(obj: Object, condition_type: str) -> bool:
 
 
 def condition(obj: Object, condition_type: str, holds: bool, reason: str, message: str) -> Object:
-    """The new condition for `obj`. Its time moves only when its truth does."""
+    bare = bare_condition(obj, condition_type, holds, reason, message)
+    return {**bare, "observedGeneration": obj["metadata"]["generation"]}
+
+
+def bare_condition(
+    obj: Object, condition_type: str, holds: bool, reason: str, message: str
+) -> Object:
+    """The new condition for `obj`, with no generation. Its time moves only when its truth does."""
     old = find_condition(obj, condition_type) or {}
     since = old.get("lastTransitionTime") if old.get("status") == str(holds) else None
     return {
@@ -38,6 +45,5 @@ def condition(obj: Object, condition_type: str, holds: bool, reason: str, messag
         "status": str(holds),
         "reason": reason,
         "message": cut(message),
-        "observedGeneration": obj["metadata"]["generation"],
         "lastTransitionTime": since or timestamp(now()),
     }

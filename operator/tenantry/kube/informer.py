@@ -7,7 +7,7 @@ from contextlib import aclosing
 from http import HTTPStatus
 
 from tenantry.kube.client import Client, Selection
-from tenantry.kube.objects import Key, Resource
+from tenantry.kube.objects import Key, Object, Resource
 from tenantry.kube.problems import ApiError, Transient
 from tenantry.kube.queue import backoff
 from tenantry.kube.store import Store, Trim, without_managed_fields
@@ -97,6 +97,18 @@ class Informer(Store):
                 self._version = obj["metadata"]["resourceVersion"]
                 if event_type != "BOOKMARK":
                     self.observe(event_type, obj)
+
+
+class Relay(Informer):
+    """Passes on what changes from now on, and keeps nothing."""
+
+    def __init__(self, client: Client, selection: Selection, to: Callable[[Object], None]) -> None:
+        super().__init__(client, selection)
+        self._to = to
+
+    def observe(self, event_type: str | None, obj: Object) -> None:
+        if event_type in ("ADDED", "MODIFIED"):
+            self._to(obj)
 
 
 class InformerFactory:

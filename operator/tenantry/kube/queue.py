@@ -1,8 +1,11 @@
 """The work queue: one pass per key at a time, with coalescing, backoff and due times."""
 
 import asyncio
+import math
 import random
-from collections.abc import Hashable
+from collections import deque
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 K = TypeVar("K", bound=Hashable)
@@ -16,9 +19,22 @@ def backoff(failures: int) -> float:
     return min(_FIRST_BACKOFF * 2.0 ** min(failures, 16), LONGEST_BACKOFF) * random.uniform(0.8, 1)
 
 
+@dataclass
+class _Lane(Generic[K]):
+    ready: deque[K] = field(default_factory=deque)
+    active: int = 0
+    has_turn: bool = False
+
+
 class WorkQueue(Generic[K]):
-    def __init__(self) -> None:
-        self._ready: asyncio.Queue[K] = asyncio.Queue()
+    def __init__(
+        self, lane_of: Callable[[K], Hashable] = lambda key: None, per_lane: float = math.inf
+    ) -> None:
+        """Lanes take turns, and none has more than `per_lane` passes running."""
+        self._lane_of = lane_of
+        self._per_lane = per_lane
+        self._lanes: dict[Hashable, _Lane[K]] = {}
+        self._turns: asyncio.Queue[_Lane[K]] = asyncio.Queue()
         self._wanted: set[K] = set()
         self._active: set[K] = set()
         self._due: dict[K, asyncio.TimerHandle] = {}
@@ -32,7 +48,7 @@ class WorkQueue(Generic[K]):
         if key not in self._wanted:
             self._wanted.add(key)
             if key not in self._active:
-                self._ready.put_nowait(key)
+                self._line_up(key)
 
     def add_after(self, key: K, seconds: float) -> None:
         """The earliest due time wins. Any pass clears it, and is free to set another."""
@@ -52,7 +68,10 @@ class WorkQueue(Generic[K]):
         self._failures.pop(key, None)
 
     async def get(self) -> K:
-        key = await self._ready.get()
+        lane = await self._turns.get()
+        key, lane.has_turn = lane.ready.popleft(), False
+        lane.active += 1
+        self._offer_turn(lane)
         self._wanted.remove(key)
         self._active.add(key)
         if timer := self._due.pop(key, None):
@@ -61,8 +80,13 @@ class WorkQueue(Generic[K]):
 
     def done(self, key: K) -> None:
         self._active.remove(key)
+        lane = self._lanes[name := self._lane_of(key)]
+        lane.active -= 1
         if key in self._wanted:
-            self._ready.put_nowait(key)
+            lane.ready.append(key)
+        self._offer_turn(lane)
+        if not lane.active and not lane.ready:
+            del self._lanes[name]
 
     def describe(self) -> dict[str, object]:
         now = asyncio.get_running_loop().time()
@@ -74,6 +98,16 @@ class WorkQueue(Generic[K]):
             },
             "failures": {str(key): count for key, count in self._failures.items()},
         }
+
+    def _line_up(self, key: K) -> None:
+        lane = self._lanes.setdefault(self._lane_of(key), _Lane())
+        lane.ready.append(key)
+        self._offer_turn(lane)
+
+    def _offer_turn(self, lane: _Lane[K]) -> None:
+        if lane.ready and not lane.has_turn and lane.active < self._per_lane:
+            lane.has_turn = True
+            self._turns.put_nowait(lane)
 
     def _fall_due(self, key: K) -> None:
         del self._due[key]

@@ -6,12 +6,11 @@ Every write names the version that was read, so a pass that acted on old news fa
 import logging
 from collections.abc import Collection, Mapping
 
-from tenantry.kube.client import FIELD_MANAGER, Client
+from tenantry.kube.client import Client
 from tenantry.kube.conditions import READY, condition, cut
-from tenantry.kube.durations import now, timestamp
-from tenantry.kube.kinds import EVENTS
+from tenantry.kube.events import record_event, reference_to
 from tenantry.kube.objects import Key, Object, Resource, dig
-from tenantry.kube.problems import NotYet, Problem, Transient
+from tenantry.kube.problems import NotYet, Problem
 
 log = logging.getLogger(__name__)
 
@@ -83,32 +82,10 @@ class Subject:
             await self.emit(name, self.warnings[name], warning=True)
 
     async def emit(self, reason: str, message: str, *, warning: bool = False) -> None:
-        """Record an event. One that cannot be stored is not worth failing a pass for."""
         level = logging.WARNING if warning else logging.INFO
         log.log(level, "%s %s: %s", self._resource.kind, self.key, cut(message))
-        moment = now()
-        name = f"{self.key.name[:200].rstrip('.-')}.{int(moment.timestamp() * 1e6):x}"
-        event = EVENTS.new(
-            Key(self.key.namespace or "default", name),
-            involvedObject={
-                "apiVersion": self._resource.api_version,
-                "kind": self._resource.kind,
-                "namespace": self.key.namespace,
-                "name": self.key.name,
-                "uid": self.obj["metadata"]["uid"],
-            },
-            type="Warning" if warning else "Normal",
-            reason=reason,
-            message=cut(message),
-            source={"component": FIELD_MANAGER},
-            firstTimestamp=timestamp(moment),
-            lastTimestamp=timestamp(moment),
-            count=1,
-        )
-        try:
-            await self._client.create(EVENTS, event)
-        except Transient as error:
-            log.debug("Dropped an event for %s: %s", self.key, error)
+        about = reference_to(self._resource, self.key, self.obj["metadata"]["uid"])
+        await record_event(self._client, about, reason, message, warning=warning)
 
     async def _patch_metadata(self, **fields: object) -> None:
         version = self.obj["metadata"]["resourceVersion"]

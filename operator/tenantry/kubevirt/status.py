@@ -4,7 +4,7 @@ import platform
 from collections.abc import Mapping
 from importlib.metadata import version
 
-from tenantry.kube.conditions import condition, cut, find_condition
+from tenantry.kube.conditions import bare_condition, cut, find_condition
 from tenantry.kube.objects import Object
 from tenantry.kube.problems import NotYet, Problem
 from tenantry.kube.subject import Subject
@@ -140,8 +140,7 @@ async def _write(
     conditions: dict[str, Object] = {c["type"]: c for c in kubevirt.status.get("conditions", [])}
     for name, change in changes.items():
         if change:
-            conditions[name] = condition(before, name, *change)
-            del conditions[name]["observedGeneration"]
+            conditions[name] = bare_condition(before, name, *change)
         else:
             conditions.pop(name, None)
     await kubevirt.update_status(conditions=list(conditions.values()) or None, **fields)

@@ -97,6 +97,7 @@ class App:
         if self.settings.leader_elect:
             self._election = Election(context.client, self.settings)
             self._cleanup.push_async_callback(self._election.resign)
+        self._cleanup.push_async_callback(context.cleanup.aclose)
         self._cleanup.push_async_callback(self._tasks.cancel)
         self._cleanup.callback(context.stop.set)
         return context

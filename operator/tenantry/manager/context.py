@@ -2,7 +2,8 @@
 
 import asyncio
 import random
-from collections.abc import Callable, Collection, Coroutine
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable
+from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any, TypeVar
 
@@ -14,7 +15,7 @@ from tenantry.kube.connection import Connection
 from tenantry.kube.discovery import Discovery
 from tenantry.kube.informer import InformerFactory
 from tenantry.kube.objects import Key, Object, Resource
-from tenantry.kube.queue import WorkQueue
+from tenantry.kube.queue import K, WorkQueue
 from tenantry.kube.store import Store
 from tenantry.manager.available import AvailableResources
 from tenantry.manager.metrics import Metrics
@@ -54,6 +55,8 @@ class ControllerContext:
         self.available_resources = AvailableResources(self.rest_mapper, self.informer_factory)
         self.informers_started = asyncio.Event()
         self.stop = asyncio.Event()
+        self.cleanup = AsyncExitStack()
+        """It is unwound when the operator stops, after the last task has."""
         self.drift = DriftWatch(self.informer_factory)
         self.available_resources.subscribe(lambda: self.drift.keep_to(self.available_resources))
         self.applier = Applier(
@@ -64,7 +67,7 @@ class ControllerContext:
             namespace=settings.namespace,
             on_change=lambda action: metrics.applied_objects.labels(action).inc(),
         )
-        self.queues: dict[str, WorkQueue[Key]] = {}
+        self.queues: dict[str, WorkQueue[Any]] = {}
         self._controllers: dict[str, asyncio.Task[None]] = {}
         self._enabled = enabled
         self._tasks = tasks
@@ -103,26 +106,38 @@ class ControllerContext:
         about: Callable[[Object], object] = lambda obj: obj,
     ) -> WorkQueue[Key]:
         """Give each object of `source` a pass when its `about` changes, and at each resync."""
-        queue = self.queues[name] = WorkQueue()
-        self.metrics.queue_depth.labels(name).set_function(queue.__len__)
+        queue: WorkQueue[Key] = WorkQueue()
 
         def changed(key: Key, old: Object | None, new: Object | None) -> None:
             if old is None or new is None or about(old) != about(new):
                 queue.add(key)
 
+        source.subscribe(changed)
+        self.run_queue(name, queue, reconcile, everything=lambda: source.objects)
+        return queue
+
+    def run_queue(
+        self,
+        name: str,
+        queue: WorkQueue[K],
+        reconcile: Callable[[K], Awaitable[float | None]],
+        *,
+        everything: Callable[[], Iterable[K]],
+        workers: int | None = None,
+    ) -> None:
         async def run() -> None:
             await self.informers_started.wait()
-            async with asyncio.TaskGroup() as workers:
-                for _ in range(self.settings.workers):
-                    workers.create_task(work(name, queue, reconcile, self.metrics))
+            async with asyncio.TaskGroup() as tasks:
+                for _ in range(workers or self.settings.workers):
+                    tasks.create_task(work(name, queue, reconcile, self.metrics))
                 while True:
                     await asyncio.sleep(self.resync_period())
-                    for key in source.objects:
+                    for key in everything():
                         queue.add(key)
 
-        source.subscribe(changed)
+        self.queues[name] = queue
+        self.metrics.queue_depth.labels(name).set_function(queue.__len__)
         self._controllers[name] = self.spawn(f"controller {name}", run())
-        return queue
 
     async def stop_controller(self, name: str) -> None:
         """Returns when none of its passes is running any more."""

@@ -57,6 +57,9 @@ class Settings(BaseSettings):
     )
     http_address: str = Field("0.0.0.0", description="The address that the HTTP endpoints bind.")
     http_port: int = Field(8080, ge=0, le=65535, description="Their port; 0 takes a free one.")
+    syncer_port: int = Field(
+        0, ge=0, le=65535, description="Where tenants' API servers call us; 0 takes a free one."
+    )
     leader_elect: bool = Field(False, description="Work only while holding the Lease `tenantry`.")
     leader_elect_lease_duration: Duration = Field(
         15.0, gt=0, description="How long a standby waits for a silent leader."

@@ -7,7 +7,7 @@ from http import HTTPStatus
 
 from tenantry.kube.objects import Key
 from tenantry.kube.problems import ApiError, NotYet, Problem, Transient
-from tenantry.kube.queue import WorkQueue
+from tenantry.kube.queue import K, WorkQueue
 from tenantry.manager.metrics import Metrics
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,12 @@ def as_problem() -> Iterator[None]:
         raise Transient("InternalError", message) from error
 
 
-async def work(name: str, queue: WorkQueue[Key], reconcile: Reconcile, metrics: Metrics) -> None:
+async def work(
+    name: str,
+    queue: WorkQueue[K],
+    reconcile: Callable[[K], Awaitable[float | None]],
+    metrics: Metrics,
+) -> None:
     errors = metrics.reconcile_errors.labels(name)
     while True:
         key = await queue.get()

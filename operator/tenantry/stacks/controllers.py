@@ -1,6 +1,5 @@
 """The init function of the `stacks` controller: who hears of which change."""
 
-import asyncio
 import tempfile
 from pathlib import Path
 
@@ -39,13 +38,8 @@ async def _init(context: ControllerContext) -> None:
             if (key.namespace, name) == (changed.namespace, changed.name):
                 queue.add(key)
 
-    async def clean_up_at_the_end() -> None:
-        try:
-            await asyncio.Event().wait()
-        finally:
-            await engines.close()
-            cache.cleanup()
-
+    context.cleanup.callback(cache.cleanup)
+    context.cleanup.push_async_callback(engines.close)
     context.drift.subscribe(CONFIGURATIONS.kind, queue.add)
     context.watch(LOCKS).subscribe(reconsider_all)
     context.available_resources.subscribe(reconsider_all)
@@ -54,7 +48,6 @@ async def _init(context: ControllerContext) -> None:
         context.informer_factory.informer(selection, trim=version_only).subscribe(
             config_map_changed
         )
-    context.spawn("engines", clean_up_at_the_end())
 
 
 STACKS_CONTROLLER = Controller(init=_init, requires=(CONFIGURATIONS,))

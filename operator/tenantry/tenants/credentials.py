@@ -25,6 +25,7 @@ TRUST_BUNDLE = "trust-bundle"
 TOKEN_KEY = "serviceaccount-rsa"
 ENCRYPTION = "encryption-config"
 ADMIN = "admin-kubeconfig"
+DNS, DNS_USER = "dns-kubeconfig", "system:coredns"
 CERT, KEY = "tls.crt", "tls.key"
 
 _AUTHORITY_LIFETIME = timedelta(days=3650)
@@ -148,6 +149,7 @@ def _leaves(plane: ControlPlane, layout: Layout, profile: Profile) -> dict[str, 
             "cluster", spec("kube-controller-manager", SERVER, hosts=("127.0.0.1",))
         ),
         "controller-manager-kubeconfig": _Leaf("cluster", spec(manager, CLIENT), layout.inner_url),
+        DNS: _Leaf("cluster", spec(DNS_USER, CLIENT), layout.inner_url),
         ADMIN: _Leaf("cluster", admin, layout.inner_url),
     }
 

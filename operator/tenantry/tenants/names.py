@@ -12,6 +12,9 @@ PREFIX = "tenancy.x-k8s.io/"
 CLUSTER_LABEL = f"{PREFIX}cluster"
 # From a ClusterVersion's field to the name that its bundle and StatefulSet must have.
 BUNDLE_NAMES = {"etcd": "etcd", "apiServer": "apiserver", "controllerManager": "controller-manager"}
+SYNCED_LABEL = "tenantry.dev/tenant"
+"""On whatever the syncer has made, with the tenant's root namespace."""
+NATIVE = "native"
 CLUSTER_API = "capi"
 CLUSTER_API_NAME = "cluster.x-k8s.io/name"
 KUBECONFIG_KEY = "value"
@@ -26,10 +29,11 @@ class Phase(StrEnum):
 
 def root_namespace_name(tenant: Key, uid: str) -> str:
     """Upstream's rule, and its way of shortening for the names that the rule makes invalid."""
-    name = f"{tenant.namespace}-{_sha256(uid)[:6]}-{tenant.name}"
-    if len(name) > _LONGEST_NAMESPACE:
-        name = f"{name[:57]}-{_sha256(name)[:5]}"
-    return name.replace(".", "-")
+    return _shortened(f"{tenant.namespace}-{_sha256(uid)[:6]}-{tenant.name}").replace(".", "-")
+
+
+def workload_namespace_name(root: str, namespace: str) -> str:
+    return _shortened(f"{root}-{namespace}")
 
 
 def follows_cluster_api(tenant: Object) -> bool:
@@ -50,6 +54,10 @@ def kubeconfig_secret(tenant: Object) -> Key:
         named = dig(tenant, "metadata", "annotations", f"{PREFIX}secret.admin-kubeconfig")
         return Key(key.namespace, named or f"{cluster.name}-kubeconfig")
     return Key(key.namespace, f"{key.name}-kubeconfig")
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAMESPACE else f"{name[:57]}-{_sha256(name)[:5]}"
 
 
 def _sha256(text: str) -> str:

@@ -13,12 +13,16 @@ from tenantry.tenants.names import CLUSTER_VERSIONS, Phase
 from tenantry.tenants.provisioners.protocol import ControlPlane
 from tenantry.tenants.status import has_run
 
+# These are read from the ClusterVersion as it is now, and are no part of a control plane.
+_FOLLOWED = ("workloads",)
+
 
 async def named_version(client: Client, tenant: Object) -> Object:
     name = tenant["spec"]["clusterVersionName"]
     if (version := await client.get(CLUSTER_VERSIONS, Key("", name))) is None:
         raise NotYet("ClusterVersionNotFound", f"ClusterVersion {name} does not exist")
-    return {"name": name, "spec": dig(version, "spec", default={})}
+    spec = dig(version, "spec", default={})
+    return {"name": name, "spec": {field: v for field, v in spec.items() if field not in _FOLLOWED}}
 
 
 async def record_version(

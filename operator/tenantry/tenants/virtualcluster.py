@@ -12,12 +12,20 @@ from tenantry.manager.context import ControllerContext
 from tenantry.manager.workers import as_problem, is_stale_write
 from tenantry.tenants import manifests
 from tenantry.tenants.adoption import UPSTREAM_FINALIZER, adoption_for, is_root_of
+from tenantry.tenants.api import Workloads, workloads_of
 from tenantry.tenants.health import HealthWatch
-from tenantry.tenants.names import VIRTUAL_CLUSTERS, follows_cluster_api, root_namespace_name
+from tenantry.tenants.names import (
+    CLUSTER_VERSIONS,
+    NATIVE,
+    VIRTUAL_CLUSTERS,
+    follows_cluster_api,
+    root_namespace_name,
+)
 from tenantry.tenants.provisioners.chosen import ChosenProvisioner
 from tenantry.tenants.record import control_plane_of, named_version, record_version
 from tenantry.tenants.secrets import ensure_credentials
 from tenantry.tenants.status import has_run, report_problem, report_running
+from tenantry.tenants.syncer import support
 from tenantry.tenants.warnings import layout_warnings, version_warnings
 
 FINALIZER = "tenantry.dev/control-plane"
@@ -74,12 +82,22 @@ class ReconcileVirtualCluster:
             credentials.connection(layout),
             wait_for_controllers=not plane.has_run and plane.version.has_controller_manager,
         )
+        if policy := self._workloads_of(tenant):
+            await support.ensure_support(
+                self._client, owned, plane, layout, credentials.secrets, policy
+            )
         kubeconfig = credentials.admin_kubeconfig(name=tenant.key.name, server=layout.url)
         await owned.apply("kubeconfig", [manifests.kubeconfig(tenant.obj, kubeconfig)])
         await report_running(
             tenant, endpoint=layout.url, serviceCidr=layout.service_cidr, kubernetesVersion=version
         )
         return (credentials.renew_at - now()).total_seconds()
+
+    def _workloads_of(self, tenant: Subject) -> Workloads | None:
+        if self._provisioner.name != NATIVE or not self._context.is_controller_enabled("syncer"):
+            return None
+        versions = self._context.informer_factory.feed(CLUSTER_VERSIONS).objects
+        return workloads_of(versions.get(Key("", tenant.obj["spec"]["clusterVersionName"])))
 
     async def _follow_version(self, tenant: Subject) -> None:
         """A corrected ClusterVersion may differ in what cannot be changed, so it builds afresh.
@@ -115,8 +133,11 @@ class ReconcileVirtualCluster:
             namespace = await self._client.get(NAMESPACES, Key("", root))
             if namespace and is_root_of(namespace, tenant.obj) and not is_deleting(namespace):
                 await owned.apply("namespace", [manifests.root_namespace(tenant.obj, root)])
+        workloads = await support.remove_namespaces(self._client, root)
         if left := (await owned.delete()).having(Action.DELETING):
             raise NotYet(reason, f"waiting for {left[0]} to go", retry_in=_RECHECK_DELETION_SECONDS)
+        if workloads:
+            raise NotYet(reason, f"waiting for Namespace {workloads[0]} to go", retry_in=1)
 
     async def _open(self, tenant: Subject, root: str) -> OwnedObjects:
         adoption = adoption_for(tenant.obj, root)

@@ -70,9 +70,8 @@ class Kubelet:
             self._queue.done(key)
 
     async def _tend(self, pod):
-        path = kinds.PODS.path(Key.of(pod))
         if pod["metadata"].get("deletionGracePeriodSeconds"):
-            await self._client.request("DELETE", path, body={"gracePeriodSeconds": 0})
+            await self._client.delete(kinds.PODS, Key.of(pod), uid=pod["metadata"]["uid"], grace=0)
             return
         fate, phase = self.fate(pod), pod["status"]["phase"]
         is_ready = dig(pod, "status", "containerStatuses", default=[{}])[0].get("ready")
@@ -88,12 +87,7 @@ class Kubelet:
             phase = "Running"
         address = pod["status"].get("podIP") or next(self._addresses)
         status = _status(pod, phase, is_well=fate == RUN) | {"podIP": address}
-        await self._client.request(
-            "PATCH",
-            f"{path}/status",
-            body={"status": status},
-            content_type="application/merge-patch+json",
-        )
+        await self._client.patch(kinds.PODS, Key.of(pod), {"status": status}, subresource="status")
 
     async def _dump(self, pod):
         """With the rights of the Job's own account."""

@@ -98,11 +98,11 @@ spec:
                           isIP(self) || self.matches('^([*][.])?[a-zA-Z0-9]([-a-zA-Z0-9]{0,61}[a-zA-Z0-9])?([.][a-zA-Z0-9]([-a-zA-Z0-9]{0,61}[a-zA-Z0-9])?)*$')
                         message: must be a DNS name or an IP address, with no scheme or port
                 transparentMetaPrefixes:
-                  description: Upstream's field for its syncer. It is stored, and has no effect.
+                  description: Labels and annotations that are copied up from the host's objects.
                   type: array
                   items: {type: string}
                 opaqueMetaPrefixes:
-                  description: Upstream's field for its syncer. It is stored, and has no effect.
+                  description: Labels and annotations that are kept from the host's objects.
                   type: array
                   items: {type: string}
             status:

@@ -46,11 +46,8 @@ async def _forget_readiness(client: Client) -> None:
     for resource in (NODES, PODS):
         for obj in await client.list(Selection(resource)):
             if is_true(obj, READY):
-                await client.request(
-                    "PATCH",
-                    f"{resource.path(Key.of(obj))}/status",
-                    body=patch,
-                    content_type="application/strategic-merge-patch+json",
+                await client.patch(
+                    resource, Key.of(obj), patch, subresource="status", strategic=True
                 )
 
 

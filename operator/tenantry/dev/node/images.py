@@ -9,7 +9,7 @@ import subprocess
 import tarfile
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO
 
@@ -20,8 +20,9 @@ from tenantry.kube.objects import digest
 from tenantry.programs import packages
 
 _FORMAT_VERSION = 1
-# The tag that Kubernetes 1.34 names, whatever version of etcd is installed.
-_ETCD_TAG = "3.6.5-0"
+# The tags that Kubernetes 1.34 names, whatever versions are installed.
+_ETCD_TAG, _COREDNS_TAG = "3.6.5-0", "v1.12.1"
+_REGISTRIES = ("registry.k8s.io", "localhost")
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 # conda-forge's Kubernetes programs use no library, yet need the loader.
 _LOADERS = (Path("/lib64/ld-linux-x86-64.so.2"), Path("/lib/ld-linux-aarch64.so.1"))
@@ -40,6 +41,7 @@ class _Recipe:
     files: Mapping[str, Path]
     command: Sequence[str]
     links: Mapping[str, str] = field(default_factory=dict)
+    entrypoint: Sequence[str] = ()
 
 
 def image_cache() -> Path:
@@ -58,6 +60,12 @@ def stand_ins() -> list[Image]:
         _Recipe(["localhost/pause:dev"], busybox, ["busybox", "sleep", str(2**31 - 1)]),
         _Recipe(["localhost/busybox:dev"], busybox, ["sh"], links),
         _upstream(packages.ETCD, _ETCD_TAG, "etcd", "etcdctl"),
+        replace(
+            _upstream(packages.COREDNS, _COREDNS_TAG, "coredns"),
+            tags=[f"{registry}/coredns/coredns:{_COREDNS_TAG}" for registry in _REGISTRIES],
+            entrypoint=["coredns"],
+            command=[],
+        ),
         _upstream(server, version, "kube-apiserver"),
         _upstream(server, version, "kube-controller-manager"),
     ]
@@ -78,7 +86,7 @@ async def load(folder: DevFolder, image: Image) -> None:
 def _upstream(package: packages.Package, tag: str, name: str, *others: str) -> _Recipe:
     files = {f"usr/local/bin/{program}": package.bin / program for program in (name, *others)}
     files |= {str(path.relative_to("/")): path for path in _LOADERS if path.exists()}
-    return _Recipe([f"registry.k8s.io/{name}:{tag}", f"localhost/{name}:{tag}"], files, [name])
+    return _Recipe([f"{registry}/{name}:{tag}" for registry in _REGISTRIES], files, [name])
 
 
 def _build(recipe: _Recipe) -> Image:
@@ -104,7 +112,11 @@ def _write_archive(recipe: _Recipe, scratch: Path) -> Path:
         "config.json": {
             "os": "linux",
             "architecture": _ARCHITECTURES.get(platform.machine(), platform.machine()),
-            "config": {"Env": ["PATH=/usr/local/bin:/bin"], "Cmd": recipe.command},
+            "config": {
+                "Env": ["PATH=/usr/local/bin:/bin"],
+                "Entrypoint": recipe.entrypoint,
+                "Cmd": recipe.command,
+            },
             "rootfs": {"type": "layers", "diff_ids": [layer_id]},
         },
     }

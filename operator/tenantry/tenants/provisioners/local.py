@@ -36,7 +36,7 @@ class LocalProvisioner:
         self._planes: dict[str, tuple[LoopbackPlane, asyncio.Task[None]]] = {}
         self._fetching: set[Package] = set()
         self._fetch_failures: dict[Package, Transient | NeedsChange] = {}
-        context.spawn("lock of the local provisioner", _hold(_sole_operator_lock(context)))
+        context.cleanup.callback(_sole_operator_lock(context).release)
 
     async def prepare(self, version: ClusterVersionSpec) -> None:
         for package in packages_for(version.kubernetes_version):
@@ -110,10 +110,3 @@ def _sole_operator_lock(context: ControllerContext) -> BaseFileLock:
         message = f"another operator on this machine already runs the tenants of {server}; stop it"
         raise NeedsChange("OtherOperator", message) from None
     return lock
-
-
-async def _hold(lock: BaseFileLock) -> None:
-    try:
-        await asyncio.Event().wait()
-    finally:
-        lock.release()

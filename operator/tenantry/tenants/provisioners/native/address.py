@@ -17,7 +17,7 @@ def pinned(service: Object, url: str | None) -> Object:
     service, known = copy.deepcopy(service), URL(url)
     kind = service["spec"].get("type", "ClusterIP")
     if kind == "NodePort":
-        _api_port(service).setdefault("nodePort", known.port)
+        api_port(service).setdefault("nodePort", known.port)
     elif kind == "ClusterIP":
         service["spec"].setdefault("clusterIP", known.host)
     return service
@@ -32,13 +32,13 @@ def inner_url(service: Object) -> str:
     """By IP where there is one, which needs no cluster DNS."""
     address = service["spec"]["clusterIP"]
     return _url(
-        service_names(service)[-1] if address == "None" else address, _api_port(service)["port"]
+        service_names(service)[-1] if address == "None" else address, api_port(service)["port"]
     )
 
 
 def outer_url(service: Object, nodes: Iterable[Object], known: str | None) -> str | None:
     """The `known` one for as long as it works. None until there is any."""
-    port = _api_port(service)
+    port = api_port(service)
     if service["spec"]["type"] == "LoadBalancer":
         entries = dig(service, "status", "loadBalancer", "ingress", default=[])
         hosts = [entry.get(field) for field in ("hostname", "ip") for entry in entries]
@@ -68,7 +68,7 @@ def _node_urls(nodes: list[Object], port: int) -> list[str]:
     ]
 
 
-def _api_port(service: Object) -> Object:
+def api_port(service: Object) -> Object:
     ports: list[Object] = service["spec"]["ports"]
     return next((port for port in ports if dig(port, "port") == API_PORT), ports[0])
 

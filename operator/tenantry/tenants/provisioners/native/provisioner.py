@@ -17,12 +17,12 @@ from tenantry.kube.problems import NotYet
 from tenantry.kube.store import version_only
 from tenantry.manager.context import ControllerContext
 from tenantry.tenants.api import ClusterVersionSpec
-from tenantry.tenants.names import CLUSTER_LABEL
+from tenantry.tenants.names import CLUSTER_LABEL, SYNCED_LABEL
 from tenantry.tenants.provisioners.flags import files_digest
 from tenantry.tenants.provisioners.native import address, diagnosis
 from tenantry.tenants.provisioners.native.blueprint import Blueprint
 from tenantry.tenants.provisioners.native.bundles import Bundles
-from tenantry.tenants.provisioners.native.service_range import service_range
+from tenantry.tenants.provisioners.native.service_range import HostRange
 from tenantry.tenants.provisioners.native.short_form import ShortForm
 from tenantry.tenants.provisioners.protocol import ControlPlane, Layout, Secrets
 
@@ -41,7 +41,6 @@ class NativeProvisioner:
         self._watches: list[Informer] = []
         self._nodes: Informer | None = None
         self._on_node_ports: set[str] = set()
-        self._host_range: str | None = None
 
     async def prepare(self, version: ClusterVersionSpec) -> None:
         blueprint_of(version)
@@ -66,14 +65,14 @@ class NativeProvisioner:
         inner_url = address.inner_url(service)
         # The last address stays in the certificate while there is none, since it may return.
         hosts = [URL(known).host for known in (inner_url, url or plane.url) if known]
-        self._host_range = self._host_range or await service_range(self._client, plane.root)
+        host_range = await self._context.shared(HostRange).get(plane.root)
         return Layout(
             url=url or "",
             inner_url=inner_url,
             api_hosts=(*address.service_names(service), *filter(None, hosts)),
             etcd_hosts=blueprint.etcd_hosts(plane.root),
-            service_cidr=blueprint.service_cidr or plane.service_cidr or self._host_range,
-            host_service_cidr=self._host_range,
+            service_cidr=blueprint.service_cidr or plane.service_cidr or host_range,
+            host_service_cidr=host_range,
         )
 
     async def run(
@@ -105,7 +104,7 @@ class NativeProvisioner:
         """Not before the first tenant: the ClusterVersion controller has no right to these."""
         if not self._watches:
             for selection, trim in (
-                (Selection(PODS, labels=CLUSTER_LABEL), pod_summary),
+                (Selection(PODS, labels=f"{CLUSTER_LABEL},!{SYNCED_LABEL}"), pod_summary),
                 (Selection(STATEFUL_SETS, labels=OWNER_LABEL, metadata_only=True), version_only),
                 (Selection(SERVICES, labels=OWNER_LABEL, metadata_only=True), version_only),
                 (Selection(EVENTS, fields=_WARNINGS, metadata_only=True), version_only),

@@ -6,9 +6,20 @@ from tenantry.kube.client import Client
 from tenantry.kube.kinds import SERVICES
 from tenantry.kube.objects import Key, Resource, dig
 from tenantry.kube.problems import ApiError, Transient
+from tenantry.manager.context import ControllerContext
 
 _SERVICE_CIDRS = Resource("networking.k8s.io/v1", "ServiceCIDR", "servicecidrs", namespaced=False)
 _DOCUMENTATION_ADDRESS = "192.0.2.1"
+
+
+class HostRange:
+    def __init__(self, context: ControllerContext) -> None:
+        self._client = context.client
+        self._known: str | None = None
+
+    async def get(self, namespace: str) -> str:
+        self._known = self._known or await service_range(self._client, namespace)
+        return self._known
 
 
 async def service_range(client: Client, namespace: str) -> str:

@@ -1,0 +1,169 @@
+"""The `syncer` controller: which tenants are served, and with what they are reached."""
+
+import asyncio
+from dataclasses import dataclass
+from functools import partial
+
+from tenantry.kube import kinds
+from tenantry.kube.client import Client, Selection
+from tenantry.kube.conditions import READY, find_condition
+from tenantry.kube.connection import from_inline
+from tenantry.kube.informer import Informer
+from tenantry.kube.objects import Key, Object, dig, is_deleting, secret_data
+from tenantry.kube.problems import NotYet
+from tenantry.kube.store import Store, version_only
+from tenantry.manager import Controller, ControllerContext
+from tenantry.tenants.api import VirtualClusterSpec, workloads_of
+from tenantry.tenants.clusterversion import users_of
+from tenantry.tenants.credentials import ADMIN, TRUST_BUNDLE
+from tenantry.tenants.names import CLUSTER_VERSIONS, NATIVE, VIRTUAL_CLUSTERS
+from tenantry.tenants.provisioners.native.service_range import HostRange
+from tenantry.tenants.status import has_run
+from tenantry.tenants.syncer import pods, support
+from tenantry.tenants.syncer.server import Server
+from tenantry.tenants.syncer.site import Site
+from tenantry.tenants.syncer.syncer import Syncer
+from tenantry.tenants.syncer.tenant import Tenant
+
+_TENANT_TIMEOUT = 15
+
+
+@dataclass(frozen=True)
+class _Access:
+    site: Site
+    kubeconfig: bytes
+    kubelet_authorities: str
+
+
+class Roster:
+    def __init__(self, context: ControllerContext, tenants: Store, versions: Store) -> None:
+        self._context = context
+        self._client = context.client
+        self._tenants = tenants
+        self._versions = versions
+        self._syncer = Syncer(context)
+        self._server = Server(context.client.connection, self._syncer.tenants)
+        self._served: dict[Key, _Access] = {}
+        self._tenant_at: dict[str, Key] = {}
+        self._dns: Informer | None = None
+        self.queue = context.run_controller("syncer", tenants, self.reconcile, about=_what_matters)
+        context.cleanup.callback(self._server.close)
+
+    async def reconcile(self, key: Key) -> None:
+        obj = self._tenants.objects.get(key)
+        access = obj and await self._access_to(obj)
+        if key in self._served and self._served[key] != access:
+            await self._syncer.stop(self._served.pop(key).site.root)
+        if not obj or not access:
+            self._tenant_at = {root: k for root, k in self._tenant_at.items() if k != key}
+            return
+        if key not in self._served:
+            await self._start(key, access)
+        root, tenant = access.site.root, self._syncer.tenants[access.site.root]
+        self._syncer.set_serving(root, dig(find_condition(obj, READY), "status") == "True")
+        dns = self._dns and self._dns.objects.get(Key(root, support.DNS_NAME))
+        tenant.has_dns |= bool(dig(dns, "available"))
+        tenant.dns_fault = None if tenant.has_dns else await support.dns_fault(self._client, root)
+        self._syncer.wake(root, pods.NO_DNS)
+        if not tenant.has_dns:
+            raise NotYet(pods.NO_DNS, "its DNS has not started yet", retry_in=10)
+
+    async def _access_to(self, obj: Object) -> _Access | None:
+        status, spec = (
+            dig(obj, "status", default={}),
+            VirtualClusterSpec.model_validate(obj["spec"]),
+        )
+        policy = workloads_of(self._versions.objects.get(Key("", spec.cluster_version_name)))
+        if (
+            is_deleting(obj)
+            or status.get("provisioner") != NATIVE
+            or not has_run(obj)
+            or not policy
+        ):
+            return None
+        root = status["clusterNamespace"]
+        self._tenant_at[root] = Key.of(obj)
+        self._watch_control_planes()
+        api, dns, admin, trust = await asyncio.gather(
+            self._client.get(kinds.SERVICES, Key(root, support.API_SERVICE)),
+            self._client.get(kinds.SERVICES, Key(root, support.DNS_NAME)),
+            self._client.get(kinds.SECRETS, Key(root, ADMIN)),
+            self._client.get(kinds.SECRETS, Key(root, TRUST_BUNDLE)),
+        )
+        if not (api and dns and admin and trust):
+            raise NotYet("Starting", f"the namespace {root} is not complete", retry_in=2)
+        site = Site(
+            tenant=Key.of(obj),
+            uid=obj["metadata"]["uid"],
+            root=root,
+            policy=policy,
+            cluster_domain=spec.cluster_domain,
+            shares_range=status.get("serviceCidr")
+            == await self._context.shared(HostRange).get(root),
+            api_address=api["spec"]["clusterIP"],
+            api_selector=api["spec"]["selector"],
+            dns_address=dns["spec"]["clusterIP"],
+            opaque_prefixes=spec.opaque_meta_prefixes,
+            transparent_prefixes=spec.transparent_meta_prefixes,
+        )
+        return _Access(
+            site, secret_data(admin)[ADMIN], secret_data(trust)["kubelet-client.crt"].decode()
+        )
+
+    async def _start(self, key: Key, access: _Access) -> None:
+        site, settings, host = access.site, self._context.settings, await self._syncer.host()
+        callback = await self._server.callback(
+            bind=settings.http_address, port=settings.syncer_port, tenant_address=site.api_address
+        )
+        tenant = Tenant(
+            site=site,
+            client=Client(from_inline(access.kubeconfig, source=ADMIN), timeout=_TENANT_TIMEOUT),
+            host=host,
+            copies=self._syncer.copies(site.root),
+            callback=callback,
+            kubelet_authorities=access.kubelet_authorities,
+            enqueue=partial(self._syncer.enqueue, site.root),
+        )
+        self._syncer.start(tenant)
+        self._served[key] = access
+
+    def _watch_control_planes(self) -> None:
+        if self._dns is None:
+            informer = self._context.informer_factory.informer
+            named = f"metadata.name={support.DNS_NAME}"
+            self._dns = informer(Selection(kinds.DEPLOYMENTS, fields=named), trim=_availability)
+            secrets = (
+                Selection(kinds.SECRETS, fields=f"metadata.name={name}", metadata_only=True)
+                for name in (ADMIN, TRUST_BUNDLE)
+            )
+            for watch in (self._dns, *(informer(s, trim=version_only) for s in secrets)):
+                watch.subscribe(self._control_plane_changed)
+
+    def _control_plane_changed(self, key: Key, *_: object) -> None:
+        if tenant := self._tenant_at.get(key.namespace):
+            self.queue.add(tenant)
+
+
+def _availability(deployment: Object) -> Object:
+    return {"available": bool(dig(deployment, "status", "availableReplicas"))}
+
+
+def _what_matters(tenant: Object) -> object:
+    is_ready = dig(find_condition(tenant, READY), "status")
+    return tenant["metadata"]["uid"], tenant["spec"], is_deleting(tenant), has_run(tenant), is_ready
+
+
+async def _init(context: ControllerContext) -> None:
+    tenants = await context.informer_factory.fed(VIRTUAL_CLUSTERS)
+    versions = await context.informer_factory.fed(CLUSTER_VERSIONS)
+    roster = Roster(context, tenants, versions)
+
+    def version_changed(key: Key, old: Object | None, new: Object | None) -> None:
+        if workloads_of(old) != workloads_of(new):
+            for tenant in users_of(key.name, tenants.objects.values()):
+                roster.queue.add(tenant)
+
+    versions.subscribe(version_changed)
+
+
+SYNCER_CONTROLLER = Controller(init=_init, requires=(VIRTUAL_CLUSTERS, CLUSTER_VERSIONS))

@@ -1,0 +1,49 @@
+"""Gives a tenant's namespace one on the host."""
+
+from tenantry.kube import kinds
+from tenantry.kube.objects import Key, Object, dig, is_deleting
+from tenantry.kube.problems import NotYet
+from tenantry.tenants.syncer.tenant import Tenant
+from tenantry.tenants.syncer.translate import namespaces as translate
+
+# Every tenant has these, and most never put a pod into them.
+_MADE_WHEN_NEEDED = ("default", "kube-system", "kube-public", "kube-node-lease")
+
+
+async def sync_namespace(tenant: Tenant, key: Key, namespace: Object | None) -> None:
+    copy = tenant.copy_of(kinds.NAMESPACES, key)
+    if namespace is None:
+        await tenant.remove(copy)
+    elif not is_deleting(namespace) and (copy or key.name not in _MADE_WHEN_NEEDED):
+        await _put(tenant, namespace)
+        labels = dig(namespace, "metadata", "labels", default={})
+        level = f"{translate.POD_SECURITY}enforce"
+        if labels.get(level) == "privileged" != tenant.site.policy.pod_security:
+            await tenant.warn_of_ignored(kinds.NAMESPACES, namespace, [f"the label {level}"])
+
+
+async def ensure_namespace(tenant: Tenant, name: str) -> None:
+    """Nothing is put into a namespace before its NetworkPolicy is."""
+    key = Key("", name)
+    async with tenant.lock(kinds.NAMESPACES, key):
+        copy = tenant.copy_of(kinds.NAMESPACES, key)
+        has_policy = tenant.copy_of(kinds.NETWORK_POLICIES, Key(name, translate.POLICY_NAME))
+        is_closed = has_policy or not tenant.site.policy.network_policy.enabled
+        if copy and not copy.is_deleting and is_closed:
+            return
+        namespace = await tenant.client.get(kinds.NAMESPACES, key)
+        if namespace is None or is_deleting(namespace):
+            raise NotYet("Terminating", f"the namespace {name} is being deleted")
+        await _put(tenant, namespace)
+
+
+async def _put(tenant: Tenant, namespace: Object) -> None:
+    site, name = tenant.site, Key.of(namespace).name
+    await tenant.put(kinds.NAMESPACES, translate.host_namespace(namespace, site))
+    if site.policy.network_policy.enabled:
+        nodes = (a for node in tenant.host.nodes.objects.values() for a in node["addresses"])
+        await tenant.put(kinds.NETWORK_POLICIES, translate.network_policy(name, site, nodes))
+    else:
+        await tenant.remove(
+            tenant.copy_of(kinds.NETWORK_POLICIES, Key(name, translate.POLICY_NAME))
+        )

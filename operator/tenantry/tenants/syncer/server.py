@@ -1,0 +1,156 @@
+"""The one port on which tenants' API servers call the operator: as a kubelet, and as a webhook.
+
+It is not aiohttp's server, since an upgraded connection has to be handed on as raw bytes.
+"""
+
+import asyncio
+import http.client
+import io
+import json
+import logging
+import secrets
+import socket
+import ssl
+import tempfile
+from collections.abc import Mapping
+from datetime import timedelta
+from http import HTTPStatus
+
+from cryptography import x509
+from yarl import URL
+
+from tenantry.kube.connection import Connection
+from tenantry.kube.durations import now
+from tenantry.kube.problems import Transient
+from tenantry.pki import certificates
+from tenantry.pki.bundles import read_bundle
+from tenantry.tenants.syncer import kubelet, webhook
+from tenantry.tenants.syncer.tenant import Callback, Tenant
+
+log = logging.getLogger(__name__)
+
+_LIFETIME = timedelta(days=3650)
+_READ_SECONDS = 10
+_LARGEST_REVIEW = 4 * 2**20
+
+
+class Server:
+    """Its certificate is made at start and never stored: each tenant is told of it anew."""
+
+    def __init__(self, host: Connection, tenants: Mapping[str, Tenant]) -> None:
+        self._host = host
+        self._tenants = tenants
+        self._listener: asyncio.Server | None = None
+        self._starting = asyncio.Lock()
+        self._trusting: tuple[str, ssl.SSLContext] | None = None
+
+    async def callback(self, *, bind: str, port: int, tenant_address: str) -> Callback:
+        """Starts listening at the first call."""
+        async with self._starting:
+            if self._listener is None:
+                await self._start(bind, port, tenant_address)
+            assert self._listener
+        port = self._listener.sockets[0].getsockname()[1]
+        return Callback(address=self._address, port=port, authority=self._authority.certificate_pem)
+
+    def close(self) -> None:
+        if self._listener:
+            self._listener.close()
+
+    async def _start(self, bind: str, port: int, tenant_address: str) -> None:
+        self._address = _own_address_towards(tenant_address)
+        self._authority = certificates.new_authority("tenantry", lifetime=_LIFETIME, now=now())
+        spec = certificates.LeafSpec(
+            common_name="syncer",
+            usages=(certificates.SERVER,),
+            lifetime=_LIFETIME,
+            hosts=(self._address,),
+        )
+        self._leaf = certificates.issue(spec, self._authority, now=now())
+        tls = self._context("")
+        tls.sni_callback = self._trust_current_tenants
+        try:
+            self._listener = await asyncio.start_server(self._serve, bind, port, ssl=tls)
+        except OSError as error:
+            message = f"cannot listen on {bind}:{port} ({error.strerror}); set another syncer-port"
+            raise Transient("BadSetting", message) from None
+
+    def _context(self, authorities: str) -> ssl.SSLContext:
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.verify_mode = ssl.CERT_OPTIONAL  # A call to a webhook comes with no certificate.
+        tls.num_tickets = 0
+        with tempfile.NamedTemporaryFile(buffering=0) as file:
+            file.write(self._leaf.certificate_pem + self._leaf.key_pem)
+            tls.load_cert_chain(file.name)
+        if authorities:
+            tls.load_verify_locations(cadata=authorities)
+        return tls
+
+    def _trust_current_tenants(self, connection: ssl.SSLObject, *_: object) -> None:
+        """A context cannot forget a CA, so it is replaced when the tenants change."""
+        authorities = "".join(tenant.kubelet_authorities for tenant in self._tenants.values())
+        if not self._trusting or self._trusting[0] != authorities:
+            self._trusting = authorities, self._context(authorities)
+        connection.context = self._trusting[1]
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            head = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), _READ_SECONDS)
+            start, _, fields = head.partition(b"\r\n")
+            method, target, _version = start.decode().split()
+            headers = http.client.parse_headers(io.BytesIO(fields))
+            request = kubelet.Request(method, URL(target, encoded=True), headers)
+            if request.url.parts[1:2] == (webhook.PATH,):
+                await self._review(request, reader, writer)
+            elif (tenant := self._caller(writer)) is None:
+                _reply(
+                    writer, HTTPStatus.UNAUTHORIZED, "no tenant's API server has this certificate"
+                )
+            elif (on_host := kubelet.host_target(tenant, request.url)) is None:
+                _reply(writer, HTTPStatus.NOT_FOUND, "this node serves only its tenant's pods")
+            else:
+                await kubelet.tunnel(self._host, request, on_host, reader, writer)
+        except Exception as error:  # Anybody can connect, and send anything.
+            log.debug("Dropped a call to the syncer: %r", error)
+        finally:
+            writer.close()
+
+    async def _review(
+        self, request: kubelet.Request, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        token, length = request.url.name.encode(), int(request.headers["Content-Length"] or 0)
+        for tenant in self._tenants.values():
+            if secrets.compare_digest(tenant.callback.token.encode(), token):
+                if not 0 < length <= _LARGEST_REVIEW:
+                    break
+                body = json.loads(await asyncio.wait_for(reader.readexactly(length), _READ_SECONDS))
+                answer = json.dumps(await webhook.review(tenant, body))
+                return _reply(writer, HTTPStatus.OK, answer, "application/json")
+        return _reply(writer, HTTPStatus.NOT_FOUND, "no such webhook")
+
+    def _caller(self, writer: asyncio.StreamWriter) -> Tenant | None:
+        """The handshake shows only that some tenant's CA has signed it, whatever name it has."""
+        if (presented := writer.get_extra_info("ssl_object").getpeercert(binary_form=True)) is None:
+            return None
+        certificate = x509.load_der_x509_certificate(presented)
+        if tenant := self._tenants.get(certificate.subject.rfc4514_string().removeprefix("CN=")):
+            authorities, _ = read_bundle(tenant.kubelet_authorities)
+            if any(certificates.is_signed_by(certificate, ca) for ca in authorities):
+                return tenant
+        return None
+
+
+def _reply(
+    writer: asyncio.StreamWriter, status: HTTPStatus, text: str, kind: str = "text/plain"
+) -> None:
+    body = text.encode()
+    head = f"HTTP/1.1 {status.value} {status.phrase}\r\nContent-Type: {kind}\r\n"
+    writer.write(f"{head}Content-Length: {len(body)}\r\nConnection: close\r\n\r\n".encode() + body)
+
+
+def _own_address_towards(address: str) -> str:
+    """Connecting a datagram socket chooses a route, and sends nothing."""
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    with socket.socket(family, socket.SOCK_DGRAM) as probe:
+        probe.connect((address, 443))
+        return str(probe.getsockname()[0])

@@ -1,0 +1,183 @@
+"""A tenant's Services, with IPs that route on the host, and their endpoints and Ingresses."""
+
+import json
+import time
+from http import HTTPStatus
+
+from tenantry.kube import kinds
+from tenantry.kube.client import Selection
+from tenantry.kube.objects import Key, Object, dig, is_deleting
+from tenantry.kube.problems import ApiError
+from tenantry.tenants.syncer import data
+from tenantry.tenants.syncer.copies import Copy, references_of
+from tenantry.tenants.syncer.namespaces import ensure_namespace
+from tenantry.tenants.syncer.site import TRANSPARENT, Refused
+from tenantry.tenants.syncer.tenant import Tenant
+from tenantry.tenants.syncer.translate import network
+
+# Its IP is the first of the range, which on the host is the host's API. Pods reach it by name.
+API_SERVICE = Key("default", "kubernetes")
+# On the host's copy while the tenant's Service is being made again, so that a crash loses nothing.
+_RECREATING = "tenantry.dev/recreating"
+_HOST_ADDRESS = f"{TRANSPARENT}/clusterIP"
+_PROMISE_SECONDS = 30
+
+
+async def sync_service(tenant: Tenant, key: Key, service: Object | None) -> float | None:
+    copy = tenant.copy_of(kinds.SERVICES, key)
+    if service is None:
+        return await _without_service(tenant, key, copy)
+    if key == API_SERVICE or is_deleting(service):
+        return None
+    tenant.promised.pop(key, None)
+    spec = service["spec"]
+    if spec["type"] == "ExternalName" and not _needs_external_name(tenant):
+        await tenant.discard(copy)
+        return None
+    await tenant.warn_of_ignored(
+        kinds.SERVICES, service, network.ignored_of_service(spec, tenant.site)
+    )
+    copy = await _put(tenant, service)
+    address = copy.obj["spec"].get("clusterIP")
+    if tenant.site.shares_range and address != spec.get("clusterIP"):
+        await _recreate(tenant, service, copy)
+        return None
+    if copy.note(_RECREATING):
+        await _note(tenant, copy, None)
+    if not tenant.site.shares_range and address:
+        metadata = {"annotations": {**copy.obj["metadata"]["annotations"], _HOST_ADDRESS: address}}
+        copy = Copy.of(kinds.SERVICES, {**copy.obj, "metadata": copy.obj["metadata"] | metadata})
+    await tenant.pass_up(kinds.SERVICES, service, copy, _balancer_patch(service, copy))
+    await _pass_node_ports_up(tenant, service, copy)
+    return None
+
+
+async def promise_address(tenant: Tenant, service: Object) -> str | None:
+    """For a Service that is being created: the IP of its copy, which is made now."""
+    key, spec = Key.of(service), service["spec"]
+    if key == API_SERVICE or spec.get("type") == "ExternalName" or spec.get("clusterIP") == "None":
+        return None
+    async with tenant.lock(kinds.SERVICES, key):
+        if await tenant.client.get(kinds.SERVICES, key, metadata_only=True):
+            return None
+        tenant.promised[key] = time.monotonic() + _PROMISE_SECONDS
+        tenant.enqueue(kinds.SERVICES, key)
+        return str((await _put(tenant, service)).obj["spec"]["clusterIP"])
+
+
+async def sync_endpoints(tenant: Tenant, key: Key, endpoints: Object | None) -> None:
+    copy = await tenant.remove_stale(kinds.ENDPOINT_SLICES, key, endpoints)
+    service_key = Key(key.namespace, dig(endpoints, "metadata", "labels", network.SERVICE_NAME))
+    is_automatic = dig(endpoints, "metadata", "labels", network.SLICE_MANAGER) == network.SELECTED
+    if endpoints is None or is_automatic or not service_key.name or service_key == API_SERVICE:
+        return await tenant.remove(copy)
+    manifest, refused = network.host_endpoints(endpoints, tenant.site, tenant.own_addresses())
+    await ensure_namespace(tenant, key.namespace)
+    await tenant.put(kinds.ENDPOINT_SLICES, manifest)
+    if refused:
+        what = [f"endpoints that are not pods of this cluster ({', '.join(refused[:5])})"]
+        await tenant.warn_of_ignored(kinds.ENDPOINT_SLICES, endpoints, what)
+        if service := await tenant.client.get(kinds.SERVICES, service_key):
+            await tenant.warn_of_ignored(kinds.SERVICES, service, what)
+    return None
+
+
+async def sync_ingress(tenant: Tenant, key: Key, ingress: Object | None) -> None:
+    copy = await tenant.remove_stale(kinds.INGRESSES, key, ingress)
+    if ingress is None:
+        return
+    site = tenant.site
+    try:
+        manifest = network.host_ingress(ingress, site, ())
+        with tenant.copies.referring(references_of(kinds.INGRESSES, manifest)):
+            await ensure_namespace(tenant, key.namespace)
+            names = (entry.get("secretName") for entry in ingress["spec"].get("tls", []))
+            await data.bring(tenant, [(kinds.SECRETS, Key(key.namespace, n)) for n in names if n])
+            async with tenant.host.ingress_hosts:
+                manifest = network.host_ingress(ingress, site, await _hosts_taken(tenant, copy))
+                copy = await tenant.put(kinds.INGRESSES, manifest)
+    except Refused:
+        if not site.policy.ingresses.enabled:
+            await tenant.remove(copy)
+        raise
+    await tenant.pass_up(kinds.INGRESSES, ingress, copy, _balancer_patch(ingress, copy))
+
+
+async def _hosts_taken(tenant: Tenant, copy: Copy | None) -> set[str]:
+    """From the server: by other tenants, and by the host's own Ingresses."""
+    return {
+        host
+        for other in await tenant.host.client.list(Selection(kinds.INGRESSES))
+        if Copy.of(kinds.INGRESSES, other).root != tenant.site.root
+        for host in network.hosts_of(other)
+    } - (network.hosts_of(copy.obj) if copy else set())
+
+
+def _needs_external_name(tenant: Tenant) -> bool:
+    """Only where the host's DNS answers for the tenant. An ingress controller would follow it."""
+    if not tenant.site.shares_range and tenant.site.policy.ingresses.enabled:
+        raise Refused(
+            "with Ingresses, ExternalName needs a tenant that has the host's service range"
+        )
+    return not tenant.site.shares_range
+
+
+async def _put(tenant: Tenant, service: Object) -> Copy:
+    key, manifest = Key.of(service), network.host_service(service, tenant.site)
+    copy = tenant.copy_of(kinds.SERVICES, key)
+    if copy and (copy.obj["spec"].get("clusterIP") == "None") != ("clusterIP" in manifest["spec"]):
+        await tenant.discard(copy)
+    await ensure_namespace(tenant, key.namespace)
+    return await tenant.put(kinds.SERVICES, manifest)
+
+
+async def _without_service(tenant: Tenant, key: Key, copy: Copy | None) -> float | None:
+    if (left := tenant.promised.get(key, 0) - time.monotonic()) > 0:
+        return left
+    tenant.promised.pop(key, None)
+    # From the server, since the watch may not have seen the note yet.
+    live = copy and await tenant.host.client.get(kinds.SERVICES, copy.key)
+    if not (saved := dig(live, "metadata", "annotations", _RECREATING)):
+        await tenant.discard(copy)
+        return None
+    try:
+        await tenant.client.create(kinds.SERVICES, json.loads(saved))
+    except ApiError as error:
+        if error.code != HTTPStatus.NOT_FOUND and "being terminated" not in error.message:
+            raise
+        await tenant.discard(copy)
+    return None
+
+
+async def _recreate(tenant: Tenant, service: Object, copy: Copy) -> None:
+    """A Service's IP cannot be changed. The pass that its deletion brings creates it again."""
+    successor = network.with_address(service, copy.obj["spec"]["clusterIP"])
+    await _note(tenant, copy, json.dumps(successor))
+    await tenant.client.delete_object(kinds.SERVICES, service)
+
+
+async def _note(tenant: Tenant, copy: Copy, successor: str | None) -> None:
+    patch = {"metadata": {"uid": copy.uid, "annotations": {_RECREATING: successor}}}
+    await tenant.host.client.patch(kinds.SERVICES, copy.key, patch)
+
+
+def _balancer_patch(obj: Object, copy: Copy) -> Object:
+    path = ("status", "loadBalancer", "ingress")
+    addresses = dig(copy.obj, *path)
+    is_balanced = obj["kind"] == "Ingress" or copy.obj["spec"]["type"] == "LoadBalancer"
+    differs = is_balanced and addresses != dig(obj, *path)
+    return {"loadBalancer": {"ingress": addresses}} if differs else {}
+
+
+async def _pass_node_ports_up(tenant: Tenant, service: Object, copy: Copy) -> None:
+    given = {
+        (p["port"], p["protocol"]): p.get("nodePort") for p in copy.obj["spec"].get("ports", [])
+    }
+    own = service["spec"].get("ports", [])
+    ports = [
+        p | ({"nodePort": n} if (n := given.get((p["port"], p["protocol"]))) else {}) for p in own
+    ]
+    if ports != own:
+        this_one = {"uid": service["metadata"]["uid"]}
+        patch = {"metadata": this_one, "spec": {"ports": ports}}
+        await tenant.client.patch(kinds.SERVICES, Key.of(service), patch)

@@ -1,0 +1,128 @@
+"""What workloads need beside the control plane: its DNS, and a way to its API on port 443."""
+
+from tenantry.apply.applier import OwnedObjects
+from tenantry.apply.pods import STARTING, why_not_ready
+from tenantry.kube import kinds
+from tenantry.kube.client import Client, Selection
+from tenantry.kube.objects import Key, Object, dig, digest, is_deleting
+from tenantry.kube.problems import NotYet
+from tenantry.tenants.api import Workloads
+from tenantry.tenants.credentials import DNS
+from tenantry.tenants.names import SYNCED_LABEL
+from tenantry.tenants.provisioners.flags import control_plane_templates
+from tenantry.tenants.provisioners.native.address import api_port
+from tenantry.tenants.provisioners.native.provisioner import blueprint_of
+from tenantry.tenants.provisioners.protocol import ControlPlane, Layout, Secrets
+from tenantry.tenants.syncer.copies import Copy
+
+API_SERVICE, DNS_NAME = "kubernetes", "dns"
+DNS_IMAGE = "coredns/coredns:v1.12.1"
+_PART = "support"
+
+
+async def ensure_support(
+    client: Client,
+    owned: OwnedObjects,
+    plane: ControlPlane,
+    layout: Layout,
+    secrets: Secrets,
+    policy: Workloads,
+) -> None:
+    inputs = [
+        policy.dns.model_dump(),
+        plane.root,
+        client.connection.namespace,
+        secrets[DNS][DNS].hex(),
+    ]
+    revision = digest([plane.version.model_dump(exclude_unset=True), inputs])
+    if await owned.is_current(_PART, revision):
+        return
+    api = await _service(client, Key(plane.root, blueprint_of(plane.version).api_service))
+    # Running pods have these addresses in their files, so a Service that is lost gets its own back.
+    addresses = owned.inventory.notes.setdefault("addresses", {})
+    values = {
+        "plane": plane,
+        "addresses": addresses,
+        "api_selector": api["spec"]["selector"],
+        "api_port": api_port(api)["targetPort"],
+        "own": {SYNCED_LABEL: plane.root},
+        "operator_namespace": client.connection.namespace,
+    }
+    if len(addresses) < 2:
+        await owned.add(_PART, _render("support-services.yaml.j2", values))
+        for name in (API_SERVICE, DNS_NAME):
+            addresses[name] = (await _service(client, Key(plane.root, name)))["spec"]["clusterIP"]
+    config = corefile(plane, layout, policy, addresses[API_SERVICE])
+    values |= {
+        "image": policy.dns.image or f"{plane.version.image_registry.rstrip('/')}/{DNS_IMAGE}",
+        "shares_range": layout.service_cidr == layout.host_service_cidr,
+        "corefile": config,
+        "digest": digest([config, secrets[DNS][DNS].hex()]),
+    }
+    manifests = _render("support-services.yaml.j2", values) + _render("dns.yaml.j2", values)
+    # Where there are none, a first policy would shut out everything that it does not name.
+    if plane.version.kubernetes_version and plane.version.network_policy.enabled:
+        manifests += _render("support-network.yaml.j2", values)
+    await owned.apply(_PART, manifests, revision=revision)
+
+
+def corefile(plane: ControlPlane, layout: Layout, policy: Workloads, api_address: str) -> str:
+    """The root namespace and the domains are DNS names, as the CRDs have checked."""
+    own, hosts = f"svc.{plane.cluster_domain}", f"svc.{policy.dns.host_domain}"
+    tenant_form, host_form = f"{{1}}.{{2}}.{own}.", f"{{1}}.{plane.root}-{{2}}.{hosts}."
+    in_tenant = rf"^(.+)\.([^.]+)\.{_escaped(own)}\.$"
+    on_host = rf"^(.+)\.{plane.root}-([^.]+)\.{_escaped(hosts)}\.$"
+    if layout.service_cidr == layout.host_service_cidr:
+        # `hostname -f` gives a pod's name on the host, which its peers must be able to resolve.
+        rewrite = f"name regex {on_host} {tenant_form}\n    answer name {in_tenant} {host_form}"
+        zones = f"{plane.cluster_domain} in-addr.arpa ip6.arpa"
+        source = (
+            f"  kubernetes {zones} {{\n    kubeconfig /etc/dns/{DNS} {plane.root}\n"
+            "    pods insecure\n    fallthrough in-addr.arpa ip6.arpa\n  }\n"
+        )
+    else:
+        # The tenant's own addresses do not route, so the host's DNS answers for the copies.
+        rewrite = f"name regex {in_tenant} {host_form}\n    answer name {on_host} {tenant_form}"
+        source = ""
+    return (
+        f"kubernetes.default.{own}:1053 {{\n  hosts /dev/null {{\n"
+        f"    {api_address} kubernetes.default.{own}\n  }}\n}}\n"
+        f".:1053 {{\n  errors\n  ready\n  rewrite stop {{\n    {rewrite}\n  }}\n{source}"
+        "  forward . /etc/resolv.conf\n  loadbalance\n}\n"
+    )
+
+
+async def dns_fault(client: Client, root: str) -> str | None:
+    """Why it has not started, if that is more than a matter of time."""
+    for pod in await client.list(Selection(kinds.PODS, root, labels=f"component-name={DNS_NAME}")):
+        reason, cause = why_not_ready(pod, [])
+        if reason != STARTING:
+            return f"pod {Key.of(pod)} {cause}"
+    return None
+
+
+async def remove_namespaces(client: Client, root: str) -> list[Key]:
+    """Those of the tenant's workloads. Returns the ones that have not gone yet."""
+    labelled = await client.list(Selection(kinds.NAMESPACES, labels=f"{SYNCED_LABEL}={root}"))
+    ours = [ns for ns in labelled if Copy.of(kinds.NAMESPACES, ns).root == root]
+    for namespace in ours:
+        if not is_deleting(namespace):
+            await client.delete_object(kinds.NAMESPACES, namespace)
+    return list(map(Key.of, ours))
+
+
+async def _service(client: Client, key: Key) -> Object:
+    service = await client.get(kinds.SERVICES, key)
+    if service is None or not dig(service, "spec", "selector"):
+        raise NotYet("Starting", f"Service {key} is being made again", retry_in=1)
+    return service
+
+
+def _render(name: str, values: Object) -> list[Object]:
+    root = values["plane"].root
+    manifests = control_plane_templates().render(name, values)
+    return [{**m, "metadata": {**m["metadata"], "namespace": root}} for m in manifests]
+
+
+def _escaped(domain: str) -> str:
+    return domain.replace(".", r"\.")

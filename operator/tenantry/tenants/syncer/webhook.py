@@ -1,0 +1,87 @@
+"""The webhook on a tenant's API that gives a new Service the IP of its copy. It fails open."""
+
+import base64
+import json
+import logging
+
+from yarl import URL
+
+from tenantry.kube import kinds
+from tenantry.kube.objects import Key, Object, dig
+from tenantry.kube.problems import Problem
+from tenantry.tenants.syncer.services import promise_address
+from tenantry.tenants.syncer.tenant import Tenant
+
+log = logging.getLogger(__name__)
+
+KEY = Key("", "tenantry-service-addresses")
+PATH = "services"
+
+
+async def sync_webhook(tenant: Tenant, key: Key, present: Object | None) -> None:
+    if not tenant.site.shares_range:
+        return
+    callback = tenant.callback
+    url = (
+        URL.build(scheme="https", host=callback.address, port=callback.port) / PATH / callback.token
+    )
+    target = {"url": str(url), "caBundle": base64.b64encode(callback.authority).decode()}
+    if [hook["clientConfig"] for hook in dig(present, "webhooks", default=[])] != [target]:
+        rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["services"]}
+        hook = {
+            "name": "service-addresses.tenantry.dev",
+            "clientConfig": target,
+            "rules": [{**rule, "operations": ["CREATE"]}],
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "NoneOnDryRun",
+            "failurePolicy": "Ignore",
+            "timeoutSeconds": 3,
+        }
+        wanted = kinds.MUTATING_WEBHOOKS.new(key, webhooks=[hook])
+        if present:
+            wanted["metadata"]["resourceVersion"] = present["metadata"]["resourceVersion"]
+        await (tenant.client.replace if present else tenant.client.create)(
+            kinds.MUTATING_WEBHOOKS, wanted
+        )
+
+
+async def review(tenant: Tenant, body: Object) -> Object:
+    request = body["request"]
+    response = {"uid": request["uid"], "allowed": True}
+    service = request["object"]
+    service["metadata"]["namespace"] = request["namespace"]
+    service["metadata"].pop("uid", None)
+    asked = service["spec"].get("clusterIP")
+    address = None
+    # With `generateName`, it has no name yet. And one that we create again has its address.
+    if (
+        service["metadata"].get("name")
+        and not request.get("dryRun")
+        and not _is_ours(tenant, service)
+    ):
+        try:
+            address = await promise_address(tenant, service)
+        except Problem as problem:
+            log.debug(
+                "No address for Service %s of %s: %s", Key.of(service), tenant.site.root, problem
+            )
+    if address:
+        patch = [
+            {"op": "add", "path": "/spec/clusterIP", "value": address},
+            {"op": "add", "path": "/spec/clusterIPs", "value": [address]},
+        ]
+        response |= {
+            "patchType": "JSONPatch",
+            "patch": base64.b64encode(json.dumps(patch).encode()).decode(),
+        }
+        if asked not in (None, "", address):
+            response["warnings"] = [f"spec.clusterIP is {address}, since the host chooses it"]
+    return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+
+
+def _is_ours(tenant: Tenant, service: Object) -> bool:
+    """The pass that creates it holds its lock, and is waiting for this very answer."""
+    key = Key.of(service)
+    copy = tenant.copy_of(kinds.SERVICES, key)
+    has_address = copy and copy.obj["spec"].get("clusterIP") == service["spec"].get("clusterIP")
+    return bool(has_address) and tenant.lock(kinds.SERVICES, key).locked()
