@@ -60,5 +60,6 @@ chart-files:
 bench: install
 	$(BIN)/python -m benchmarks.local_tenant
 	$(BIN)/python -m benchmarks.native_tenant
+	$(BIN)/python -m benchmarks.syncer
 	$(BIN)/python -m benchmarks.stacks
 	$(BIN)/python -m benchmarks.kubevirt

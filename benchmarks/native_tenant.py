@@ -20,12 +20,18 @@ from tenantry.dev.waiting import until
 from tenantry.kube import connection
 from tenantry.kube.client import Client, Selection
 from tenantry.kube.conditions import READY, is_true
-from tenantry.kube.kinds import NAMESPACES, PODS, SECRETS, SERVICE_ACCOUNTS, SERVICES, STATEFUL_SETS
+from tenantry.kube.kinds import (
+    NAMESPACES,
+    NETWORK_POLICIES,
+    PODS,
+    SECRETS,
+    SERVICE_ACCOUNTS,
+    SERVICES,
+    STATEFUL_SETS,
+)
 from tenantry.kube.objects import Key, Object, Resource, secret_data
 from tenantry.kube.problems import NeedsChange
 from tenantry.tenants.names import VIRTUAL_CLUSTERS, kubeconfig_secret
-
-_POLICIES = Resource("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
 
 Objects = dict[Resource, list[Object]]
 
@@ -37,7 +43,7 @@ async def export(host: Client, root: str) -> Objects:
 
     return {
         resource: [manifest(resource, live) for live in await host.list(Selection(resource, root))]
-        for resource in (SECRETS, _POLICIES, SERVICES, STATEFUL_SETS)
+        for resource in (SECRETS, NETWORK_POLICIES, SERVICES, STATEFUL_SETS)
     }
 
 

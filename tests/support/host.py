@@ -7,6 +7,7 @@ import subprocess
 import sys
 import urllib.error
 import urllib.request
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -14,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tenantry.dev import cluster
 from tenantry.dev.folder import DevFolder
-from tenantry.dev.node import chart, namespaces
+from tenantry.dev.node import chart, layout, namespaces
 from tenantry.dev.node.checkout import Checkout
 from tenantry.programs import packages, processes
 from tenantry.programs.ports import free_port
@@ -180,6 +181,29 @@ class NodeHost(Host):
     def network(self):
         """A context in which this thread's own sockets are in the node's network."""
         return namespaces.network_of(self.folder)
+
+    def processes(self, *words):
+        """Those in this node's containers whose command lines have all these words."""
+        group = layout.cgroup_name(self.folder)
+        return [
+            process
+            for process in psutil.process_iter(["cmdline"])
+            if all(word in " ".join(process.info["cmdline"] or []) for word in words)
+            and group in Path(f"/proc/{process.pid}/cgroup").read_text()
+        ]
+
+    def operator_processes(self):
+        return self.processes("tenantry run ")
+
+    @contextmanager
+    def paused(self, *words):
+        [process] = self.processes(*words)
+        process.suspend()
+        try:
+            yield
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                process.resume()
 
     def load_image(self):
         """Builds the operator's image if the source has changed, and returns its name."""

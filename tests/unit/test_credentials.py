@@ -20,6 +20,7 @@ LAYOUT = Layout(
 )
 LEAVES = {
     "admin-kubeconfig",
+    "dns-kubeconfig",
     "apiserver-ca",
     "apiserver-etcd-client",
     "apiserver-kubelet-client",

@@ -60,3 +60,14 @@ async def test_failures_are_counted_until_a_success():
 def test_backoff_grows_and_stops_at_a_minute():
     assert backoff(0) < backoff(1) < backoff(5) < 60
     assert all(48 <= backoff(failures) <= 60 for failures in (10, 11, 10_000))
+
+
+async def test_lanes_take_turns_and_none_takes_every_worker():
+    queue = WorkQueue(lambda key: key[0], per_lane=2)
+    for key in ("a1", "a2", "a3", "a4", "b1", "c1"):
+        queue.add(key)
+    assert [await queue.get() for _ in range(4)] == ["a1", "b1", "c1", "a2"]
+    queue.add("b2")
+    assert await queue.get() == "b2"
+    queue.done("a1")
+    assert await queue.get() == "a3"

@@ -1,0 +1,154 @@
+"""Pods through a tenant beside pods on the host, fairness between tenants, and an idle one's cost."""
+
+import asyncio
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import aclosing
+from pathlib import Path
+
+from benchmarks.measure import RUNS, report, time_tenant
+from tenantry.dev import cluster
+from tenantry.dev.node.requirements import check_machine
+from tenantry.dev.waiting import until
+from tenantry.kube import connection, kinds
+from tenantry.kube.client import Client, Selection
+from tenantry.kube.conditions import READY, is_true
+from tenantry.kube.objects import Key, Object, secret_data
+from tenantry.kube.problems import NeedsChange
+from tenantry.tenants.names import SYNCED_LABEL, kubeconfig_secret
+from tests.support.host import NodeHost
+from tests.support.workloads import pod, service
+
+PODS, TARGET = 50, 1.25
+FLOOD, MOST_DELAY = 2000, 1.0
+IDLE_TENANTS, MOST_MEMORY = 6, 3.0
+_LABELS = {"labels": {"bench": "yes"}}
+_MEASURED = Selection(kinds.PODS, labels="bench")
+
+
+async def open_tenant(host: Client, name: str) -> tuple[Client, str]:
+    _, tenant = await time_tenant(host, name)
+    kubeconfig = secret_data(await host.get(kinds.SECRETS, kubeconfig_secret(tenant)) or {})
+    client = Client(connection.from_inline(kubeconfig["value"], source="kubeconfig"))
+    return client, tenant["status"]["clusterNamespace"]
+
+
+async def time_pods(
+    creator: Client, watcher: Client, count: int, is_there: Callable[[Object], bool]
+) -> float:
+    """Until `watcher` has seen them all. They are gone again when it returns."""
+    since = (await watcher.request("GET", _MEASURED.path, params={"limit": "1"}))["metadata"]
+    started, there = time.monotonic(), set()
+    manifests = (pod(f"bench-{n}", metadata=_LABELS) for n in range(count))
+    created = await asyncio.gather(*(creator.create(kinds.PODS, m) for m in manifests))
+    watch = watcher.watch(_MEASURED, since=since["resourceVersion"], seconds=600)
+    async with aclosing(watch) as events:
+        async for _, seen in events:
+            there |= {Key.of(seen)} if is_there(seen) else set()
+            if len(there) == count:
+                break
+    seconds = time.monotonic() - started
+    await asyncio.gather(*(creator.delete_object(kinds.PODS, obj) for obj in created))
+
+    async def are_gone() -> bool:
+        await asyncio.sleep(0.2)
+        return not await watcher.list(_MEASURED)
+
+    await until(are_gone)
+    return seconds
+
+
+def is_ready(obj: Object) -> bool:
+    return is_true(obj, READY)
+
+
+async def delays_beside_a_flood(host: Client, busy: Client, quiet: Client) -> list[float]:
+    """Half are Services and half pods that fit no node, so each is work for the syncer."""
+    slots = asyncio.Semaphore(8)
+
+    async def create(n: int) -> None:
+        async with slots:
+            if n % 2:
+                await busy.create(kinds.SERVICES, service(f"flood-{n}", clusterIP="None"))
+            else:
+                await busy.create(kinds.PODS, pod(f"flood-{n}", nodeSelector={"no": "node"}))
+
+    flood, delays = asyncio.gather(*map(create, range(FLOOD))), []
+    while not flood.done():
+        since = await host.request("GET", _MEASURED.path, params={"limit": "1"})
+        started = time.monotonic()
+        probe = pod(f"probe-{len(delays)}", metadata=_LABELS, nodeSelector={"no": "node"})
+        await quiet.create(kinds.PODS, probe)
+        watch = host.watch(_MEASURED, since=since["metadata"]["resourceVersion"], seconds=600)
+        async with aclosing(watch) as events:
+            async for _, seen in events:
+                if Key.of(seen).name == Key.of(probe).name:
+                    break
+        delays.append(time.monotonic() - started)
+        await asyncio.wait([flood], timeout=0.5)
+    await flood
+    return delays
+
+
+async def wait_served(tenant: Client) -> None:
+    await until(lambda: tenant.list(Selection(kinds.STORAGE_CLASSES)))
+
+
+async def measure(node: NodeHost, host: Client) -> None:
+    def memory() -> float:
+        return sum(process.memory_info().rss for process in node.operator_processes()) / 2**20
+
+    tenant, _ = await open_tenant(host, "quiet")
+    await time_pods(tenant, tenant, 1, is_ready)
+    ours, theirs = [], []
+    for _ in range(RUNS):
+        ours.append(await time_pods(tenant, tenant, PODS, is_ready))
+        theirs.append(await time_pods(host, host, PODS, is_ready))
+    report(f"{PODS} pods to Ready through a tenant", ours, {"on the host": (theirs, TARGET)})
+
+    before = memory()
+    for n in range(IDLE_TENANTS):
+        idle, _ = await open_tenant(host, f"idle-{n}")
+        async with idle:
+            await wait_served(idle)
+    each = (memory() - before) / IDLE_TENANTS
+    verdict = "met" if each <= MOST_MEMORY else "MISSED"
+    print(f"  memory for each idle tenant: {each:.1f} MiB, target {MOST_MEMORY}: {verdict}")
+    await asyncio.to_thread(node, "delete", "vc", *(f"idle-{n}" for n in range(IDLE_TENANTS)))
+
+    quota = dict.fromkeys(("pods", "count/pods", "services"), FLOOD)
+    node.patch("cv", "default", {"spec": {"workloads": {"quota": quota}}})
+    busy, root = await open_tenant(host, "busy")
+    async with tenant, busy:
+        await time_pods(busy, busy, 1, is_ready)
+        delays = await delays_beside_a_flood(host, busy, tenant)
+    copied = await host.list(Selection(kinds.PODS, labels=f"{SYNCED_LABEL}={root}"))
+    verdict = "met" if max(delays) <= MOST_DELAY else "MISSED"
+    print(
+        f"  a pod reaches the host beside {FLOOD} creations ({len(copied)} pods copied by their end)"
+        f" in {statistics.median(delays):.2f} s, the slowest of {len(delays)} in"
+        f" {max(delays):.2f} s, target {MOST_DELAY}: {verdict}"
+    )
+
+
+async def main(node: NodeHost) -> None:
+    try:
+        await cluster.up(node.folder, node=True)
+        with node.attach().network():
+            async with node.folder.client() as host:
+                await measure(node, host)
+    finally:
+        await cluster.down(node.folder)
+
+
+if __name__ == "__main__":
+    try:
+        check_machine(operator=True)
+    except NeedsChange as problem:
+        print(f"syncer: not measured, since {problem}")
+        sys.exit()
+    with tempfile.TemporaryDirectory() as scratch:
+        asyncio.run(main(NodeHost(Path(scratch))))

@@ -1,0 +1,277 @@
+"""Two tenants side by side, and each way out of a tenant. No traffic goes to what is refused."""
+
+import ipaddress
+import json
+import ssl
+from http.client import HTTPSConnection
+
+import pytest
+
+from tenantry.kube.objects import dig
+from tenantry.tenants.names import workload_namespace_name
+from tests.support.objects import cluster_version
+from tests.support.waiting import eventually
+from tests.support.workloads import (
+    claim,
+    container,
+    deployment,
+    fetch,
+    on_host,
+    pod,
+    service,
+    shell,
+    thing,
+    wait_running,
+    wait_warned,
+)
+
+WORKLOADS = {"ingresses": {"enabled": True}, "quota": {"namespaces": 4, "requests.memory": "100Mi"}}
+
+
+@pytest.fixture(scope="module")
+def tenants(node):
+    host = node.up(operator=True)
+    host.apply(cluster_version("apart", workloads=WORKLOADS))
+    # The second has a range of its own, in which only names route.
+    yield (
+        host.create_tenant("one", clusterVersionName="apart"),
+        host.create_tenant("two", clusterVersionName="apart", serviceCidr="10.200.0.0/16"),
+    )
+    host("delete", "virtualclusters", "--all", "--all-namespaces")
+
+
+@pytest.fixture
+def one(tenants):
+    return tenants[0]
+
+
+def test_the_same_names_do_not_meet(tenants):
+    for tenant in tenants:
+        tenant("create", "namespace", "shop")
+        tenant.apply(deployment("web", "shop"), service("web", "shop"), pod("client", "shop"))
+    for tenant in tenants:
+        wait_running(tenant, "client", "shop")
+        shell(tenant, "client", f"echo {tenant.name} >/tmp/who", "shop")
+    for tenant in tenants:
+        [own] = tenant.list("pods", "-n", "shop", "-l", "app.kubernetes.io/name=web")
+        for name in ("web", "web.shop.svc.cluster.local"):
+            assert fetch(tenant, "client", name, "shop") == own["metadata"]["name"]
+        assert shell(tenant, "client", "cat /tmp/who", "shop") == tenant.name
+    shown = tenants[1].get("service", "web", "shop")["metadata"]["annotations"]
+    routed = on_host(tenants[1], "service", "web", "shop")["spec"]["clusterIP"]
+    assert shown["transparency.tenancy.x-k8s.io/clusterIP"] == routed
+
+
+def test_the_kubelet_endpoint_serves_a_tenant_only_its_own_pods(tenants, tmp_path):
+    one, two = tenants
+    [node] = one.list("nodes")
+    address = (
+        node["status"]["addresses"][0]["address"],
+        node["status"]["daemonEndpoints"]["kubeletEndpoint"]["Port"],
+    )
+    [web] = one.list("pods", "-n", "shop", "-l", "app.kubernetes.io/name=web")
+
+    def status(path, tenant=None):
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+        if tenant:
+            pair = tenant.host.secret("apiserver-kubelet-client", tenant.root)
+            (tmp_path / "pair").write_bytes(pair["tls.crt"] + pair["tls.key"])
+            tls.load_cert_chain(tmp_path / "pair")
+        with one.host.network():
+            link = HTTPSConnection(*address, context=tls, timeout=30)
+            link.request("GET", path)
+            return link.getresponse().status
+
+    logs = f"/containerLogs/shop/{web['metadata']['name']}/main"
+    assert [status(logs, one), status(logs, two), status(logs)] == [200, 404, 401]
+    for path in (f"/containerLogs/{one.root}/etcd-0/etcd", "/pods", "/metrics", "/services/guess"):
+        assert status(path, one) == 404
+
+
+@pytest.mark.parametrize(
+    ("name", "spec", "says"),
+    [
+        ("node", {"nodeName": "tenantry-dev"}, "spec.nodeName"),
+        ("runtime", {"runtimeClassName": "raw"}, "spec.runtimeClassName"),
+        ("network", {"hostNetwork": True}, "violates PodSecurity"),
+        (
+            "privileged",
+            {"containers": [container(securityContext={"privileged": True})]},
+            "violates PodSecurity",
+        ),
+        ("path", {"volumes": [{"name": "v", "hostPath": {"path": "/tmp"}}]}, "hostPath"),
+        (
+            "hosts",
+            {"volumes": [{"name": "v", "secret": {"secretName": "hosts"}}]},
+            "taken on the host",
+        ),
+    ],
+)
+def test_a_pod_that_reaches_for_the_host_is_refused(one, name, spec, says):
+    one.apply(
+        {
+            "apiVersion": "node.k8s.io/v1",
+            "kind": "RuntimeClass",
+            "metadata": {"name": "raw"},
+            "handler": "runc",
+        }
+    )
+    one.host.apply(thing("v1", "Secret", "hosts", workload_namespace_name(one.root, "shop")))
+    one.apply(pod(name, "shop", **spec))
+    wait_warned(one, "Pod", name, says)
+    assert on_host(one, "pod", name, "shop") is None
+    one("delete", "pod", name, "-n", "shop")
+
+
+def test_a_pod_runs_without_its_priority_its_tolerations_and_any_account_of_the_host(one):
+    notes = {"annotations": {"kubernetes.io/service-account.name": "default"}}
+    one.apply(
+        thing("v1", "Secret", "legacy", "shop", notes, type="kubernetes.io/service-account-token")
+    )
+    one("create", "serviceaccount", "tenantry", "-n", "shop")
+    spec = {
+        "priorityClassName": "system-node-critical",
+        "tolerations": [{"operator": "Exists"}],
+        "serviceAccountName": "tenantry",
+        "volumes": [{"name": "v", "secret": {"secretName": "legacy"}}],
+    }
+    one.apply(pod("pushy", "shop", **spec))
+    wait_warned(one, "Pod", "pushy", "spec.tolerations, spec.priorityClassName")
+    copy = on_host(one, "pod", "pushy", "shop")["spec"]
+    assert (copy["priority"], copy["serviceAccountName"]) == (0, "default")
+    assert all(toleration.get("tolerationSeconds") for toleration in copy["tolerations"])
+    assert "serviceAccountToken" not in json.dumps(copy)
+    assert on_host(one, "secret", "legacy", "shop")["type"] == "Opaque"
+
+
+@pytest.mark.parametrize(
+    ("name", "spec", "says"),
+    [
+        ("port", {"type": "NodePort"}, "the type NodePort"),
+        ("balancer", {"type": "LoadBalancer"}, "the type LoadBalancer"),
+        ("outside", {"externalIPs": ["192.0.2.1"]}, "spec.externalIPs"),
+    ],
+)
+def test_a_service_stays_inside(one, name, spec, says):
+    one.apply(service(name, "shop", **spec))
+    wait_warned(one, "Service", name, says)
+    copy = on_host(one, "service", name, "shop")["spec"]
+    assert (copy["type"], copy.get("externalIPs")) == ("ClusterIP", None)
+
+
+def test_hand_written_endpoints_may_name_only_the_tenants_own_pods(tenants):
+    one = tenants[0]
+    own, other = (
+        t.list("pods", "-n", "shop", "-l", "app.kubernetes.io/name=web")[0] for t in tenants
+    )
+    subset = {
+        "addresses": [{"ip": p["status"]["podIP"]} for p in (own, other)],
+        "ports": [{"port": 8080}],
+    }
+    one.apply(
+        service("manual", "shop", selector=None),
+        thing("v1", "Endpoints", "manual", "shop", subsets=[subset]),
+    )
+    wait_warned(one, "Service", "manual", other["status"]["podIP"])
+
+    def on_the_host():
+        slices = one.host.list("endpointslices", "-A", "-l", "kubernetes.io/service-name=manual")
+        return [
+            a for s in slices for endpoint in s["endpoints"] or [] for a in endpoint["addresses"]
+        ]
+
+    assert on_the_host() == [own["status"]["podIP"]]
+    assert fetch(one, "client", "manual", "shop") == own["metadata"]["name"]
+    one("delete", "deployment", "web", "-n", "shop")
+    eventually(lambda: on_the_host() == [])
+
+
+@pytest.mark.parametrize(
+    ("name", "spec", "says"),
+    [
+        ("named", {"volumeName": "pvc-of-another"}, "spec.volumeName"),
+        ("chosen", {"selector": {"matchLabels": {"a": "b"}}}, "spec.selector"),
+        (
+            "cloned",
+            {"dataSourceRef": {"kind": "PersistentVolumeClaim", "name": "data"}},
+            "spec.dataSourceRef",
+        ),
+        ("static", {"storageClassName": ""}, "publishes no StorageClass"),
+    ],
+)
+def test_a_claim_gets_only_a_new_volume(one, name, spec, says):
+    one.apply(claim(name, "shop", **spec))
+    wait_warned(one, "PersistentVolumeClaim", name, says)
+    assert on_host(one, "pvc", name, "shop") is None
+
+
+def test_an_ingress_host_belongs_to_the_first_to_ask(tenants):
+    def ingress(name, host):
+        backend = {"service": {"name": "web", "port": {"number": 80}}}
+        rule = {
+            "host": host,
+            "http": {"paths": [{"path": "/", "pathType": "Prefix", "backend": backend}]},
+        }
+        return thing("networking.k8s.io/v1", "Ingress", name, "shop", spec={"rules": [rule]})
+
+    one, two = tenants
+    one.apply(ingress("front", "shop.example.com"))
+    eventually(lambda: on_host(one, "ingress", "front", "shop"))
+    for name, host in (("same", "shop.example.com"), ("wild", "*.example.com")):
+        two.apply(ingress(name, host))
+        wait_warned(two, "Ingress", name, "in use outside this tenant")
+        assert on_host(two, "ingress", name, "shop") is None
+
+
+def test_namespaces_take_no_labels_no_others_name_and_have_a_limit(one):
+    host, level = one.host, "pod-security.kubernetes.io/enforce"
+    one("label", "namespace", "shop", f"{level}=privileged", "istio-injection=enabled")
+    wait_warned(one, "Namespace", "shop", level)
+    labels = host.get("namespace", workload_namespace_name(one.root, "shop"))["metadata"]["labels"]
+    assert (labels[level], labels.get("istio-injection")) == ("baseline", None)
+
+    taken = workload_namespace_name(one.root, "taken")
+    host("create", "namespace", taken)
+    one("create", "namespace", "taken")
+    one.apply(pod("intruder", "taken"))
+    wait_warned(one, "Pod", "intruder", "taken on the host")
+    assert not host.list("pods,networkpolicies", "-n", taken)
+
+    for name in ("second", "third", "fourth"):
+        one("create", "namespace", name)
+        eventually(lambda name=name: host.get("namespace", workload_namespace_name(one.root, name)))
+    one("create", "namespace", "fifth")
+    wait_warned(one, "Namespace", "fifth", "quota of 4 namespaces")
+
+
+def test_the_quota_spans_namespaces_and_follows_the_cluster_version(one):
+    big = [container(resources={"requests": {"memory": "60Mi"}})]
+    one.apply(pod("big", "second", containers=big))
+    wait_running(one, "big", "second")
+    one.apply(pod("more", "third", containers=big), pod("most", "fourth", containers=big))
+    wait_warned(one, "Pod", "more", "quota of 100Mi requests.memory")
+    one("delete", "pod", "most", "-n", "fourth")
+    one("delete", "pod", "big", "-n", "second")
+    wait_running(one, "more", "third")
+    one.apply(pod("most", "fourth", containers=big))
+    wait_warned(one, "Pod", "most", "quota")
+    one.host.patch("cv", "apart", {"spec": {"workloads": {"quota": {"requests.memory": "1Gi"}}}})
+    wait_running(one, "most", "fourth")
+
+
+def test_the_network_policy_admits_only_the_tenant_and_no_inside_address(one):
+    policy = on_host(one, "networkpolicy", "tenantry", "shop")["spec"]
+    assert (policy["podSelector"], policy["policyTypes"]) == ({}, ["Ingress", "Egress"])
+    rules = [*policy["ingress"], *policy["egress"]]
+    peers = [peer for rule in rules for peer in rule.get("from") or rule["to"]]
+    for peer in (peer for peer in peers if "ipBlock" not in peer):
+        assert list(peer["namespaceSelector"]["matchLabels"].values()) == [one.root]
+    closed = [
+        ipaddress.ip_network(n)
+        for peer in peers
+        for n in dig(peer, "ipBlock", "except", default=[])
+    ]
+    node = one.get("pod", "client", "shop")["status"]["hostIP"]
+    for address in (node, "169.254.169.254", "fe80::1"):
+        assert any(ipaddress.ip_address(address) in network for network in closed)
