@@ -1,10 +1,3 @@
-apiVersion: v1
-kind: Namespace
-metadata:
-  name: kubevirt
-  labels:
-    pod-security.kubernetes.io/enforce: privileged
----
 apiVersion: kubevirt.io/v1
 kind: KubeVirt
 metadata:

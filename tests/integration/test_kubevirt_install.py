@@ -362,6 +362,8 @@ def test_deletion_keeps_the_controllers_until_the_last_machine_has_gone(cluster)
     eventually(lambda: dig(cluster.get("virtualmachine", "vm"), "metadata", "deletionTimestamp"))
     assert cluster.own("deployment", "virt-controller")
     assert cluster.get("crd", "virtualmachineinstances.kubevirt.io")
+    cluster("delete", "secret", "kubevirt-virt-api-certs", "-n", "kubevirt")
+    eventually(lambda: cluster.own("secret", "kubevirt-virt-api-certs"))
     cluster.patch("virtualmachine", "vm", {"metadata": {"finalizers": None}})
 
     cluster.wait_gone("kubevirt", "kubevirt", "kubevirt")

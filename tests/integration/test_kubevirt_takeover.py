@@ -9,7 +9,7 @@ from cryptography import x509
 
 from tenantry.kube import kinds
 from tenantry.kube.durations import now
-from tenantry.kube.objects import Key, secret_data
+from tenantry.kube.objects import Key, dig, secret_data
 from tenantry.kubevirt.certificates import AUTHORITIES, Observed, plan_certificates
 from tenantry.kubevirt.names import BY_KIND, KUBEVIRTS
 from tenantry.kubevirt.spec import SelfSigned
@@ -106,6 +106,14 @@ def test_it_is_adopted_with_its_ca_and_no_pod_restarts(cluster):
     assert not cluster.list(
         "crd,clusterroles,deploy,ds", "-A", "-l", f"{OWNED},!tenantry.dev/owner-uid"
     )
+
+
+def test_replacing_the_resource_does_not_lose_the_release_that_was_inherited(cluster):
+    name = "tenantry.dev/inherited-config"
+    inherited = cluster.kubevirt()["metadata"]["annotations"][name]
+    cluster("replace", "-f", "-", stdin=json.dumps(cluster.data.kubevirt()))
+    eventually(lambda: dig(cluster.kubevirt(), "metadata", "annotations", name) == inherited)
+    cluster.wait_deployed()
 
 
 def test_a_priority_class_that_goes_with_upstreams_release_file_is_replaced(cluster):

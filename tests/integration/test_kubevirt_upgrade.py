@@ -172,7 +172,12 @@ def test_the_upgrade_goes_from_the_nodes_to_the_api(cluster):
 
 def test_a_rollback_goes_from_the_api_to_the_nodes_and_prunes(cluster):
     with cluster.recording(kinds.DEPLOYMENTS, kinds.DAEMON_SETS) as history:
+        cluster.set_fate(lambda pod: HOLD if version_of(pod) == OLD else RUN)
         cluster.change(imageTag=OLD)
+        cluster.wait_says("Available", "waiting for Deployment kubevirt/virt-api")
+        cluster("delete", "secret", "kubevirt-virt-template-webhook-certs", "-n", "kubevirt")
+        eventually(lambda: cluster.own("secret", "kubevirt-virt-template-webhook-certs"))
+        cluster.set_fate()
         assert cluster.wait_deployed()["status"]["observedKubeVirtVersion"] == OLD
     order = [("virt-api", "virt-controller"), ("virt-api", "virt-handler")]
     assert_each_waited_for_the_one_before(history, OLD, order)

@@ -63,13 +63,15 @@ def complete_daemon_set(daemon_set: Object, config: DeploymentConfig) -> None:
 
 def disruption_budget(deployment: Object) -> Object | None:
     key, spec = Key.of(deployment), deployment["spec"]
-    if (spare := spec.get("replicas", 1) - 1) <= 0:
+    replicas = spec.get("replicas")
+    # If a patch has made it something else, the server says so when the Deployment is applied.
+    if not isinstance(replicas, int) or replicas <= 1:
         return None
     name = f"{key.name}-pdb"
     return kinds.DISRUPTION_BUDGETS.new(
         Key(key.namespace, name),
         metadata={"labels": {"kubevirt.io": name}},
-        spec={"minAvailable": spare, "selector": spec["selector"]},
+        spec={"minAvailable": replicas - 1, "selector": spec["selector"]},
     )
 
 

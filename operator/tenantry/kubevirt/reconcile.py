@@ -23,7 +23,7 @@ from tenantry.kubevirt.rollout import RECHECK_SECONDS
 from tenantry.kubevirt.sync import Reconciler
 from tenantry.kubevirt.synchronization import synchronization_addresses
 from tenantry.kubevirt.trust import Trust
-from tenantry.kubevirt.uninstall import delete_all
+from tenantry.kubevirt.uninstall import delete_all, delete_crds
 from tenantry.kubevirt.wanted import Surroundings, Wanted, wanted_objects
 from tenantry.kubevirt.workloads import check_ready
 from tenantry.manager.context import ControllerContext
@@ -93,12 +93,16 @@ class ReconcileKubeVirt:
         inherited = takeover.inherited_config(install.kubevirt.obj)
         if inherited or not install.notes.get("hasInherited"):
             await takeover.remove_operator_webhook(self._client)
-            await install.kubevirt.annotate({**_API_VERSIONS, **inherited})
+            install.notes["inherited"] = inherited
             await install.discovery.refresh()
             found = takeover.unrecorded_objects(self._client, install.discovery, install.namespace)
             for resource, live in await found:
                 install.owned.inherit("inherited", resource, live)
             install.notes["hasInherited"] = True
+        # `kubectl replace` drops annotations, which must not start an upgrade.
+        present = dig(install.kubevirt.obj, "metadata", "annotations", default={})
+        lost = {name: v for name, v in install.notes["inherited"].items() if name not in present}
+        await install.kubevirt.annotate({**_API_VERSIONS, **lost, **inherited})
 
     async def _converge(self, install: Install) -> None:
         kubevirt, is_synced = install.kubevirt, False
@@ -165,8 +169,12 @@ class ReconcileKubeVirt:
             await status.report_deletion(kubevirt, NotYet("Deleting", "Deletion was triggered."))
         self._guard.watch([])
         try:
-            with as_problem():
+            # A machine's finalizer can be removed only while virt-api's webhook answers.
+            async with self._keeping_trust(install) as trust:
                 await self._take_over(install)
+                await delete_crds(install)
+                trust.give_up()
+            with as_problem():
                 await delete_all(install)
         except Problem as problem:
             if not is_stale_write(problem):

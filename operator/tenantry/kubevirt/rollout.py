@@ -9,6 +9,7 @@ from tenantry.kube.client import Client, Selection
 from tenantry.kube.conditions import find_condition
 from tenantry.kube.objects import Key, Object, dig, is_deleting
 from tenantry.kube.problems import NeedsChange, NotYet
+from tenantry.kubevirt.names import API, CONTROLLER
 
 # Warning events are not watched.
 RECHECK_SECONDS = 10
@@ -29,7 +30,8 @@ def has_old_pods(workload: Object) -> bool:
 def unavailability(workload: Object) -> str | None:
     status = dig(workload, "status", default={})
     if workload["kind"] == kinds.DEPLOYMENTS.kind:
-        is_enough = status.get("readyReplicas") or workload["spec"]["replicas"] == 0
+        is_core = Key.of(workload).name in (API, CONTROLLER)
+        is_enough = status.get("readyReplicas") or not (is_core or workload["spec"]["replicas"])
         return None if is_enough else "has no ready pod"
     ready, nodes = status.get("numberReady", 0), status.get("desiredNumberScheduled", 0)
     if not nodes:

@@ -39,12 +39,25 @@ class Trust:
 
     async def establish(self, manifests: list[Object], rotation: Object) -> None:
         """`rotation` is the spec's `selfSigned`. Both are remembered once they have worked."""
+        wanted = set(map(name_of, of_kind(manifests, kinds.SECRETS)))
+        # Pods that a rollback has not replaced yet still need theirs.
+        retiring = [s for s in of_kind(self._noted(), kinds.SECRETS) if name_of(s) not in wanted]
+        manifests = [*manifests, *retiring]
         await self._publish(manifests, SelfSigned.model_validate(rotation))
         self._install.notes["trust"] = {"manifests": manifests, "rotation": rotation}
 
     async def keep(self) -> None:
         if not self._is_kept and (noted := self._install.notes.get("trust")):
-            await self._publish(noted["manifests"], SelfSigned.model_validate(noted["rotation"]))
+            await self._publish(self._noted(), SelfSigned.model_validate(noted["rotation"]))
+
+    def give_up(self) -> None:
+        self._install.notes.pop("trust", None)
+
+    def _noted(self) -> list[Object]:
+        """Without what has been pruned since."""
+        noted = dig(self._install.notes, "trust", "manifests", default=[])
+        has_existed = self._install.owned.has_existed
+        return [m for m in noted if has_existed(names.BY_KIND[m["kind"]], Key.of(m))]
 
     async def _publish(self, manifests: list[Object], rotation: SelfSigned) -> None:
         install = self._install

@@ -19,7 +19,7 @@ _RECHECK_SECONDS = 1
 
 
 async def delete_all(install: Install) -> None:
-    await _delete_crds(install)
+    await delete_crds(install)
     install.owned.forget(lambda entry: entry.resource in (names.INSTANCETYPES, names.PREFERENCES))
     for resource in names.IN_ORDER_OF_DELETION:
         await install.owned.prune(partial(_is_of, resource))
@@ -29,7 +29,7 @@ async def delete_all(install: Install) -> None:
         raise NotYet("Deleting", f"waiting for {left[0]} to go", retry_in=_RECHECK_SECONDS)
 
 
-async def _delete_crds(install: Install) -> None:
+async def delete_crds(install: Install) -> None:
     """While the controllers still run, to clear the finalizers of virtual machines.
 
     They watch every kind, so each CRD is held until the objects of all have gone.
