@@ -1,4 +1,4 @@
-"""Pods through a tenant beside pods on the host, fairness between tenants, and an idle one's cost."""
+"""Pods through a tenant beside pods on the host, fairness, and what an idle tenant costs."""
 
 import asyncio
 import statistics
@@ -128,7 +128,7 @@ async def measure(node: NodeHost, host: Client) -> None:
     copied = await host.list(Selection(kinds.PODS, labels=f"{SYNCED_LABEL}={root}"))
     verdict = "met" if max(delays) <= MOST_DELAY else "MISSED"
     print(
-        f"  a pod reaches the host beside {FLOOD} creations ({len(copied)} pods copied by their end)"
+        f"  a pod reaches the host beside {FLOOD} creations ({len(copied)} pods copied by then)"
         f" in {statistics.median(delays):.2f} s, the slowest of {len(delays)} in"
         f" {max(delays):.2f} s, target {MOST_DELAY}: {verdict}"
     )

@@ -54,6 +54,8 @@ _COPIED = (
 _PASSES_PER_TENANT = 4
 # A pass mostly waits, and one for a tenant that hangs waits long.
 _WORKERS = 64
+# A pod has several while it starts, which should not compete with its start.
+_ROUTINE_EVENT_DELAY = 5
 _UNREADY = "Unready"
 
 
@@ -268,7 +270,8 @@ class Syncer:
         tenant = namespace and self.tenants.get(namespace["copy"].root)
         if tenant and event["involvedObject"].get("kind") in published.EVENT_SUBJECTS:
             tenant.events[key] = event
-            tenant.enqueue(kinds.EVENTS, key)
+            delay = 0 if event.get("type") == "Warning" else _ROUTINE_EVENT_DELAY
+            self._queue.add_after(Item(tenant.site.root, kinds.EVENTS, key), delay)
 
 
 def _identity(obj: Object) -> Object:
