@@ -23,12 +23,16 @@ extraEnv: []
 # Together these meet the Pod Security profile "restricted".
 podSecurityContext:
   runAsNonRoot: true
+  fsGroup: 65532
   seccompProfile: {type: RuntimeDefault}
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
 
+snapshots:
+  # Mounted at /snapshots in every replica, such as {persistentVolumeClaim: {claimName: snapshots}}.
+  volume: {}
 podDisruptionBudget:
   enabled: true
 serviceMonitor:
@@ -57,6 +61,10 @@ provisionerTimeout: 10m
 stackNamespaces: []
 # By default, a ClusterRole that the chart makes for it.
 stackKindsRole: ""
+# A folder under /snapshots with snapshots.volume, or s3://BUCKET/PREFIX with AWS_* in extraEnv.
+snapshotUrl: ""
+# By default, the operator's image.
+helperImage: ""
 stateDir: /tmp/state
 httpAddress: 0.0.0.0
 httpPort: 8080

@@ -1,7 +1,12 @@
 {{- if and (gt (int .Values.replicas) 1) (not .Values.leaderElect) }}
 {{- fail "more than one replica needs leaderElect: true" }}
 {{- end }}
-{{- $settings := pick .Values "provisioner" "provisionerTimeout" "stateDir" "httpAddress" "httpPort" "syncerPort" "leaderElect" "leaderElectLeaseDuration" "leaderElectRenewDeadline" "leaderElectRetryPeriod" "installCrds" "crdTimeout" "apiServerTimeout" "workers" "controllerStartInterval" "minResyncPeriod" "logFormat" "logLevel" }}
+{{- $settings := pick .Values "provisioner" "provisionerTimeout" "stateDir" "snapshotUrl" "httpAddress" "httpPort" "syncerPort" "leaderElect" "leaderElectLeaseDuration" "leaderElectRenewDeadline" "leaderElectRetryPeriod" "installCrds" "crdTimeout" "apiServerTimeout" "workers" "controllerStartInterval" "minResyncPeriod" "logFormat" "logLevel" }}
+{{- $image := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
+{{- if and .Values.snapshotUrl (not (hasPrefix "s3://" .Values.snapshotUrl)) (not .Values.snapshots.volume) }}
+{{- fail "a folder as snapshotUrl needs snapshots.volume, which is mounted at /snapshots" }}
+{{- end }}
+{{- $_ := set $settings "helperImage" (.Values.helperImage | default $image) }}
 {{- $_ := set $settings "namespace" (include "tenantry.namespace" .) }}
 {{- $_ := set $settings "controllers" (include "tenantry.controllers" .) }}
 {{- $_ := set $settings "stackNamespaces" (.Values.stackNamespaces | join ",") }}
@@ -51,7 +56,7 @@ spec:
       {{- end }}
       containers:
         - name: operator
-          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          image: {{ $image | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - run
@@ -80,7 +85,13 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
+            {{- if .Values.snapshots.volume }}
+            - {name: snapshots, mountPath: /snapshots}
+            {{- end }}
       volumes:
+        {{- with .Values.snapshots.volume }}
+        - {{ merge (dict "name" "snapshots") . | toJson }}
+        {{- end }}
         # In memory, since a tenant's client key passes through it on its way to the TLS library.
         - name: tmp
           emptyDir: {medium: Memory}

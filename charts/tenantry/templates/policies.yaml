@@ -5,3 +5,7 @@
 ---
 {{ .Files.Get "files/policies/kubevirt.yaml" }}
 {{- end }}
+{{- if include "tenantry.runs" (list $ "virtualcluster") }}
+---
+{{ .Files.Get "files/policies/protection.yaml" }}
+{{- end }}

@@ -2,6 +2,7 @@
 {{- $tenants := include "tenantry.runs" (list $ "virtualcluster") }}
 {{- $versions := include "tenantry.runs" (list $ "clusterversion") }}
 {{- $syncer := include "tenantry.runs" (list $ "syncer") }}
+{{- $snapshots := include "tenantry.runs" (list $ "snapshot") }}
 {{- $capi := include "tenantry.runs" (list $ "capi") }}
 apiVersion: v1
 kind: ServiceAccount
@@ -29,11 +30,11 @@ rules:
   {{- if .Values.installCrds }}
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: [clusterversions.tenancy.x-k8s.io, virtualclusters.tenancy.x-k8s.io, locks.tenantry.dev, stackconfigurations.stacks.crossplane.io]
+    resourceNames: [clusterversions.tenancy.x-k8s.io, virtualclusters.tenancy.x-k8s.io, locks.tenantry.dev, clustersnapshots.tenantry.dev, stackconfigurations.stacks.crossplane.io]
     verbs: [create, patch]
   {{- end }}
 
-  {{- if or $tenants $versions $capi $syncer }}
+  {{- if or $tenants $versions $capi $syncer $snapshots }}
   - apiGroups: [tenancy.x-k8s.io]
     resources: [virtualclusters]
     verbs: [get, list, watch]
@@ -58,7 +59,26 @@ rules:
     verbs: [patch, update]
   {{- end }}
 
+  {{- if $snapshots }}
+  - apiGroups: [tenantry.dev]
+    resources: [clustersnapshots, clustersnapshots/status]
+    verbs: [get, list, watch, create, patch, update, delete]
+  {{- end }}
+
   {{- if $tenants }}
+  # To delete one whose ttl has ended, and to restore one.
+  - apiGroups: [tenancy.x-k8s.io]
+    resources: [virtualclusters]
+    verbs: [delete]
+  - apiGroups: [tenantry.dev]
+    resources: [clustersnapshots]
+    verbs: [get]
+  {{- if .Values.installCrds }}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [tenantry-protection]
+    verbs: [get, create, patch]
+  {{- end }}
   # Wide: each tenant gets a new namespace, and RBAC cannot match names by pattern. For the same
   # reason everything that goes into those namespaces is granted in all of them.
   - apiGroups: [""]
@@ -83,9 +103,23 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [get, list, watch, create, patch, delete]
+  # To rehearse an upgrade, to restore a snapshot, and to answer for a tenant that sleeps.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, pods]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [get, list, watch, create, patch, delete]
+  # An API server's log tells whether the tenant is in use.
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
   # To say why a pod cannot start, and at which address a NodePort answers.
   - apiGroups: [""]
-    resources: [pods, events, nodes]
+    resources: [events, nodes]
     verbs: [list, watch]
   # Tenants take the host's service range by default.
   - apiGroups: [networking.k8s.io]

@@ -15,4 +15,7 @@ rules:
   - apiGroups: [tenancy.x-k8s.io]
     resources: [virtualclusters]
     verbs: {{ toJson $verbs }}
+  - apiGroups: [tenantry.dev]
+    resources: [clustersnapshots]
+    verbs: {{ toJson $verbs }}
 {{- end }}

@@ -43,6 +43,10 @@ def why_not_ready(pod: Object, warnings: list[Object]) -> tuple[str, str]:
             f"cannot be scheduled: {scheduled.get('message', scheduled.get('reason'))}",
         )
     for container in _containers(pod):
+        # In a Job's pod, that is how it should end.
+        has_succeeded = dig(container, "state", "terminated", "exitCode") == 0
+        if has_succeeded and dig(pod, "spec", "restartPolicy", default="Always") != "Always":
+            continue
         if not container.get("ready") and (fault := _container_fault(container)):
             return fault
     event = latest_event(warnings, uid=pod["metadata"]["uid"]) or {}

@@ -24,9 +24,10 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-app = typer.Typer(no_args_is_help=True, help="Create, list, use and delete tenant clusters.")
+app = typer.Typer(no_args_is_help=True, help="Create, use, look after and delete tenant clusters.")
 
 Name = Annotated[str, typer.Argument(help="The tenant's name.")]
+TTL = Annotated[str | None, typer.Option(metavar="DURATION", help="Delete it after this long.")]
 
 
 @app.command()
@@ -39,6 +40,11 @@ def create(
     extra_san: Annotated[
         list[str] | None, typer.Option(help="One more name or address for its certificate.")
     ] = None,
+    ttl: TTL = None,
+    sleep_after: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Stop it when it is idle this long.")
+    ] = None,
+    restore_from: Annotated[str | None, typer.Option(help="A snapshot to start from.")] = None,
     wait: Wait = True,
     timeout: Timeout = "5m",
     output_format: Output = None,
@@ -53,10 +59,15 @@ def create(
         "serviceCidr": service_cidr,
         "pkiExpireDays": pki_expire_days,
         "extraSANs": extra_san,
+        "ttl": ttl,
+        "sleepAfter": sleep_after,
+        "restoreFrom": restore_from,
     }
     spec = {field: value for field, value in fields.items() if value is not None}
-    patience = _patience(wait, timeout)
-    tenant = _do(lambda t: t.create(name, spec, patience), namespace, kubeconfig, context)
+    patience = patience_of(wait, timeout)
+    tenant = run_on_tenants(
+        lambda t: t.create(name, spec, patience), namespace, kubeconfig, context
+    )
     if output_format:
         output.print_tenant(tenant, output_format)
     elif wait:
@@ -76,16 +87,34 @@ def list_tenants(
     context: Context = None,
 ) -> None:
     """List tenants."""
-    tenants = _do(lambda t: t.list(all_namespaces), namespace, kubeconfig, context)
+    tenants = run_on_tenants(lambda t: t.list(all_namespaces), namespace, kubeconfig, context)
     output.print_tenants(tenants, output_format, with_namespace=all_namespaces)
 
 
 @app.command("kubeconfig")
 def print_kubeconfig(
-    name: Name, namespace: Namespace = None, kubeconfig: Kubeconfig = None, context: Context = None
+    name: Name,
+    user: Annotated[
+        str | None, typer.Option(help="For this user, with no rights of its own.")
+    ] = None,
+    group: Annotated[list[str] | None, typer.Option(help="One more group of that user.")] = None,
+    ttl: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="How long that works. By default 8h.")
+    ] = None,
+    namespace: Namespace = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
 ) -> None:
-    """Print the kubeconfig of a tenant's administrator."""
-    sys.stdout.buffer.write(_do(lambda t: t.kubeconfig(name), namespace, kubeconfig, context))
+    """Print the kubeconfig of a tenant's administrator, or a short-lived one for a user."""
+    if user is None and (group or ttl):
+        raise typer.BadParameter("--group and --ttl need --user")
+    seconds = seconds_of(ttl or "8h", "--ttl")
+    content = run_on_tenants(lambda t: t.kubeconfig(name), namespace, kubeconfig, context)
+    if user is not None:
+        from tenantry.cli.identity import user_kubeconfig
+
+        content = asyncio.run(user_kubeconfig(content, name, user, group or [], seconds))
+    sys.stdout.buffer.write(content)
 
 
 @app.command()
@@ -98,17 +127,17 @@ def delete(
     context: Context = None,
 ) -> None:
     """Delete a tenant with all its data, and wait until it has gone."""
-    patience = _patience(wait, timeout)
-    _do(lambda t: t.delete(name, patience), namespace, kubeconfig, context)
+    patience = patience_of(wait, timeout)
+    run_on_tenants(lambda t: t.delete(name, patience), namespace, kubeconfig, context)
     print(f"Tenant {name} is {'deleted' if wait else 'being deleted'}.")
 
 
-def _patience(wait: bool, timeout: str) -> float | None:
+def patience_of(wait: bool, timeout: str) -> float | None:
     seconds = seconds_of(timeout)
     return seconds if wait else None
 
 
-def _do(
+def run_on_tenants(
     action: Callable[["Tenants"], Awaitable[T]],
     namespace: str | None,
     kubeconfig: str | None,

@@ -7,12 +7,13 @@ from typing import Annotated
 
 import typer
 
-from tenantry.cli import cluster, dev, kubevirt, stack
+from tenantry.cli import cluster, cluster_care, dev, kubevirt, stack
 from tenantry.kube.problems import Problem
 
 _MAY_LEAD = ("-n", "--namespace", "--context", "--kubeconfig")
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+cluster.app.add_typer(cluster_care.app)
 app.add_typer(cluster.app, name="cluster")
 app.add_typer(dev.app, name="dev")
 app.add_typer(kubevirt.app, name="kubevirt")

@@ -12,6 +12,7 @@ from tenantry.kube.conditions import READY, is_true
 from tenantry.kube.durations import seconds_since
 from tenantry.kube.objects import Object, dig, is_deleting
 from tenantry.kube.store import without_managed_fields
+from tenantry.tenants.names import is_protected
 
 # A block has no escapes, and these would not read back from one as they were.
 _NEEDS_ESCAPE = re.compile("[\r\x85\u2028\u2029]")
@@ -55,9 +56,16 @@ def _row(tenant: Object, with_namespace: bool, *, wide: bool) -> dict[str, str]:
         "CLUSTERVERSION": tenant["spec"]["clusterVersionName"],
         "KUBERNETES": status.get("kubernetesVersion", "-"),
         "AGE": _age(seconds_since(metadata["creationTimestamp"])),
+        "EXPIRES": _expiry(tenant),
         **(details if wide else {}),
         "MESSAGE": " ".join(status.get("message", "").split()),
     }
+
+
+def _expiry(tenant: Object) -> str:
+    if is_protected(tenant):
+        return "protected"
+    return str(dig(tenant, "status", "expiresAt", default="-"))
 
 
 def _age(seconds: float) -> str:

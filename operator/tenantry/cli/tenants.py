@@ -15,7 +15,7 @@ from tenantry.kube.discovery import Discovery
 from tenantry.kube.durations import format_duration
 from tenantry.kube.informer import Informer
 from tenantry.kube.kinds import SECRETS
-from tenantry.kube.objects import Key, Object, dig, is_deleting, secret_data
+from tenantry.kube.objects import Key, Object, Resource, dig, is_deleting, secret_data
 from tenantry.kube.problems import ApiError, NeedsChange, NotYet
 from tenantry.tenants.names import (
     KUBECONFIG_KEY,
@@ -45,80 +45,93 @@ async def open_tenants(
 
 class Tenants:
     def __init__(self, client: Client, namespace: str) -> None:
-        self._client = client
+        self.client = client
         self._namespace = namespace
 
     async def create(self, name: str, spec: Object, patience: float | None) -> Object:
         key = Key(self._namespace, name)
-        tenant = await self._client.create(VIRTUAL_CLUSTERS, VIRTUAL_CLUSTERS.new(key, spec=spec))
+        tenant = await self.client.create(VIRTUAL_CLUSTERS, VIRTUAL_CLUSTERS.new(key, spec=spec))
 
         def is_ready(tenant: Object | None) -> bool:
             if tenant is None or is_deleting(tenant):
                 raise NeedsChange("Deleted", f"tenant {key} was deleted before it was Ready")
             if dig(tenant, "status", "phase") == Phase.ERROR:
-                raise NeedsChange("Error", f"tenant {key} was created, but: {_state(tenant)}")
+                raise NeedsChange("Error", f"tenant {key} was created, but: {state_of(tenant)}")
             return is_true(tenant, READY)
 
         if patience is None:
             return tenant
-        return {**tenant, **(await self._follow(key, is_ready, patience, "Ready") or {})}
+        return {
+            **tenant,
+            **(await self.follow(VIRTUAL_CLUSTERS, key, is_ready, patience, "Ready") or {}),
+        }
 
     async def list(self, all_namespaces: bool) -> builtins.list[Object]:
         namespace = "" if all_namespaces else self._namespace
-        return await self._client.list(Selection(VIRTUAL_CLUSTERS, namespace))
+        return await self.client.list(Selection(VIRTUAL_CLUSTERS, namespace))
 
     async def kubeconfig(self, name: str) -> bytes:
-        tenant = await self._get(name)
-        secret = await self._client.get(SECRETS, kubeconfig_secret(tenant))
+        tenant = await self.get(name)
+        secret = await self.client.get(SECRETS, kubeconfig_secret(tenant))
         # A Secret of that name may be somebody else's, which is then why the tenant is not Ready.
         owner = dig(secret, "metadata", "labels", OWNER_LABEL)
         is_its_own = owner == tenant["metadata"]["uid"] or follows_cluster_api(tenant)
         if not (content := secret_data(secret or {}).get(KUBECONFIG_KEY)) or not is_its_own:
-            message = f"tenant {Key.of(tenant)} has no kubeconfig: {_state(tenant)}"
+            message = f"tenant {Key.of(tenant)} has no kubeconfig: {state_of(tenant)}"
             raise NotYet("NoKubeconfig", message)
         return content
 
     async def delete(self, name: str, patience: float | None) -> None:
-        tenant = await self._get(name)
+        tenant = await self.get(name)
         key, uid = Key.of(tenant), tenant["metadata"]["uid"]
-        await self._client.delete(VIRTUAL_CLUSTERS, key, uid=uid)
+        await self.client.delete(VIRTUAL_CLUSTERS, key, uid=uid)
         if patience is not None:
-            await self._follow(key, lambda t: dig(t, "metadata", "uid") != uid, patience, "gone")
+            await self.follow(
+                VIRTUAL_CLUSTERS, key, lambda t: dig(t, "metadata", "uid") != uid, patience, "gone"
+            )
 
-    async def _get(self, name: str) -> Object:
+    async def get(self, name: str) -> Object:
         key = Key(self._namespace, name)
-        if (tenant := await self._client.get(VIRTUAL_CLUSTERS, key)) is None:
+        if (tenant := await self.client.get(VIRTUAL_CLUSTERS, key)) is None:
             raise ApiError(HTTPStatus.NOT_FOUND, "NotFound", f"there is no tenant {key}")
         return tenant
 
-    async def _follow(
-        self, key: Key, is_done: Callable[[Object | None], bool], patience: float, goal: str
+    async def follow(
+        self,
+        resource: Resource,
+        key: Key,
+        is_done: Callable[[Object | None], bool],
+        patience: float,
+        goal: str,
     ) -> Object | None:
         """Show each new state on standard error until `is_done`."""
-        selection = Selection(VIRTUAL_CLUSTERS, key.namespace, fields=f"metadata.name={key.name}")
-        informer, changed = Informer(self._client, selection), asyncio.Event()
+        selection = Selection(resource, key.namespace, fields=f"metadata.name={key.name}")
+        informer, changed = Informer(self.client, selection), asyncio.Event()
         informer.subscribe(lambda *_: changed.set())
         watching = asyncio.create_task(informer.run())
-        shown = _UNTOUCHED
+        shown, title = (
+            _UNTOUCHED,
+            f"{'tenant' if resource == VIRTUAL_CLUSTERS else 'snapshot'} {key}",
+        )
         try:
             async with asyncio.timeout(patience):
                 await informer.wait_synced()
-                print(f"Waiting for tenant {key} to be {goal}", file=sys.stderr)
+                print(f"Waiting for {title} to be {goal}", file=sys.stderr)
                 while not is_done(tenant := informer.objects.get(key)):
-                    if tenant and (state := _state(tenant)) != shown:
+                    if tenant and (state := state_of(tenant)) != shown:
                         print(f"  {(shown := state)}", file=sys.stderr)
                     changed.clear()
                     await changed.wait()
                 return tenant
         except TimeoutError:
-            message = f"tenant {key} is not {goal} after {format_duration(patience)}"
+            message = f"{title} is not {goal} after {format_duration(patience)}"
             raise NotYet("Timeout", f"{message}: {informer.last_error or shown}") from None
         finally:
             watching.cancel()
             await asyncio.wait([watching])
 
 
-def _state(tenant: Object) -> str:
+def state_of(tenant: Object) -> str:
     ready = find_condition(tenant, READY) or {}
     if ready.get("observedGeneration") != tenant["metadata"]["generation"]:
         return _UNTOUCHED

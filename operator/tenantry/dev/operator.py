@@ -23,6 +23,7 @@ async def start_operator(folder: DevFolder) -> None:
         flags = {
             "provisioner": "local",
             "state-dir": folder.tenants,
+            "snapshot-url": folder.path / "snapshots",
             "http-address": LOOPBACK,
             "http-port": folder.state["httpPort"],
         }

@@ -6,7 +6,7 @@ import json
 import os
 import random
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any, Self
@@ -113,22 +113,43 @@ class Client:
             "resourceVersion": since,
             "timeoutSeconds": str(seconds),
         }
-        async with self._open(
-            "GET",
-            selection.path,
-            params=params,
-            headers={"Accept": _METADATA if selection.metadata_only else _JSON},
-            timeout=aiohttp.ClientTimeout(connect=self._timeout, sock_read=seconds * 1.25 + 1),
-        ) as response:
+        accept = _METADATA if selection.metadata_only else _JSON
+        lines = self.lines(
+            "GET", selection.path, params=params, accept=accept, silence=seconds * 1.25 + 1
+        )
+        async with aclosing(lines):
+            async for line in lines:
+                event = json.loads(line)
+                if event["type"] == "ERROR":
+                    raise _refusal(event["object"]["code"], event["object"])
+                yield event["type"], event["object"]
+
+    async def lines(
+        self,
+        method: str,
+        path: str,
+        *,
+        params: Mapping[str, str] | None = None,
+        body: Object | None = None,
+        accept: str = "*/*",
+        silence: float | None = None,
+    ) -> AsyncGenerator[bytes, None]:
+        """A reply of any length, line by line, for as long as it does not fall silent."""
+        timeout = aiohttp.ClientTimeout(connect=self._timeout, sock_read=silence or self._timeout)
+        options: Object = {
+            "params": params,
+            "json": body,
+            "headers": {"Accept": accept},
+            "timeout": timeout,
+        }
+        async with self._open(method, path, **options) as response:
             pending = b""
             async for chunk in response.content.iter_any():
                 *lines, pending = (pending + chunk).split(b"\n")
                 if len(pending) > _LONGEST_LINE:
-                    raise Unreachable(f"{self.connection.server} sent an endless watch event")
-                for event in map(json.loads, lines):
-                    if event["type"] == "ERROR":
-                        raise _refusal(event["object"]["code"], event["object"])
-                    yield event["type"], event["object"]
+                    raise Unreachable(f"{self.connection.server} sent an endless line")
+                for line in lines:
+                    yield line
 
     async def create(self, resource: Resource, obj: Object) -> Object:
         path = resource.collection_path(dig(obj, "metadata", "namespace", default=""))

@@ -53,6 +53,10 @@ class Subject:
         if any(present.get(name) != value for name, value in annotations.items()):
             await self._patch_metadata(annotations=dict(annotations))
 
+    async def remove_label(self, name: str) -> None:
+        if dig(self.obj, "metadata", "labels", name) is not None:
+            await self._patch_metadata(labels={name: None})
+
     async def update_status(self, **fields: object) -> None:
         """Write only if something differs. A field set to None is removed."""
         if self.status_room is not None:

@@ -48,6 +48,12 @@ class Settings(BaseSettings):
         default_factory=lambda: user_state_path("tenantry"),
         description="Where the `local` provisioner keeps tenants' data.",
     )
+    snapshot_url: str = Field(
+        "", description="Where snapshots are kept: a folder, or s3://BUCKET/PREFIX."
+    )
+    helper_image: str = Field(
+        "", description="The operator's own image, with which `native` fetches a snapshot."
+    )
     stack_namespaces: Names = Field(
         (), description="Where StackConfigurations are honoured. By default, in the operator's own."
     )

@@ -106,6 +106,17 @@ def issue(
     return _pair(draft.sign(authority.key, hashes.SHA256()), key)
 
 
+def signing_request(common_name: str, organizations: tuple[str, ...]) -> tuple[bytes, bytes]:
+    """And its new key."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    draft = x509.CertificateSigningRequestBuilder().subject_name(
+        _subject(common_name, organizations)
+    )
+    return draft.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM), private_pem(
+        key
+    )
+
+
 def renewal_time(leaf: KeyPair, authority: KeyPair) -> datetime:
     """At two thirds of its life, unless a new leaf could not last any longer."""
     if leaf.expires >= authority.expires:

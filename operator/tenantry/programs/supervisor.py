@@ -103,12 +103,13 @@ class Supervisor:
             self.problem = problem
 
     async def stop(self) -> None:
-        """Kill everything in the folder, and start nothing again."""
+        """Kill everything in the folder, and start nothing until it is wanted again."""
         async with self._stepping:
             self._programs = ()
             found = await asyncio.to_thread(processes.find_in, self._folder)
             found |= {name: run.process for name, run in self._runs.items() if run.process}
             await processes.stop(found.values(), grace=0)
+            self._runs, self.problem = {}, None
 
     def _pause(self) -> float:
         latest = max((run.started_at for run in self._runs.values()), default=0)

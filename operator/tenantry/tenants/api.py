@@ -115,6 +115,11 @@ class ClusterVersionSpec(_Spec):
     def has_controller_manager(self) -> bool:
         return bool(self.kubernetes_version or self.controller_manager)
 
+    @property
+    def has_network_policies(self) -> bool:
+        """Where there are none, a first policy would shut out everything that it does not name."""
+        return bool(self.kubernetes_version and self.network_policy.enabled)
+
 
 class VirtualClusterSpec(_Spec):
     cluster_version_name: str
@@ -122,5 +127,6 @@ class VirtualClusterSpec(_Spec):
     pki_expire_days: int
     service_cidr: str | None = None
     extra_sans: tuple[str, ...] = Field((), alias="extraSANs")
+    certificate_lifetime: str | None = None
     opaque_meta_prefixes: tuple[str, ...] = ()
     transparent_meta_prefixes: tuple[str, ...] = ()

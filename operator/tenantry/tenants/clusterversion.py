@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from tenantry.kube.client import Selection
-from tenantry.kube.objects import Key, Object, is_deleting
+from tenantry.kube.objects import Key, Object, dig, is_deleting
 from tenantry.kube.problems import NotYet, Problem
 from tenantry.kube.store import Store
 from tenantry.kube.subject import Subject
@@ -11,6 +11,7 @@ from tenantry.manager.context import ControllerContext
 from tenantry.manager.workers import as_problem
 from tenantry.tenants.api import ClusterVersionSpec
 from tenantry.tenants.names import CLUSTER_VERSIONS, VIRTUAL_CLUSTERS, follows_cluster_api
+from tenantry.tenants.pool import Pool
 from tenantry.tenants.provisioners.chosen import ChosenProvisioner
 from tenantry.tenants.warnings import version_warnings
 
@@ -20,14 +21,16 @@ _NAMES_SHOWN = 5
 _RECHECK_SECONDS = 60
 
 
-def version_name(tenant: Object | None) -> str | None:
+def version_names(tenant: Object | None) -> set[str]:
+    """The one that it asks for and, until an upgrade has begun, the one that it runs."""
     if tenant is None or follows_cluster_api(tenant):
-        return None
-    return str(tenant["spec"]["clusterVersionName"])
+        return set()
+    running = dig(tenant, "status", "clusterVersion", "name")
+    return {tenant["spec"]["clusterVersionName"], *filter(None, [running])}
 
 
 def users_of(name: str, tenants: Iterable[Object]) -> list[Key]:
-    return sorted(Key.of(tenant) for tenant in tenants if version_name(tenant) == name)
+    return sorted(Key.of(tenant) for tenant in tenants if name in version_names(tenant))
 
 
 class ReconcileClusterVersion:
@@ -36,6 +39,7 @@ class ReconcileClusterVersion:
         self._versions = context.informer_factory.feed(CLUSTER_VERSIONS)
         self._provisioner = context.shared(ChosenProvisioner)
         self._tenants = tenants
+        self._pool = context.shared(Pool)
 
     async def reconcile(self, key: Key) -> None:
         if (obj := await self._client.get(CLUSTER_VERSIONS, key)) is None:
@@ -54,7 +58,7 @@ class ReconcileClusterVersion:
             await version.report(problem, tenants=count)
             raise
         usable = ("Usable", f"the provisioner {self._provisioner.name} can run it")
-        return await version.report(usable, tenants=count)
+        return await version.report(usable, tenants=count, pool=self._pool.status_of(obj))
 
     async def _release(self, version: Subject) -> None:
         # From the server: the cache may not have a tenant that was created a moment ago.

@@ -1,5 +1,6 @@
 """The init functions of the tenant controllers: who hears of which change."""
 
+from collections.abc import Callable
 from functools import partial
 
 from tenantry.kube.objects import Key, Object, dig
@@ -7,9 +8,11 @@ from tenantry.kube.store import Store
 from tenantry.manager import Controller, ControllerContext
 from tenantry.manager.initializer import PolicyInstaller, Step
 from tenantry.manager.settings import Settings
+from tenantry.tenants import spares
 from tenantry.tenants.capi import ReconcileCAPIVirtualCluster
-from tenantry.tenants.clusterversion import ReconcileClusterVersion, users_of, version_name
+from tenantry.tenants.clusterversion import ReconcileClusterVersion, users_of, version_names
 from tenantry.tenants.names import CLUSTER_VERSIONS, VIRTUAL_CLUSTERS, Phase, cluster_api_cluster
+from tenantry.tenants.pool import Pool
 from tenantry.tenants.provisioners.chosen import ChosenProvisioner, get_provisioner
 from tenantry.tenants.virtualcluster import ReconcileVirtualCluster
 
@@ -19,7 +22,10 @@ _KINDS = (VIRTUAL_CLUSTERS, CLUSTER_VERSIONS)
 async def _init_virtual_clusters(context: ControllerContext) -> None:
     tenants = await context.informer_factory.fed(VIRTUAL_CLUSTERS)
     versions = await context.informer_factory.fed(CLUSTER_VERSIONS)
-    reconciler = ReconcileVirtualCluster(context)
+    reconciler = ReconcileVirtualCluster(
+        context, lambda key, seconds: queue.add_after(key, seconds)
+    )
+    pool = context.shared(Pool)
     queue = context.run_controller("virtualcluster", tenants, reconciler.reconcile)
 
     def version_changed(key: Key, old: Object | None, new: Object | None) -> None:
@@ -30,7 +36,10 @@ async def _init_virtual_clusters(context: ControllerContext) -> None:
     def control_plane_changed(root: str) -> None:
         if tenant := reconciler.tenant_at.get(root):
             queue.add(tenant)
+        pool.control_plane_changed(root)
 
+    pool.start()
+    context.drift.subscribe(spares.OWNER_KIND, lambda key: control_plane_changed(key.name))
     versions.subscribe(version_changed)
     context.drift.subscribe(VIRTUAL_CLUSTERS.kind, queue.add)
     context.shared(ChosenProvisioner).on_change = control_plane_changed
@@ -47,11 +56,11 @@ async def _init_cluster_versions(context: ControllerContext) -> None:
     queue = context.run_controller("clusterversion", versions, reconciler.reconcile)
 
     def tenant_changed(_: Key, old: Object | None, new: Object | None) -> None:
-        if version_name(old) != version_name(new):
-            for name in filter(None, (version_name(old), version_name(new))):
-                queue.add(Key("", name))
+        for name in version_names(old) ^ version_names(new):
+            queue.add(Key("", name))
 
     tenants.subscribe(tenant_changed)
+    context.shared(Pool).on_change = lambda name: queue.add(Key("", name))
 
 
 async def _init_cluster_api(context: ControllerContext) -> None:
@@ -68,8 +77,8 @@ async def _init_cluster_api(context: ControllerContext) -> None:
     queue = context.run_controller("capi", tenants, reconciler.reconcile)
 
 
-def _cluster_api_steps(settings: Settings) -> list[Step]:
-    return [PolicyInstaller("cluster-api")] if settings.install_crds else []
+def _installing(policy: str) -> Callable[[Settings], list[Step]]:
+    return lambda settings: [PolicyInstaller(policy)] if settings.install_crds else []
 
 
 def _check_provisioner(settings: Settings) -> None:
@@ -82,11 +91,14 @@ def _count_in_phase(tenants: Store, phase: Phase) -> int:
 
 
 VIRTUAL_CLUSTER_CONTROLLER = Controller(
-    init=_init_virtual_clusters, requires=_KINDS, check=_check_provisioner
+    init=_init_virtual_clusters,
+    requires=_KINDS,
+    check=_check_provisioner,
+    steps=_installing("protection"),
 )
 CLUSTER_VERSION_CONTROLLER = Controller(
     init=_init_cluster_versions, requires=_KINDS, check=_check_provisioner
 )
 CLUSTER_API_CONTROLLER = Controller(
-    init=_init_cluster_api, requires=(VIRTUAL_CLUSTERS,), steps=_cluster_api_steps
+    init=_init_cluster_api, requires=(VIRTUAL_CLUSTERS,), steps=_installing("cluster-api")
 )

@@ -9,6 +9,8 @@ import secrets as randomness
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import cache
+from importlib import resources
 
 from yarl import URL
 
@@ -18,9 +20,11 @@ from tenantry.kube.problems import NeedsChange
 from tenantry.pki import certificates, keys
 from tenantry.pki.certificates import CLIENT, SERVER, KeyPair, LeafSpec
 from tenantry.pki.kubeconfig import build_kubeconfig, client_of
-from tenantry.tenants.provisioners.protocol import ControlPlane, Layout, Secrets
+from tenantry.tenants.provisioners.protocol import ControlPlane, Layout, Rotation, Secrets
 
 ROOT_CA = "root-ca"
+NEXT_CA = "root-ca-next"
+AUDIT_POLICY = "audit-policy"
 TRUST_BUNDLE = "trust-bundle"
 TOKEN_KEY = "serviceaccount-rsa"
 ENCRYPTION = "encryption-config"
@@ -70,6 +74,8 @@ class _Leaf:
 class Credentials:
     secrets: Secrets
     renew_at: datetime
+    leaves_end: datetime
+    authorities_end: datetime
 
     def admin_kubeconfig(self, *, name: str, server: str) -> bytes:
         trust = self.secrets[TRUST_BUNDLE]["cluster.crt"]
@@ -98,17 +104,27 @@ def plan_credentials(
     """Keep whatever is still right, and make the rest."""
     profile = profile_of(plane)
     secrets = {name: existing.get(name) or _make(name, now) for name in irreplaceable(profile)}
+    if plane.ca_rotation == Rotation.OVERLAP:
+        secrets[NEXT_CA] = existing.get(NEXT_CA) or _make(NEXT_CA, now)
+    elif plane.ca_rotation == Rotation.FINISH and NEXT_CA in existing:
+        secrets[ROOT_CA] = existing[NEXT_CA]
     _check(secrets, plane.root, now)
     authorities = {purpose: _pair(secrets[name]) for purpose, name in profile.authorities.items()}
     trust = {f"{purpose}.crt": ca.certificate_pem for purpose, ca in authorities.items()}
+    successor = _pair(secrets[NEXT_CA]) if NEXT_CA in secrets else None
+    trust["cluster.crt"] += successor.certificate_pem if successor else b""
     secrets[TRUST_BUNDLE] = trust
-    renewals = []
+    secrets[AUDIT_POLICY] = {"policy.yaml": _audit_policy()}
+    renewals, ends = [], []
     for name, leaf in _leaves(plane, layout, profile).items():
         authority, stored = authorities[leaf.purpose], existing.get(name, {})
+        # Servers keep the old CA to the end, since old kubeconfigs trust no other.
+        authority = successor if successor and leaf.server else authority
         pair = client_of(stored.get(name, b"")) if leaf.server else _pair(stored)
         if not certificates.is_current(pair, leaf.spec, authority, now=now):
             pair = certificates.issue(leaf.spec, authority, now=now)
         renewals.append(certificates.renewal_time(pair, authority))
+        ends.append(pair.expires)
         secrets[name] = {CERT: pair.certificate_pem, KEY: pair.key_pem}
         if leaf.server:
             kubeconfig = build_kubeconfig(
@@ -119,7 +135,9 @@ def plan_credentials(
                 client=pair,
             )
             secrets[name] = {name: kubeconfig}
-    return Credentials(secrets, min(renewals))
+    return Credentials(
+        secrets, min(renewals), min(ends), min(ca.expires for ca in authorities.values())
+    )
 
 
 def _leaves(plane: ControlPlane, layout: Layout, profile: Profile) -> dict[str, _Leaf]:
@@ -160,9 +178,16 @@ def _make(name: str, now: datetime) -> dict[str, bytes]:
         return {CERT: keys.public_pem(key), KEY: keys.private_pem(key)}
     if name == ENCRYPTION:
         return {"config.yaml": _encryption_config()}
-    common_name = "kubernetes" if name == ROOT_CA else name
+    common_name = {ROOT_CA: "kubernetes", NEXT_CA: f"kubernetes@{now.timestamp():.0f}"}.get(
+        name, name
+    )
     authority = certificates.new_authority(common_name, lifetime=_AUTHORITY_LIFETIME, now=now)
     return {CERT: authority.certificate_pem, KEY: authority.key_pem}
+
+
+@cache
+def _audit_policy() -> bytes:
+    return (resources.files("tenantry.manifests") / "control-plane/audit-policy.yaml").read_bytes()
 
 
 def _encryption_config() -> bytes:

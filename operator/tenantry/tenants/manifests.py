@@ -21,6 +21,10 @@ def root_namespace(tenant: Object, root: str) -> Object:
     return NAMESPACES.new(Key("", root), metadata={"annotations": annotations})
 
 
+def spare_namespace(root: str) -> Object:
+    return NAMESPACES.new(Key("", root), metadata={"annotations": {f"{PREFIX}vcrootns": "true"}})
+
+
 def kubeconfig(tenant: Object, content: bytes) -> Object:
     key = kubeconfig_secret(tenant)
     return SECRETS.new(key, type="Opaque", data=encode_data({KUBECONFIG_KEY: content}))

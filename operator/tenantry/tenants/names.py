@@ -3,10 +3,12 @@
 import hashlib
 from enum import StrEnum
 
-from tenantry.kube.objects import Key, Object, Resource, dig
+from tenantry.kube.objects import Key, Object, Resource, dig, is_deleting
 
 VIRTUAL_CLUSTERS = Resource("tenancy.x-k8s.io/v1alpha1", "VirtualCluster", "virtualclusters")
 CLUSTER_VERSIONS = Resource("tenancy.x-k8s.io/v1alpha1", "ClusterVersion", "clusterversions", False)
+
+SNAPSHOTS = Resource("tenantry.dev/v1alpha1", "ClusterSnapshot", "clustersnapshots")
 
 PREFIX = "tenancy.x-k8s.io/"
 CLUSTER_LABEL = f"{PREFIX}cluster"
@@ -18,12 +20,19 @@ NATIVE = "native"
 CLUSTER_API = "capi"
 CLUSTER_API_NAME = "cluster.x-k8s.io/name"
 KUBECONFIG_KEY = "value"
+READY_FOR_UPGRADE = f"{PREFIX}ready-for-upgrade"
+PROTECT, ROTATE_CA, WAKE = "tenantry.dev/protect", "tenantry.dev/rotate-ca", "tenantry.dev/wake"
+# Reasons of Ready, and a condition's type.
+UPDATING, FALLING_ASLEEP, ASLEEP = "Updating", "FallingAsleep", "Asleep"
+UPGRADE_FAILED = "UpgradeFailed"
 _LONGEST_NAMESPACE = 63
 
 
 class Phase(StrEnum):
     PENDING = "Pending"
     RUNNING = "Running"
+    UPDATING = "Updating"
+    SLEEPING = "Sleeping"
     ERROR = "Error"
 
 
@@ -34,6 +43,15 @@ def root_namespace_name(tenant: Key, uid: str) -> str:
 
 def workload_namespace_name(root: str, namespace: str) -> str:
     return _shortened(f"{root}-{namespace}")
+
+
+def is_protected(tenant: Object) -> bool:
+    return bool(dig(tenant, "metadata", "annotations", PROTECT) == "true")
+
+
+def is_leaving(tenant: Object) -> bool:
+    """A deletion that got past the admission policy waits for the protection to go."""
+    return is_deleting(tenant) and not is_protected(tenant)
 
 
 def follows_cluster_api(tenant: Object) -> bool:

@@ -1,28 +1,33 @@
 """What a tenant is built from. It goes into the status before anything is built."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 from tenantry.kube.client import Client
-from tenantry.kube.durations import now, timestamp
+from tenantry.kube.durations import now, parse_duration, timestamp
 from tenantry.kube.objects import Key, Object, dig
 from tenantry.kube.problems import NotYet
 from tenantry.kube.subject import Subject
-from tenantry.tenants import adoption, manifests
+from tenantry.tenants import adoption, manifests, rotation
 from tenantry.tenants.api import ClusterVersionSpec, VirtualClusterSpec
 from tenantry.tenants.names import CLUSTER_VERSIONS, Phase
 from tenantry.tenants.provisioners.protocol import ControlPlane
 from tenantry.tenants.status import has_run
 
 # These are read from the ClusterVersion as it is now, and are no part of a control plane.
-_FOLLOWED = ("workloads",)
+_FOLLOWED = ("workloads", "pool")
 
 
 async def named_version(client: Client, tenant: Object) -> Object:
     name = tenant["spec"]["clusterVersionName"]
     if (version := await client.get(CLUSTER_VERSIONS, Key("", name))) is None:
         raise NotYet("ClusterVersionNotFound", f"ClusterVersion {name} does not exist")
-    spec = dig(version, "spec", default={})
-    return {"name": name, "spec": {field: v for field, v in spec.items() if field not in _FOLLOWED}}
+    return as_recorded(version)
+
+
+def as_recorded(version: Object) -> Object:
+    spec = {f: v for f, v in dig(version, "spec", default={}).items() if f not in _FOLLOWED}
+    return {"name": Key.of(version).name, "spec": spec}
 
 
 async def record_version(
@@ -44,17 +49,34 @@ async def record_version(
     )
 
 
-def control_plane_of(tenant: Subject) -> ControlPlane:
-    spec, status = VirtualClusterSpec.model_validate(tenant.obj["spec"]), tenant.status
-    # Upstream's certificate has the tenant's name, which an old kubeconfig may rely on.
-    more = (manifests.external_domain(tenant.obj), status.get("adopted") and tenant.key.name)
+def wanted_plane(tenant: Object, root: str, version: ClusterVersionSpec) -> ControlPlane:
+    """As far as the tenant's spec and labels decide."""
+    spec = VirtualClusterSpec.model_validate(tenant["spec"])
+    exact = spec.certificate_lifetime and timedelta(
+        seconds=round(parse_duration(spec.certificate_lifetime))
+    )
     return ControlPlane(
-        root=status["clusterNamespace"],
-        version=ClusterVersionSpec.model_validate(status["clusterVersion"]["spec"]),
+        root=root,
+        version=version,
         cluster_domain=spec.cluster_domain,
-        service_cidr=spec.service_cidr or status.get("serviceCidr"),
-        leaf_lifetime=timedelta(days=spec.pki_expire_days),
-        extra_sans=(*spec.extra_sans, *filter(None, more)),
+        service_cidr=spec.service_cidr,
+        leaf_lifetime=exact or timedelta(days=spec.pki_expire_days),
+        extra_sans=(*spec.extra_sans, *filter(None, [manifests.external_domain(tenant)])),
+    )
+
+
+def control_plane_of(tenant: Subject) -> ControlPlane:
+    status = tenant.status
+    version = ClusterVersionSpec.model_validate(status["clusterVersion"]["spec"])
+    plane = wanted_plane(tenant.obj, status["clusterNamespace"], version)
+    return replace(
+        plane,
+        service_cidr=plane.service_cidr or status.get("serviceCidr"),
+        # Upstream's certificate has the tenant's name, which an old kubeconfig may rely on.
+        extra_sans=(*plane.extra_sans, *([tenant.key.name] if status.get("adopted") else [])),
         has_run=has_run(tenant.obj),
         url=status.get("endpoint"),
+        is_upgrading="upgrade" in status,
+        is_asleep="sleep" in status,
+        ca_rotation=rotation.stage_of(status),
     )

@@ -15,14 +15,14 @@ from tenantry.tenants.credentials import (
     profile_of,
     unusable,
 )
-from tenantry.tenants.provisioners.protocol import ControlPlane, Layout
+from tenantry.tenants.provisioners.protocol import ControlPlane, Layout, Secrets
 
 
 async def ensure_credentials(
-    client: Client, owned: OwnedObjects, plane: ControlPlane, layout: Layout
+    client: Client, owned: OwnedObjects, plane: ControlPlane, layout: Layout, seed: Secrets
 ) -> Credentials:
     listed = await client.list(Selection(SECRETS, namespace=plane.root))
-    existing = {secret["metadata"]["name"]: secret_data(secret) for secret in listed}
+    existing = {**seed, **{secret["metadata"]["name"]: secret_data(secret) for secret in listed}}
     types = {secret["metadata"]["name"]: secret["type"] for secret in listed}
     for name in irreplaceable(profile_of(plane)):
         in_use = plane.has_run or owned.has_existed(SECRETS, Key(plane.root, name))

@@ -7,7 +7,7 @@ from tenantry.kube.durations import format_duration, seconds_since
 from tenantry.kube.objects import Object, dig, is_deleting
 from tenantry.kube.problems import NeedsChange, Problem
 from tenantry.kube.subject import Subject
-from tenantry.tenants.names import Phase
+from tenantry.tenants.names import ASLEEP, UPDATING, Phase
 
 _RUNNING = ("TenantControlPlaneRunning", "tenant control plane is running")
 _UPSTREAM_REASONS = {Phase.PENDING: "ClusterCreating", Phase.ERROR: "TenantControlPlaneError"}
@@ -28,7 +28,11 @@ async def report_problem(tenant: Subject, problem: Problem, *, timeout: float) -
     waited = _seconds_waited(tenant.obj)
     phase = Phase.RUNNING if has_run(tenant.obj) else Phase.PENDING
     message = problem.message
-    if isinstance(problem, NeedsChange):
+    if tenant.status.get("upgrade") or problem.reason == UPDATING:
+        phase = Phase.UPDATING
+    if problem.reason == ASLEEP:
+        phase = Phase.SLEEPING
+    elif isinstance(problem, NeedsChange):
         phase = Phase.ERROR
     elif is_deleting(tenant.obj) or problem.reason == "ClusterVersionNotFound":
         pass  # Not the provisioner's wait, so not its time-out.
@@ -41,9 +45,14 @@ async def report_problem(tenant: Subject, problem: Problem, *, timeout: float) -
 
 
 def _seconds_waited(tenant: Object) -> float:
-    """Since it stopped being Ready, or since it got the spec that it is being built from."""
+    """Since it stopped being Ready, woke, or got the spec that it is being built from."""
     ready = find_condition(tenant, READY) or {}
     if ready.get("status") != "False":
         return 0
-    stamps = (ready["lastTransitionTime"], dig(tenant, "status", "clusterVersion", "recordedAt"))
+    status = tenant["status"]
+    stamps = (
+        ready["lastTransitionTime"],
+        dig(status, "clusterVersion", "recordedAt"),
+        status.get("wokeAt"),
+    )
     return min(seconds_since(stamp) for stamp in stamps if stamp)

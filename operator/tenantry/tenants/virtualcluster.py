@@ -1,7 +1,8 @@
 """Turns a VirtualCluster into a control plane, keeps it one, and takes it away again."""
 
+from collections.abc import Callable
+
 from tenantry.apply.applier import OwnedObjects
-from tenantry.apply.changes import Action
 from tenantry.apply.ownership import Owner
 from tenantry.kube.durations import now
 from tenantry.kube.kinds import NAMESPACES
@@ -10,94 +11,139 @@ from tenantry.kube.problems import NeedsChange, NotYet, Problem
 from tenantry.kube.subject import Subject
 from tenantry.manager.context import ControllerContext
 from tenantry.manager.workers import as_problem, is_stale_write
-from tenantry.tenants import manifests
+from tenantry.tenants import expiry, manifests, rotation, spares
 from tenantry.tenants.adoption import UPSTREAM_FINALIZER, adoption_for, is_root_of
-from tenantry.tenants.api import Workloads, workloads_of
-from tenantry.tenants.health import HealthWatch
+from tenantry.tenants.expiry_metric import CertificateExpiry
 from tenantry.tenants.names import (
-    CLUSTER_VERSIONS,
-    NATIVE,
+    UPDATING,
     VIRTUAL_CLUSTERS,
     follows_cluster_api,
+    is_leaving,
     root_namespace_name,
 )
+from tenantry.tenants.planes import ControlPlanes, Prepared
+from tenantry.tenants.pool import Pool
 from tenantry.tenants.provisioners.chosen import ChosenProvisioner
 from tenantry.tenants.record import control_plane_of, named_version, record_version
-from tenantry.tenants.secrets import ensure_credentials
+from tenantry.tenants.sleep import Sleep
+from tenantry.tenants.snapshots.restore import Restores
 from tenantry.tenants.status import has_run, report_problem, report_running
-from tenantry.tenants.syncer import support
-from tenantry.tenants.warnings import layout_warnings, version_warnings
+from tenantry.tenants.upgrades import Upgrades
+from tenantry.tenants.warnings import layout_warnings, schedule_warnings, version_warnings
 
 FINALIZER = "tenantry.dev/control-plane"
-_RECHECK_DELETION_SECONDS = 10
 
 
 class ReconcileVirtualCluster:
-    def __init__(self, context: ControllerContext) -> None:
+    def __init__(
+        self, context: ControllerContext, requeue_in: Callable[[Key, float], None]
+    ) -> None:
         self._context = context
         self._client = context.client
+        self._requeue_in = requeue_in
         self._provisioner = context.shared(ChosenProvisioner)
-        self._health = HealthWatch(context, self._provisioner.control_plane_changed)
+        self._planes = context.shared(ControlPlanes)
+        self._pool = context.shared(Pool)
+        self._upgrades = Upgrades(context, requeue_in)
+        self._restores = Restores(context)
+        self._sleep = Sleep(context)
+        self._expiry_metric = CertificateExpiry(context.metrics)
         self.tenant_at: dict[str, Key] = {}
         """Who has which root namespace."""
 
-    async def reconcile(self, key: Key) -> float | None:
+    async def reconcile(self, key: Key) -> None:
         if (obj := await self._client.get(VIRTUAL_CLUSTERS, key)) is None:
-            self._forget(key)
-            return None
+            return self._forget(key)
         tenant = Subject(self._client, VIRTUAL_CLUSTERS, obj)
         if follows_cluster_api(obj):
             # It may have been ours while it waited for a ClusterVersion.
-            await tenant.remove_finalizers(FINALIZER)
-            return None
+            return await tenant.remove_finalizers(FINALIZER)
         try:
             with as_problem():
-                return await (self._delete if is_deleting(obj) else self._converge)(tenant)
+                return await (self._delete if is_leaving(obj) else self._converge)(tenant)
         except Problem as problem:
             if not is_stale_write(problem):
                 await report_problem(tenant, problem, timeout=self._provisioner.timeout)
             raise
 
-    async def _converge(self, tenant: Subject) -> float:
+    async def _converge(self, tenant: Subject) -> None:
         self._refuse_other_provisioner(tenant)
-        await tenant.add_finalizer(FINALIZER)
-        await tenant.remove_finalizers(UPSTREAM_FINALIZER)
+        if not is_deleting(tenant.obj):
+            await tenant.add_finalizer(FINALIZER)
+            await tenant.remove_finalizers(UPSTREAM_FINALIZER)
+        self._come_back(tenant, await expiry.enforce(self._client, tenant))
         if not has_run(tenant.obj):
             await self._follow_version(tenant)
-        plane = control_plane_of(tenant)
-        self.tenant_at[plane.root] = tenant.key
-        tenant.warnings |= version_warnings(plane.version)
-        await self._provisioner.prepare(plane.version)
+        else:
+            await self._sleep.decide(tenant)
+            await rotation.begin(tenant)
+        build = await self._prepare(tenant)
+        if build.plane.is_asleep:
+            await self._publish_kubeconfig(tenant, build)
+            raise await self._sleep.keep_asleep(tenant, build)
+        await self._sleep.make_way(build)
+        await self._restores.fill(tenant, build)
 
-        owned = await self._open(tenant, plane.root)
-        await owned.apply("namespace", [manifests.root_namespace(tenant.obj, plane.root)])
-        layout = await self._provisioner.reserve(plane, owned)
-        tenant.warnings |= layout_warnings(plane, layout)
-        credentials = await ensure_credentials(self._client, owned, plane, layout)
-        if shortfall := await self._provisioner.run(plane, layout, credentials.secrets, owned):
-            tenant.warnings["Degraded"] = shortfall
+        recorded = tenant.status["clusterVersion"]
+        preparing = await self._upgrades.begin(tenant, build) if build.plane.has_run else None
+        if tenant.status["clusterVersion"]["spec"] != recorded["spec"]:
+            build = await self._prepare(tenant)
+        version = await self._run(tenant, build)
+        self._sleep.let_in(build)
+        await self._restores.tidy(tenant, build)
+        await self._publish_kubeconfig(tenant, build)
+        if preparing:
+            raise preparing
 
-        version = await self._health.check(
-            plane.root,
-            credentials.connection(layout),
-            wait_for_controllers=not plane.has_run and plane.version.has_controller_manager,
-        )
-        if policy := self._workloads_of(tenant):
-            await support.ensure_support(
-                self._client, owned, plane, layout, credentials.secrets, policy
-            )
-        kubeconfig = credentials.admin_kubeconfig(name=tenant.key.name, server=layout.url)
-        await owned.apply("kubeconfig", [manifests.kubeconfig(tenant.obj, kubeconfig)])
+        ca_rotation, next_stage = rotation.progress(tenant.status, build.plane.ca_rotation)
+        self._come_back(tenant, next_stage)
         await report_running(
-            tenant, endpoint=layout.url, serviceCidr=layout.service_cidr, kubernetesVersion=version
+            tenant,
+            endpoint=build.layout.url,
+            serviceCidr=build.layout.service_cidr,
+            kubernetesVersion=version,
+            caRotation=ca_rotation,
         )
-        return (credentials.renew_at - now()).total_seconds()
+        self._come_back(tenant, await self._sleep.watch_for_idleness(tenant))
 
-    def _workloads_of(self, tenant: Subject) -> Workloads | None:
-        if self._provisioner.name != NATIVE or not self._context.is_controller_enabled("syncer"):
-            return None
-        versions = self._context.informer_factory.feed(CLUSTER_VERSIONS).objects
-        return workloads_of(versions.get(Key("", tenant.obj["spec"]["clusterVersionName"])))
+    async def _prepare(self, tenant: Subject) -> Prepared:
+        root = tenant.status["clusterNamespace"]
+        self.tenant_at[root] = tenant.key
+        owned = await self._open(tenant, root)
+        seed = await self._restores.keys_for(tenant, owned)
+        plane = control_plane_of(tenant)
+        tenant.warnings |= version_warnings(plane.version) | schedule_warnings(tenant.obj)
+        build = await self._planes.prepare(
+            plane, owned, manifests.root_namespace(tenant.obj, root), seed
+        )
+        tenant.warnings |= layout_warnings(plane, build.layout)
+        self._expiry_metric.set(tenant.key, build.credentials)
+        self._come_back(tenant, (build.credentials.renew_at - now()).total_seconds())
+        return build
+
+    async def _run(self, tenant: Subject, build: Prepared) -> str:
+        """Returns the version that serves."""
+        is_upgrading = build.plane.is_upgrading
+        try:
+            version, shortfall = await self._planes.run(
+                build, tenant.status["clusterVersion"]["name"]
+            )
+        except Problem as problem:
+            raise self._upgrades.explain(tenant, problem) if is_upgrading else problem from None
+        if shortfall and (is_upgrading or rotation.is_rolling(tenant.status)):
+            raise NotYet(UPDATING, shortfall)
+        if shortfall:
+            tenant.warnings["Degraded"] = shortfall
+        if is_upgrading:
+            await self._upgrades.finish(tenant, version)
+        return version
+
+    async def _publish_kubeconfig(self, tenant: Subject, build: Prepared) -> None:
+        owned = await self._open_own(tenant) if "spare" in tenant.status else build.owned
+        kubeconfig = build.credentials.admin_kubeconfig(
+            name=tenant.key.name, server=build.layout.url
+        )
+        await owned.apply("kubeconfig", [manifests.kubeconfig(tenant.obj, kubeconfig)])
 
     async def _follow_version(self, tenant: Subject) -> None:
         """A corrected ClusterVersion may differ in what cannot be changed, so it builds afresh.
@@ -112,7 +158,8 @@ class ReconcileVirtualCluster:
             # With no spec it matches no version, so what is begun here is always finished.
             await tenant.update_status(clusterVersion={"name": recorded["name"]})
             await self._tear_down(tenant, "Rebuilding")
-        await record_version(self._client, tenant, version, self._provisioner.name)
+        if not await self._pool.claim(tenant, version):
+            await record_version(self._client, tenant, version, self._provisioner.name)
 
     async def _delete(self, tenant: Subject) -> None:
         if {FINALIZER, UPSTREAM_FINALIZER} & set(tenant.finalizers):
@@ -125,23 +172,32 @@ class ReconcileVirtualCluster:
         root = tenant.status.get("clusterNamespace") or by_rule
         # Only then was the name recorded by us, and not perhaps written by a user.
         if tenant.status.get("provisioner"):
-            self._health.forget(root)
-            await self._provisioner.remove(root)
+            self.tenant_at[root] = tenant.key
+            self._sleep.forget(root)
+            await self._planes.stop_for_good(root)
+        if "spare" in tenant.status:
+            await (await self._open_own(tenant)).delete()
         owned = await self._open(tenant, root)
         if not owned.has_existed(NAMESPACES, Key("", root)):
             # Upstream's, of a tenant that was deleted before we took it over.
             namespace = await self._client.get(NAMESPACES, Key("", root))
             if namespace and is_root_of(namespace, tenant.obj) and not is_deleting(namespace):
                 await owned.apply("namespace", [manifests.root_namespace(tenant.obj, root)])
-        workloads = await support.remove_namespaces(self._client, root)
-        if left := (await owned.delete()).having(Action.DELETING):
-            raise NotYet(reason, f"waiting for {left[0]} to go", retry_in=_RECHECK_DELETION_SECONDS)
-        if workloads:
-            raise NotYet(reason, f"waiting for Namespace {workloads[0]} to go", retry_in=1)
+        await self._planes.delete_objects(root, owned, reason)
 
     async def _open(self, tenant: Subject, root: str) -> OwnedObjects:
-        adoption = adoption_for(tenant.obj, root)
-        return await self._context.applier.open(Owner.of(tenant.obj), adoption=adoption)
+        spare = tenant.status.get("spare")
+        owner = spares.owner_of(spare, root) if spare else Owner.of(tenant.obj)
+        return await self._context.applier.open(owner, adoption=adoption_for(tenant.obj, root))
+
+    async def _open_own(self, tenant: Subject) -> OwnedObjects:
+        """What a tenant with a control plane from a pool has beside that."""
+        return await self._context.applier.open(Owner.of(tenant.obj))
+
+    def _come_back(self, tenant: Subject, seconds: float | None) -> None:
+        """Whatever becomes of this pass."""
+        if seconds is not None:
+            self._requeue_in(tenant.key, seconds)
 
     def _refuse_other_provisioner(self, tenant: Subject) -> None:
         ours = self._provisioner.name
@@ -152,6 +208,9 @@ class ReconcileVirtualCluster:
     def _forget(self, key: Key) -> None:
         # kopf reports no deletion that happened while its watch was down.
         self._context.informer_factory.feed(VIRTUAL_CLUSTERS).forget(key)
+        self._expiry_metric.remove(key)
+        self._restores.forget(key)
         for root in [root for root, tenant in self.tenant_at.items() if tenant == key]:
-            self._health.forget(root)
+            self._planes.health.forget(root)
+            self._sleep.forget(root)
             del self.tenant_at[root]

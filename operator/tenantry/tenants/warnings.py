@@ -1,9 +1,12 @@
 """Conditions that are there only while they are True, and that do not keep a tenant from Ready."""
 
+from tenantry.kube.durations import now
 from tenantry.kube.objects import Object, dig
+from tenantry.kube.problems import NeedsChange
 from tenantry.kube.subject import Warnings
 from tenantry.tenants.api import ClusterVersionSpec
 from tenantry.tenants.provisioners.protocol import ControlPlane, Layout
+from tenantry.tenants.snapshots.schedule import slots_around
 
 _LASTING_VOLUMES = {"persistentVolumeClaim", "hostPath", "nfs", "iscsi"}
 
@@ -32,6 +35,15 @@ def layout_warnings(plane: ControlPlane, layout: Layout) -> Warnings:
             " so only Services' DNS names will route"
         )
     return warnings
+
+
+def schedule_warnings(tenant: Object) -> Warnings:
+    if schedule := dig(tenant, "spec", "snapshots", "schedule"):
+        try:
+            slots_around(schedule, now())
+        except NeedsChange as problem:
+            return {problem.reason: problem.message}
+    return {}
 
 
 def _has_data_volume(stateful_set: Object) -> bool:

@@ -140,6 +140,14 @@ spec:
                       description: NetworkPolicy egress rules for where else the API server may connect.
                       type: array
                       items: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                pool:
+                  type: object
+                  properties:
+                    size:
+                      description: How many unused control planes to keep running for new tenants.
+                      type: integer
+                      minimum: 0
+                      maximum: 100
                 workloads:
                   description: >-
                     What tenants' pods may do on the host. Unset means on, with the defaults. An edit
@@ -243,6 +251,11 @@ spec:
             status:
               type: object
               properties:
+                pool:
+                  type: object
+                  properties:
+                    ready: {type: integer}
+                    message: {type: string, description: Why one is not ready.}
                 tenants:
                   description: How many VirtualClusters name it. It cannot go while any does.
                   type: integer

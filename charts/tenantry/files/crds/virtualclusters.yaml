@@ -24,6 +24,7 @@ spec:
         - {name: Kubernetes, type: string, jsonPath: .status.kubernetesVersion}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
         - {name: Message, type: string, jsonPath: .status.message}
+        - {name: Expires, type: string, jsonPath: .status.expiresAt, priority: 1}
         - {name: ClusterNamespace, type: string, jsonPath: .status.clusterNamespace, priority: 1}
         - {name: Endpoint, type: string, jsonPath: .status.endpoint, priority: 1}
       schema:
@@ -31,13 +32,6 @@ spec:
           description: A tenant cluster. Its kubeconfig is in the Secret <name>-kubeconfig beside it.
           type: object
           required: [spec]
-          x-kubernetes-validations:
-            - rule: >-
-                !has(oldSelf.status)
-                || !(has(oldSelf.status.kubernetesVersion) || has(oldSelf.status.adopted))
-                || self.spec.clusterVersionName == oldSelf.spec.clusterVersionName
-              message: cannot be changed once the tenant has run
-              fieldPath: .spec.clusterVersionName
           properties:
             apiVersion: {type: string}
             kind: {type: string}
@@ -54,9 +48,12 @@ spec:
                     && (!has(self.serviceCidr) || self.serviceCidr == oldSelf.serviceCidr)
                   message: cannot be changed, since Services already have their addresses
                   fieldPath: .serviceCidr
+                - rule: self.?restoreFrom == oldSelf.?restoreFrom
+                  message: cannot be changed; restore into a new tenant
+                  fieldPath: .restoreFrom
               properties:
                 clusterVersionName:
-                  description: The ClusterVersion to build from. The tenant waits until it exists.
+                  description: The ClusterVersion to build from. Changing it upgrades the tenant.
                   type: string
                   maxLength: 253
                   pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$'
@@ -86,6 +83,55 @@ spec:
                   default: 365
                   minimum: 1
                   maximum: 3650
+                certificateLifetime:
+                  description: In place of pkiExpireDays, for less than a day.
+                  type: string
+                  maxLength: 32
+                  x-kubernetes-validations:
+                    - rule: >-
+                        self.matches('^([0-9]{1,6}([.][0-9]+)?[hms])+$')
+                        && duration(self) >= duration('1m') && duration(self) <= duration('87600h')
+                      message: must be a duration from 1m to 87600h, in h, m and s
+                ttl:
+                  description: How long after its creation it is deleted.
+                  type: string
+                  maxLength: 32
+                  x-kubernetes-validations:
+                    - rule: >-
+                        self.matches('^([0-9]{1,6}([.][0-9]+)?[hms])+$')
+                        && duration(self) >= duration('1s') && duration(self) <= duration('87600h')
+                      message: must be a duration from 1s to 87600h, in h, m and s
+                sleepAfter:
+                  description: It sleeps when no user has made a request for this long.
+                  type: string
+                  maxLength: 32
+                  x-kubernetes-validations:
+                    - rule: >-
+                        self.matches('^([0-9]{1,6}([.][0-9]+)?[hms])+$')
+                        && duration(self) >= duration('5s') && duration(self) <= duration('87600h')
+                      message: must be a duration from 5s to 87600h, in h, m and s
+                sleep:
+                  description: Stops it and its workloads, and keeps its data.
+                  type: boolean
+                snapshots:
+                  type: object
+                  required: [schedule]
+                  properties:
+                    schedule:
+                      description: As in cron, in UTC.
+                      type: string
+                      minLength: 1
+                      maxLength: 100
+                    keep:
+                      description: How many good ones to keep.
+                      type: integer
+                      default: 7
+                      minimum: 1
+                restoreFrom:
+                  description: A snapshot in this namespace to start from. It cannot be changed.
+                  type: string
+                  maxLength: 200
+                  pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$'
                 extraSANs:
                   description: More DNS names and IP addresses for the API server's certificate.
                   type: array
@@ -109,7 +155,7 @@ spec:
               type: object
               properties:
                 phase:
-                  description: Pending, Running or Error. Error is never final.
+                  description: Pending, Running, Updating, Sleeping or Error. Error is never final.
                   type: string
                 reason: {type: string}
                 message: {type: string}
@@ -128,6 +174,34 @@ spec:
                     name: {type: string}
                     recordedAt: {type: string, format: date-time}
                     spec: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                spare:
+                  description: Set if the control plane came from a pool. Its inventory has this name.
+                  type: string
+                upgrade:
+                  description: Set while the programs are being replaced.
+                  type: object
+                  properties:
+                    from: {type: string}
+                    startedAt: {type: string, format: date-time}
+                caRotation:
+                  description: The last replacement of the CA.
+                  type: object
+                  properties:
+                    request: {type: string}
+                    overlapEndsAt: {type: string, format: date-time}
+                    finishedAt: {type: string, format: date-time}
+                sleep:
+                  description: Set while it sleeps.
+                  type: object
+                  properties:
+                    reason: {type: string, description: Requested or Idle.}
+                    asked: {type: string, description: A hash of what would wake it if it changed.}
+                wokeAt: {type: string, format: date-time}
+                lastActivity:
+                  description: With sleepAfter, the last request of a user that the operator has seen.
+                  type: string
+                  format: date-time
+                expiresAt: {type: string, format: date-time}
                 adopted:
                   description: Whether upstream's manager built the control plane.
                   type: boolean

@@ -1,6 +1,7 @@
 """Runs inside the node's namespaces: starts the cluster, and keeps it running until killed."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from tenantry.kube.objects import Key, dig
 from tenantry.kube.problems import Problem
 from tenantry.programs.supervisor import Supervisor
 
+_OPERATORS_USER = 65532
 _ADDONS = (STORAGE_CLASSES, SERVICES, ENDPOINT_SLICES)
 # Pods reach the API server through the `kubernetes` Service, which points at the node.
 _REACHABLE_BY_PODS = {
@@ -28,6 +30,8 @@ _REACHABLE_BY_PODS = {
 async def _run(folder: DevFolder) -> None:
     await sandbox.furnish(folder)
     cgroups.create(folder)
+    layout.SNAPSHOTS.mkdir(exist_ok=True)
+    os.chown(layout.SNAPSHOTS, _OPERATORS_USER, _OPERATORS_USER)
     control_plane = await start_host(folder, api_server_flags=_REACHABLE_BY_PODS)
     async with folder.client() as client:
         await _forget_readiness(client)

@@ -10,6 +10,7 @@ from tenantry.dev.folder import DevFolder
 from tenantry.dev.node.checkout import Checkout
 from tenantry.dev.node.commands import run
 from tenantry.dev.node.images import Image
+from tenantry.dev.node.layout import SNAPSHOTS
 from tenantry.dev.waiting import until
 from tenantry.kube.client import Client, Selection
 from tenantry.kube.conditions import READY, is_true
@@ -36,6 +37,12 @@ def install_arguments(checkout: Checkout, image: Image) -> list[str]:
         *("--namespace", NAMESPACE, "--create-namespace", "--wait", "--timeout", _HELM_TIMEOUT),
         *("--set", f"image.repository={repository}", "--set-string", f"image.tag={tag}"),
         *("--set", "image.pullPolicy=Never"),
+        *(
+            "--set",
+            "snapshotUrl=/snapshots",
+            "--set",
+            f"snapshots.volume.hostPath.path={SNAPSHOTS}",
+        ),
     ]
 
 

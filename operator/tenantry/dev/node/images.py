@@ -51,25 +51,33 @@ def image_cache() -> Path:
 
 
 def stand_ins() -> list[Image]:
-    version = packages.KUBERNETES_VERSION
-    server = packages.kubernetes_server(version)
     busybox = {"bin/busybox": Path(str(shutil.which("busybox")))}
     applets = subprocess.check_output(["busybox", "--list"], text=True).split()
     links = {f"bin/{applet}": "busybox" for applet in applets if applet != "busybox"}
     recipes = [
         _Recipe(["localhost/pause:dev"], busybox, ["busybox", "sleep", str(2**31 - 1)]),
         _Recipe(["localhost/busybox:dev"], busybox, ["sh"], links),
-        _upstream(packages.ETCD, _ETCD_TAG, "etcd", "etcdctl"),
+        # In 3.4, etcdctl restores a snapshot just as etcdutl does later.
+        replace(
+            _upstream(packages.ETCD, _ETCD_TAG, "etcd", "etcdctl"),
+            links={"usr/local/bin/etcdutl": "etcdctl"},
+        ),
         replace(
             _upstream(packages.COREDNS, _COREDNS_TAG, "coredns"),
             tags=[f"{registry}/coredns/coredns:{_COREDNS_TAG}" for registry in _REGISTRIES],
             entrypoint=["coredns"],
             command=[],
         ),
-        _upstream(server, version, "kube-apiserver"),
-        _upstream(server, version, "kube-controller-manager"),
     ]
-    return [_build(recipe) for recipe in recipes]
+    return [*map(_build, recipes), *control_plane(packages.KUBERNETES_VERSION)]
+
+
+def control_plane(version: str) -> list[Image]:
+    """Of a version whose programs are installed."""
+    server = packages.kubernetes_server(version)
+    return [
+        _build(_upstream(server, version, n)) for n in ("kube-apiserver", "kube-controller-manager")
+    ]
 
 
 async def load(folder: DevFolder, image: Image) -> None:

@@ -19,6 +19,7 @@ DNS_ADDRESS = str(SERVICE_CIDR[10])
 # As the node sees them.
 CONFIG = Path("/run/tenantry")
 VOLUMES = Path("/var/lib/volumes")
+SNAPSHOTS = VOLUMES / "snapshots"
 
 
 def cgroup_name(folder: DevFolder) -> str:

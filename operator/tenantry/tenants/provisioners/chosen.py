@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from importlib.metadata import entry_points
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from tenantry.apply.applier import OwnedObjects
 from tenantry.kube.durations import format_duration
 from tenantry.kube.problems import NeedsChange, Transient
 from tenantry.manager.context import ControllerContext
 from tenantry.tenants.api import ClusterVersionSpec
+from tenantry.tenants.provisioners.care import Care
 from tenantry.tenants.provisioners.protocol import ControlPlane, Layout, Provisioner, Secrets
 
 T = TypeVar("T")
@@ -30,6 +31,16 @@ class ChosenProvisioner:
         self.timeout = context.settings.provisioner_timeout
         self.on_change: Callable[[str], None] = lambda root: None
         self._provisioner = get_provisioner(self.name)(context, self.control_plane_changed)
+
+    @property
+    def has_care(self) -> bool:
+        return hasattr(self._provisioner, "care")
+
+    @property
+    def care(self) -> Care:
+        if (care := getattr(self._provisioner, "care", None)) is None:
+            raise NeedsChange("NotSupported", f"the provisioner {self.name} cannot do that")
+        return cast(Care, care)
 
     def control_plane_changed(self, root: str) -> None:
         self.on_change(root)

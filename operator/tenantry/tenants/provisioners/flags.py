@@ -6,6 +6,7 @@ from typing import Any
 
 from tenantry.kube.objects import digest
 from tenantry.render.jinja import Templates
+from tenantry.tenants.credentials import AUDIT_POLICY
 from tenantry.tenants.provisioners.protocol import ControlPlane, Layout, Secrets
 
 ETCD, API_SERVER, CONTROLLER_MANAGER = "etcd", "kube-apiserver", "kube-controller-manager"
@@ -57,6 +58,17 @@ def render_flags(
             ours | {**extra.get(program, {})} | {n.lstrip("-"): v for n, v in theirs.items()}
         )
     return flags
+
+
+def audit_flags(pki: str, log: str) -> dict[str, Any]:
+    """For a tenant's API server: `sleepAfter` goes by that log."""
+    policy = f"{pki}/{AUDIT_POLICY}/policy.yaml"
+    return {
+        "audit-policy-file": policy,
+        "audit-log-path": log,
+        "audit-log-maxsize": 10,
+        "audit-log-maxbackup": 1,
+    }
 
 
 def files_named_by(flags: Mapping[str, Any], pki: str, secrets: Secrets) -> Files:

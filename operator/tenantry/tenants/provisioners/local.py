@@ -17,6 +17,8 @@ from tenantry.kube.problems import NeedsChange, NotYet, Transient, Unreachable
 from tenantry.manager.context import ControllerContext
 from tenantry.programs.packages import Package, cache_folder, install
 from tenantry.tenants.api import ClusterVersionSpec
+from tenantry.tenants.provisioners.flags import API_SERVER, audit_flags
+from tenantry.tenants.provisioners.local_care import AUDIT_LOG, LocalCare
 from tenantry.tenants.provisioners.loopback import LoopbackPlane, packages_for
 from tenantry.tenants.provisioners.protocol import ControlPlane, Layout, Secrets
 
@@ -36,6 +38,7 @@ class LocalProvisioner:
         self._planes: dict[str, tuple[LoopbackPlane, asyncio.Task[None]]] = {}
         self._fetching: set[Package] = set()
         self._fetch_failures: dict[Package, Transient | NeedsChange] = {}
+        self.care = LocalCare(self._plane)
         context.cleanup.callback(_sole_operator_lock(context).release)
 
     async def prepare(self, version: ClusterVersionSpec) -> None:
@@ -56,7 +59,8 @@ class LocalProvisioner:
         self, plane: ControlPlane, layout: Layout, secrets: Secrets, owned: OwnedObjects
     ) -> None:
         processes = await self._plane(plane.root)
-        await processes.start(plane, layout, secrets)
+        audit = audit_flags(str(processes.pki), str(processes.folder / AUDIT_LOG))
+        await processes.start(plane, layout, secrets, {API_SERVER: audit})
         # The supervisor restarts them, and calls `changed` when there is news.
         if problem := processes.supervisor.problem:
             raise NotYet(problem.reason, problem.message)

@@ -46,6 +46,11 @@ def packages_for(plane_version: str | None) -> list[packages.Package]:
     return [packages.ETCD, packages.kubernetes_server(plane_version)]
 
 
+def program_path(plane: ControlPlane, name: str) -> Path:
+    etcd, server = packages_for(plane.version.kubernetes_version)
+    return (etcd if name == ETCD else server).bin / name
+
+
 class LoopbackPlane:
     def __init__(
         self,
@@ -95,19 +100,29 @@ class LoopbackPlane:
         self._inputs = inputs
         return None
 
-    async def remove(self) -> None:
+    async def stop(self) -> None:
+        self._inputs = None
         await self.supervisor.stop()
+
+    async def remove(self) -> None:
+        await self.stop()
         if self.folder.exists():
             await asyncio.to_thread(shutil.rmtree, self.folder)
 
-    def _programs(
-        self, plane: ControlPlane, layout: Layout, secrets: Secrets, extra: Flags
-    ) -> list[Program]:
-        pki = self.folder / "pki"
-        flags = render_flags(
+    @property
+    def pki(self) -> Path:
+        return self.folder / "pki"
+
+    @property
+    def recorded_ports(self) -> dict[str, int]:
+        return _recorded_ports(self.folder)
+
+    def flags(self, plane: ControlPlane, layout: Layout, extra: Flags | None = None) -> Flags:
+        extra = extra or {}
+        return render_flags(
             plane,
             layout,
-            pki=str(pki),
+            pki=str(self.pki),
             data=str(self.folder / "etcd"),
             bind=LOOPBACK,
             ports=self.ports,
@@ -116,7 +131,11 @@ class LoopbackPlane:
             member_host=LOOPBACK,
             extra={**extra, API_SERVER: {**_ON_LOOPBACK, **extra.get(API_SERVER, {})}},
         )
-        etcd, server = packages_for(plane.version.kubernetes_version)
+
+    def _programs(
+        self, plane: ControlPlane, layout: Layout, secrets: Secrets, extra: Flags
+    ) -> list[Program]:
+        pki, flags = self.pki, self.flags(plane, layout, extra)
         admin = connection.from_inline(secrets[ADMIN][ADMIN], source=ADMIN)
         checks = {
             ETCD: partial(_listens, self.ports[ETCD]),
@@ -130,7 +149,7 @@ class LoopbackPlane:
             files = files_named_by(flags[name], str(pki), secrets)
             for (secret, key), content in files.items():
                 write_private(pki / secret / key, content)
-            argv = [str((etcd if name == ETCD else server).bin / name), *command_line(flags[name])]
+            argv = [str(program_path(plane, name)), *command_line(flags[name])]
             return Program(name, argv, digest([argv, files_digest(files)]), checks[name])
 
         return [program(name) for name in PROGRAMS]

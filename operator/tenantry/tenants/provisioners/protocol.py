@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
+from enum import StrEnum
 from typing import Protocol
 
 from tenantry.apply.applier import OwnedObjects
@@ -11,6 +12,13 @@ from tenantry.tenants.api import ClusterVersionSpec
 
 # From a Secret's name to its data.
 Secrets = Mapping[str, Mapping[str, bytes]]
+
+
+class Rotation(StrEnum):
+    """The stages of replacing the CA."""
+
+    OVERLAP = "overlap"
+    FINISH = "finish"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +35,10 @@ class ControlPlane:
     """It has data and users, so its address must stay and it must not start empty."""
     url: str | None = None
     """The address that those users know."""
+    is_upgrading: bool = False
+    """`version` is new to it, and the API server should have it before the controller manager."""
+    is_asleep: bool = False
+    ca_rotation: Rotation | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

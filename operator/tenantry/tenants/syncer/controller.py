@@ -9,14 +9,14 @@ from tenantry.kube.client import Client, Selection
 from tenantry.kube.conditions import READY, find_condition
 from tenantry.kube.connection import from_inline
 from tenantry.kube.informer import Informer
-from tenantry.kube.objects import Key, Object, dig, is_deleting, secret_data
+from tenantry.kube.objects import Key, Object, dig, secret_data
 from tenantry.kube.problems import NotYet
 from tenantry.kube.store import Store, version_only
 from tenantry.manager import Controller, ControllerContext
 from tenantry.tenants.api import VirtualClusterSpec, workloads_of
 from tenantry.tenants.clusterversion import users_of
 from tenantry.tenants.credentials import ADMIN, TRUST_BUNDLE
-from tenantry.tenants.names import CLUSTER_VERSIONS, NATIVE, VIRTUAL_CLUSTERS
+from tenantry.tenants.names import CLUSTER_VERSIONS, NATIVE, UPDATING, VIRTUAL_CLUSTERS, is_leaving
 from tenantry.tenants.provisioners.native.service_range import HostRange
 from tenantry.tenants.status import has_run
 from tenantry.tenants.syncer import pods, support
@@ -60,7 +60,7 @@ class Roster:
         if key not in self._served:
             await self._start(key, access)
         root, tenant = access.site.root, self._syncer.tenants[access.site.root]
-        self._syncer.set_serving(root, dig(find_condition(obj, READY), "status") == "True")
+        self._syncer.set_serving(root, _is_serving(obj))
         dns = self._dns and self._dns.objects.get(Key(root, support.DNS_NAME))
         tenant.has_dns |= bool(dig(dns, "available"))
         tenant.dns_fault = None if tenant.has_dns else await support.dns_fault(self._client, root)
@@ -73,13 +73,10 @@ class Roster:
             dig(obj, "status", default={}),
             VirtualClusterSpec.model_validate(obj["spec"]),
         )
-        policy = workloads_of(self._versions.objects.get(Key("", spec.cluster_version_name)))
-        if (
-            is_deleting(obj)
-            or status.get("provisioner") != NATIVE
-            or not has_run(obj)
-            or not policy
-        ):
+        name = dig(status, "clusterVersion", "name", default="")
+        policy = workloads_of(self._versions.objects.get(Key("", name)))
+        is_running = has_run(obj) and "sleep" not in status and not is_leaving(obj)
+        if not is_running or status.get("provisioner") != NATIVE or not policy:
             return None
         root = status["clusterNamespace"]
         self._tenant_at[root] = Key.of(obj)
@@ -103,6 +100,7 @@ class Roster:
             api_address=api["spec"]["clusterIP"],
             api_selector=api["spec"]["selector"],
             dns_address=dns["spec"]["clusterIP"],
+            woke_at=status.get("wokeAt", ""),
             opaque_prefixes=spec.opaque_meta_prefixes,
             transparent_prefixes=spec.transparent_meta_prefixes,
         )
@@ -148,9 +146,15 @@ def _availability(deployment: Object) -> Object:
     return {"available": bool(dig(deployment, "status", "availableReplicas"))}
 
 
+def _is_serving(tenant: Object) -> bool:
+    ready = find_condition(tenant, READY) or {}
+    return ready.get("status") == "True" or ready.get("reason") == UPDATING
+
+
 def _what_matters(tenant: Object) -> object:
-    is_ready = dig(find_condition(tenant, READY), "status")
-    return tenant["metadata"]["uid"], tenant["spec"], is_deleting(tenant), has_run(tenant), is_ready
+    status = dig(tenant, "status", default={})
+    states = [is_leaving(tenant), has_run(tenant), _is_serving(tenant), "sleep" in status]
+    return tenant["metadata"]["uid"], tenant["spec"], dig(status, "clusterVersion", "name"), states
 
 
 async def _init(context: ControllerContext) -> None:

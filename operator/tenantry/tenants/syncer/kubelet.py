@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from email.message import Message
 
@@ -11,6 +10,7 @@ from yarl import URL
 from tenantry.kube import kinds
 from tenantry.kube.connection import Connection
 from tenantry.kube.objects import Key
+from tenantry.tenants.streams import copy_until_one_ends
 from tenantry.tenants.syncer.tenant import Tenant
 
 _STREAMS = {"input": "stdin", "output": "stdout", "error": "stderr", "tty": "tty"}
@@ -23,7 +23,6 @@ _ROUTES = {
     "portForward": ("portforward", {"port": "ports"}),
 }
 _PASSED_HEADERS = re.compile("upgrade|x-stream-protocol-version|sec-websocket-[-a-z]+")
-_CHUNK = 64 * 1024
 _CONNECT_SECONDS = 30
 
 
@@ -65,15 +64,7 @@ async def tunnel(
         writer.write(status := await from_host.readline())
         # The connection has our rights, so nothing more is sent unless it has stopped being HTTP.
         is_upgraded = status.split()[1:2] == [b"101"]
-        copying = [
-            asyncio.create_task(_copy(from_host, writer)),
-            asyncio.create_task(_copy(reader, to_host if is_upgraded else None)),
-        ]
-        try:
-            await asyncio.wait(copying, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for task in copying:
-                task.cancel()
+        await copy_until_one_ends((from_host, writer), (reader, to_host if is_upgraded else None))
     finally:
         to_host.close()
 
@@ -92,11 +83,3 @@ async def _head(host: Connection, request: Request, target: str) -> bytes:
     method = "POST" if request.method == "POST" else "GET"
     start = f"{method} {server.raw_path.rstrip('/')}{target} HTTP/1.1"
     return "\r\n".join([start, *(f"{name}: {value}" for name, value in headers), "", ""]).encode()
-
-
-async def _copy(source: asyncio.StreamReader, sink: asyncio.StreamWriter | None) -> None:
-    with suppress(OSError):
-        while chunk := await source.read(_CHUNK):
-            if sink:
-                sink.write(chunk)
-                await sink.drain()

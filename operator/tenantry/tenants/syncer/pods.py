@@ -30,6 +30,8 @@ async def sync_pod(tenant: Tenant, key: Key, pod: Object | None) -> None:
         return
     if copy:
         await _follow(tenant, pod, copy)
+    elif resumed := _resumed(tenant, pod):
+        await _create(tenant, resumed)
     elif is_deleting(pod) or dig(pod, "metadata", "annotations", _BOUND) == pod["metadata"]["uid"]:
         await _finish(tenant, pod)
     elif pod["status"].get("phase") not in _ENDED and not pod["spec"].get("schedulingGates"):
@@ -38,6 +40,31 @@ async def sync_pod(tenant: Tenant, key: Key, pod: Object | None) -> None:
         except Refused as refusal:
             await _show_as_unscheduled(tenant, pod, refusal)
             raise
+
+
+def _resumed(tenant: Tenant, pod: Object) -> Object | None:
+    """A pod that sleep has stopped and that no controller would replace, for its old node."""
+    metadata, spec = pod["metadata"], dict(pod["spec"])
+    has_slept = metadata["creationTimestamp"] < tenant.site.woke_at
+    is_alone = not any(owner.get("controller") for owner in metadata.get("ownerReferences", []))
+    node = tenant.host.nodes.objects.get(Key("", spec.pop("nodeName", "")))
+    is_wanted = (
+        spec["restartPolicy"] == "Always"
+        and not is_deleting(pod)
+        and pod["status"]["phase"] not in _ENDED
+    )
+    if not (
+        has_slept
+        and is_alone
+        and is_wanted
+        and node
+        and dig(metadata, "annotations", _BOUND) == metadata["uid"]
+    ):
+        return None
+    spec["nodeSelector"] = spec.get("nodeSelector", {}) | only(
+        node["labels"], "kubernetes.io/hostname"
+    )
+    return {**pod, "spec": spec}
 
 
 async def _create(tenant: Tenant, pod: Object) -> None:

@@ -9,34 +9,28 @@ import io
 import json
 import logging
 import secrets
-import socket
 import ssl
-import tempfile
 from collections.abc import Mapping
-from datetime import timedelta
 from http import HTTPStatus
 
 from cryptography import x509
 from yarl import URL
 
 from tenantry.kube.connection import Connection
-from tenantry.kube.durations import now
 from tenantry.kube.problems import Transient
 from tenantry.pki import certificates
 from tenantry.pki.bundles import read_bundle
+from tenantry.tenants.reachable import OwnIdentity, own_address_towards
 from tenantry.tenants.syncer import kubelet, webhook
 from tenantry.tenants.syncer.tenant import Callback, Tenant
 
 log = logging.getLogger(__name__)
 
-_LIFETIME = timedelta(days=3650)
 _READ_SECONDS = 10
 _LARGEST_REVIEW = 4 * 2**20
 
 
 class Server:
-    """Its certificate is made at start and never stored: each tenant is told of it anew."""
-
     def __init__(self, host: Connection, tenants: Mapping[str, Tenant]) -> None:
         self._host = host
         self._tenants = tenants
@@ -51,22 +45,16 @@ class Server:
                 await self._start(bind, port, tenant_address)
             assert self._listener
         port = self._listener.sockets[0].getsockname()[1]
-        return Callback(address=self._address, port=port, authority=self._authority.certificate_pem)
+        return Callback(
+            address=self._identity.address, port=port, authority=self._identity.authority
+        )
 
     def close(self) -> None:
         if self._listener:
             self._listener.close()
 
     async def _start(self, bind: str, port: int, tenant_address: str) -> None:
-        self._address = _own_address_towards(tenant_address)
-        self._authority = certificates.new_authority("tenantry", lifetime=_LIFETIME, now=now())
-        spec = certificates.LeafSpec(
-            common_name="syncer",
-            usages=(certificates.SERVER,),
-            lifetime=_LIFETIME,
-            hosts=(self._address,),
-        )
-        self._leaf = certificates.issue(spec, self._authority, now=now())
+        self._identity = OwnIdentity(own_address_towards(tenant_address))
         tls = self._context("")
         tls.sni_callback = self._trust_current_tenants
         try:
@@ -76,12 +64,9 @@ class Server:
             raise Transient("BadSetting", message) from None
 
     def _context(self, authorities: str) -> ssl.SSLContext:
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls = self._identity.server_context()
         tls.verify_mode = ssl.CERT_OPTIONAL  # A call to a webhook comes with no certificate.
         tls.num_tickets = 0
-        with tempfile.NamedTemporaryFile(buffering=0) as file:
-            file.write(self._leaf.certificate_pem + self._leaf.key_pem)
-            tls.load_cert_chain(file.name)
         if authorities:
             tls.load_verify_locations(cadata=authorities)
         return tls
@@ -146,11 +131,3 @@ def _reply(
     body = text.encode()
     head = f"HTTP/1.1 {status.value} {status.phrase}\r\nContent-Type: {kind}\r\n"
     writer.write(f"{head}Content-Length: {len(body)}\r\nConnection: close\r\n\r\n".encode() + body)
-
-
-def _own_address_towards(address: str) -> str:
-    """Connecting a datagram socket chooses a route, and sends nothing."""
-    family = socket.AF_INET6 if ":" in address else socket.AF_INET
-    with socket.socket(family, socket.SOCK_DGRAM) as probe:
-        probe.connect((address, 443))
-        return str(probe.getsockname()[0])

@@ -1,6 +1,5 @@
 """What workloads need beside the control plane: its DNS, and a way to its API on port 443."""
 
-from tenantry.apply.applier import OwnedObjects
 from tenantry.apply.pods import STARTING, why_not_ready
 from tenantry.kube import kinds
 from tenantry.kube.client import Client, Selection
@@ -9,10 +8,11 @@ from tenantry.kube.problems import NotYet
 from tenantry.tenants.api import Workloads
 from tenantry.tenants.credentials import DNS
 from tenantry.tenants.names import SYNCED_LABEL
+from tenantry.tenants.provisioners.care import Build
 from tenantry.tenants.provisioners.flags import control_plane_templates
 from tenantry.tenants.provisioners.native.address import api_port
-from tenantry.tenants.provisioners.native.provisioner import blueprint_of
-from tenantry.tenants.provisioners.protocol import ControlPlane, Layout, Secrets
+from tenantry.tenants.provisioners.native.manifests import blueprint_of, placed, revision_of
+from tenantry.tenants.provisioners.protocol import ControlPlane, Layout
 from tenantry.tenants.syncer.copies import Copy
 
 API_SERVICE, DNS_NAME = "kubernetes", "dns"
@@ -20,21 +20,15 @@ DNS_IMAGE = "coredns/coredns:v1.12.1"
 _PART = "support"
 
 
-async def ensure_support(
-    client: Client,
-    owned: OwnedObjects,
-    plane: ControlPlane,
-    layout: Layout,
-    secrets: Secrets,
-    policy: Workloads,
-) -> None:
+async def ensure_support(client: Client, build: Build, policy: Workloads) -> None:
+    plane, layout, secrets, owned = build.plane, build.layout, build.secrets, build.owned
     inputs = [
         policy.dns.model_dump(),
-        plane.root,
         client.connection.namespace,
         secrets[DNS][DNS].hex(),
+        plane.is_asleep,
     ]
-    revision = digest([plane.version.model_dump(exclude_unset=True), inputs])
+    revision = revision_of(plane, inputs)
     if await owned.is_current(_PART, revision):
         return
     api = await _service(client, Key(plane.root, blueprint_of(plane.version).api_service))
@@ -60,8 +54,7 @@ async def ensure_support(
         "digest": digest([config, secrets[DNS][DNS].hex()]),
     }
     manifests = _render("support-services.yaml.j2", values) + _render("dns.yaml.j2", values)
-    # Where there are none, a first policy would shut out everything that it does not name.
-    if plane.version.kubernetes_version and plane.version.network_policy.enabled:
+    if plane.version.has_network_policies:
         manifests += _render("support-network.yaml.j2", values)
     await owned.apply(_PART, manifests, revision=revision)
 
@@ -101,6 +94,18 @@ async def dns_fault(client: Client, root: str) -> str | None:
     return None
 
 
+async def stop_pods(client: Client, root: str) -> None:
+    """The tenant's own, while its API is stopped. Those that have ended stay, with their logs."""
+    running = "status.phase!=Succeeded,status.phase!=Failed"
+    listed = await client.list(Selection(kinds.PODS, "", f"{SYNCED_LABEL}={root}", running))
+    pods = [pod for pod in listed if Copy.of(kinds.PODS, pod).root == root]
+    for pod in pods:
+        if not is_deleting(pod):
+            await client.delete_object(kinds.PODS, pod)
+    if pods:
+        raise NotYet("Stopping", f"waiting for pod {Key.of(pods[0])} to end", retry_in=1)
+
+
 async def remove_namespaces(client: Client, root: str) -> list[Key]:
     """Those of the tenant's workloads. Returns the ones that have not gone yet."""
     labelled = await client.list(Selection(kinds.NAMESPACES, labels=f"{SYNCED_LABEL}={root}"))
@@ -119,9 +124,7 @@ async def _service(client: Client, key: Key) -> Object:
 
 
 def _render(name: str, values: Object) -> list[Object]:
-    root = values["plane"].root
-    manifests = control_plane_templates().render(name, values)
-    return [{**m, "metadata": {**m["metadata"], "namespace": root}} for m in manifests]
+    return placed(control_plane_templates().render(name, values), values["plane"].root)
 
 
 def _escaped(domain: str) -> str:

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from functools import partial
 
 from yarl import URL
 
@@ -12,25 +11,20 @@ from tenantry.apply.pods import pod_summary
 from tenantry.kube.client import Selection
 from tenantry.kube.informer import Informer
 from tenantry.kube.kinds import EVENTS, NODES, PODS, SERVICES, STATEFUL_SETS
-from tenantry.kube.objects import Key, Object, digest
+from tenantry.kube.objects import Key, Object
 from tenantry.kube.problems import NotYet
 from tenantry.kube.store import version_only
 from tenantry.manager.context import ControllerContext
 from tenantry.tenants.api import ClusterVersionSpec
 from tenantry.tenants.names import CLUSTER_LABEL, SYNCED_LABEL
-from tenantry.tenants.provisioners.flags import files_digest
+from tenantry.tenants.provisioners.care import Build
 from tenantry.tenants.provisioners.native import address, diagnosis
-from tenantry.tenants.provisioners.native.blueprint import Blueprint
-from tenantry.tenants.provisioners.native.bundles import Bundles
+from tenantry.tenants.provisioners.native.care import NativeCare
+from tenantry.tenants.provisioners.native.manifests import blueprint_of, ensure, ensure_workloads
 from tenantry.tenants.provisioners.native.service_range import HostRange
-from tenantry.tenants.provisioners.native.short_form import ShortForm
 from tenantry.tenants.provisioners.protocol import ControlPlane, Layout, Secrets
 
 _WARNINGS = "type=Warning"
-
-
-def blueprint_of(version: ClusterVersionSpec) -> Blueprint:
-    return ShortForm(version) if version.kubernetes_version else Bundles(version)
 
 
 class NativeProvisioner:
@@ -41,6 +35,7 @@ class NativeProvisioner:
         self._watches: list[Informer] = []
         self._nodes: Informer | None = None
         self._on_node_ports: set[str] = set()
+        self.care = NativeCare(context)
 
     async def prepare(self, version: ClusterVersionSpec) -> None:
         blueprint_of(version)
@@ -57,7 +52,7 @@ class NativeProvisioner:
                 for s in blueprint.services(plane)
             ]
 
-        await _ensure(owned, "services", plane, [plane.url], services)
+        await ensure(owned, "services", plane, [plane.url], services)
         key = Key(plane.root, blueprint.api_service)
         if (service := await self._client.get(SERVICES, key)) is None:
             raise NotYet("Starting", f"Service {key} is being made again")
@@ -79,10 +74,9 @@ class NativeProvisioner:
         self, plane: ControlPlane, layout: Layout, secrets: Secrets, owned: OwnedObjects
     ) -> str | None:
         blueprint = blueprint_of(plane.version)
-        files = {(name, key): text for name, data in secrets.items() for key, text in data.items()}
-        inputs = [layout.service_cidr, plane.cluster_domain, files_digest(files)]
-        workloads = partial(blueprint.workloads, plane, layout, secrets)
-        await _ensure(owned, "workloads", plane, inputs, workloads)
+        is_whole = await ensure_workloads(
+            self._client, Build(plane=plane, layout=layout, secrets=secrets, owned=owned)
+        )
 
         # From the server: a cache could still show what was there before this apply.
         stateful_sets, pods, warnings = await asyncio.gather(
@@ -94,7 +88,9 @@ class NativeProvisioner:
         if not layout.url:
             service = Key(plane.root, blueprint.api_service)
             raise NotYet("WaitingForAddress", f"Service {service} has no outside address yet")
-        return shortfall
+        return shortfall or (
+            None if is_whole else "the controller manager waits for the API server"
+        )
 
     async def remove(self, root: str) -> None:
         """The volumes go with the namespace, and everything else is in the inventory."""
@@ -128,18 +124,3 @@ class NativeProvisioner:
     def _node_changed(self, *_: object) -> None:
         for root in self._on_node_ports:
             self._changed(root)
-
-
-async def _ensure(
-    owned: OwnedObjects,
-    part: str,
-    plane: ControlPlane,
-    inputs: object,
-    render: Callable[[], list[Object]],
-) -> None:
-    """Our templates are not among the inputs, so a newer operator restarts no running tenant."""
-    revision = digest([plane.version.model_dump(exclude_unset=True), inputs])
-    if not await owned.is_current(part, revision):
-        manifests = await asyncio.to_thread(render)
-        placed = [{**m, "metadata": {**m["metadata"], "namespace": plane.root}} for m in manifests]
-        await owned.apply(part, placed, revision=revision)

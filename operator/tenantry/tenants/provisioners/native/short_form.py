@@ -1,15 +1,18 @@
 """The manifests for a ClusterVersion that gives only `kubernetesVersion`, from our templates."""
 
+import re
 from dataclasses import dataclass
 
 from tenantry.kube.objects import Object
 from tenantry.render.flags import command_line
 from tenantry.tenants.api import ClusterVersionSpec
+from tenantry.tenants.provisioners.care import RESTORE_FLAGS
 from tenantry.tenants.provisioners.flags import (
     API_SERVER,
     CONTROLLER_MANAGER,
     ETCD,
     Flags,
+    audit_flags,
     control_plane_templates,
     files_digest,
     files_named_by,
@@ -21,6 +24,7 @@ from tenantry.tenants.provisioners.protocol import ControlPlane, Layout, Secrets
 # What kubeadm 1.34 installs. It serves every version of Kubernetes that is still supported.
 ETCD_IMAGE_TAG = "3.6.5-0"
 _PKI = "/etc/kubernetes/pki"
+_DATA = "/var/lib/etcd/data"
 _POD_NAME = "$(POD_NAME)"
 _PORTS = {ETCD: 2379, "etcd-peer": 2380, API_SERVER: API_PORT, CONTROLLER_MANAGER: 10257}
 _ETCD_HEALTH_PORT = 2381
@@ -105,6 +109,19 @@ class ShortForm:
             manifests += render("workload.yaml.j2", values)
         return manifests
 
+    def restore_values(self, plane: ControlPlane, layout: Layout) -> Object:
+        flags, image = self._flags(plane, layout)[ETCD], self._image(_COMPONENTS[0])
+        arguments = command_line({name: flags[name] for name in (*RESTORE_FLAGS, "data-dir")})
+        return {
+            "image": image,
+            "tool": "etcdctl" if re.search(r":v?3\.4\.", image) else "etcdutl",
+            "data": flags["data-dir"],
+            "members": {
+                member: [_literal(argument.replace(_POD_NAME, member)) for argument in arguments]
+                for member in self._members()
+            },
+        }
+
     def _members(self) -> dict[str, str]:
         """By names that outlast their pods. A lone member needs no DNS to find itself."""
         if self.version.replicas == 1:
@@ -113,11 +130,14 @@ class ShortForm:
 
     def _flags(self, plane: ControlPlane, layout: Layout) -> Flags:
         alone = self.version.replicas == 1
+        through_service = {"etcd-servers": f"https://etcd-client:{_PORTS[ETCD]}"}
+        # It keeps serving until the Service has stopped sending it requests.
+        draining = {"shutdown-delay-duration": _SHUTDOWN_DELAY}
         return render_flags(
             plane,
             layout,
             pki=_PKI,
-            data="/var/lib/etcd/data",
+            data=_DATA,
             bind="0.0.0.0",
             ports=_PORTS,
             members=self._members(),
@@ -125,10 +145,7 @@ class ShortForm:
             member_host="127.0.0.1" if alone else f"{_POD_NAME}.etcd",
             extra={
                 ETCD: {"listen-metrics-urls": f"http://0.0.0.0:{_ETCD_HEALTH_PORT}"},
-                API_SERVER: {"etcd-servers": f"https://etcd-client:{_PORTS[ETCD]}"}
-                if alone
-                # It keeps serving until the Service has stopped sending it requests.
-                else {"shutdown-delay-duration": _SHUTDOWN_DELAY},
+                API_SERVER: audit_flags(_PKI, "-") | (through_service if alone else draining),
             },
         )
 

@@ -41,7 +41,7 @@ def host_claim(claim: Object, site: Site, existing: Object | None) -> Object:
 
 def tenant_volume(claim: Object, copy: Object, site: Site) -> Object:
     """Set aside for the claim, so that the tenant's own controller binds them."""
-    name = copy["spec"]["volumeName"]
+    name = claim["spec"].get("volumeName") or copy["spec"]["volumeName"]
     spec = {
         **only(claim["spec"], "accessModes", "volumeMode", "storageClassName"),
         "capacity": copy["status"]["capacity"],

@@ -1,0 +1,65 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: clustersnapshots.tenantry.dev
+spec:
+  group: tenantry.dev
+  scope: Namespaced
+  names: {kind: ClusterSnapshot, plural: clustersnapshots, singular: clustersnapshot}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
+        - {name: Tenant, type: string, jsonPath: .spec.virtualClusterName}
+        - {name: Kubernetes, type: string, jsonPath: .status.kubernetesVersion}
+        - {name: Bytes, type: integer, jsonPath: .status.size}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: Message, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].message'}
+      schema:
+        openAPIV3Schema:
+          description: A tenant's etcd data and keys in the snapshot store. Deleting it deletes them.
+          type: object
+          required: [spec]
+          properties:
+            apiVersion: {type: string}
+            kind: {type: string}
+            metadata:
+              type: object
+              properties:
+                # With its suffix, it has to fit a file's name.
+                name: {type: string, maxLength: 200}
+            spec:
+              type: object
+              required: [virtualClusterName]
+              properties:
+                virtualClusterName:
+                  description: The tenant, in the same namespace.
+                  type: string
+                  maxLength: 63
+                  pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$'
+                  x-kubernetes-validations:
+                    - {rule: self == oldSelf, message: cannot be changed}
+            status:
+              type: object
+              properties:
+                takenAt: {type: string, format: date-time}
+                kubernetesVersion: {type: string}
+                size: {type: integer, format: int64, description: 'In bytes, as stored.'}
+                sha256: {type: string, description: Of what is stored.}
+                observedGeneration: {type: integer, format: int64}
+                conditions:
+                  type: array
+                  items:
+                    type: object
+                    required: [type, status]
+                    properties:
+                      type: {type: string}
+                      status: {type: string}
+                      reason: {type: string}
+                      message: {type: string}
+                      observedGeneration: {type: integer, format: int64}
+                      lastTransitionTime: {type: string, format: date-time}

@@ -1,0 +1,154 @@
+"""`tenantry cluster`: the commands for a tenant that runs."""
+
+from typing import Annotated
+
+import typer
+
+from tenantry.cli.cluster import TTL, Name, create, patience_of, run_on_tenants
+from tenantry.cli.options import Context, Kubeconfig, Namespace, Timeout, Wait, seconds_of
+
+app = typer.Typer()
+
+
+@app.command()
+def upgrade(
+    name: Name,
+    cluster_version: Annotated[
+        str | None, typer.Option(help="Another ClusterVersion. By default its own, as that is now.")
+    ] = None,
+    wait: Wait = True,
+    timeout: Timeout = "15m",
+    namespace: Namespace = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Upgrade a tenant."""
+    from tenantry.cli import tenant_care
+
+    limit = patience_of(wait, timeout)
+    tenant = run_on_tenants(
+        lambda t: tenant_care.upgrade(t, name, cluster_version, limit),
+        namespace,
+        kubeconfig,
+        context,
+    )
+    state = f"runs {tenant['status']['kubernetesVersion']}" if wait else "is being upgraded"
+    print(f"Tenant {name} {state}.")
+
+
+@app.command()
+def snapshot(
+    name: Name,
+    snapshot_name: Annotated[
+        str | None, typer.Option("--name", help="By default, the tenant's name and the time.")
+    ] = None,
+    wait: Wait = True,
+    timeout: Timeout = "15m",
+    namespace: Namespace = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Take a snapshot of a tenant, and print its name."""
+    from tenantry.cli import tenant_care
+
+    limit = patience_of(wait, timeout)
+    print(
+        run_on_tenants(
+            lambda t: tenant_care.snapshot(t, name, snapshot_name, limit),
+            namespace,
+            kubeconfig,
+            context,
+        )
+    )
+
+
+@app.command()
+def restore(
+    name: Annotated[
+        str, typer.Argument(help="The new tenant's name. The original's keeps its CA.")
+    ],
+    source: Annotated[
+        str, typer.Option("--from", metavar="SNAPSHOT", help="In the same namespace.")
+    ],
+    cluster_version: Annotated[str, typer.Option(help="The ClusterVersion to use.")] = "default",
+    ttl: TTL = None,
+    wait: Wait = True,
+    timeout: Timeout = "15m",
+    namespace: Namespace = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Create a tenant from a snapshot."""
+    create(
+        name,
+        cluster_version,
+        restore_from=source,
+        ttl=ttl,
+        wait=wait,
+        timeout=timeout,
+        namespace=namespace,
+        kubeconfig=kubeconfig,
+        context=context,
+    )
+
+
+@app.command()
+def sleep(
+    name: Name,
+    wait: Wait = True,
+    timeout: Timeout = "5m",
+    namespace: Namespace = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Stop a tenant and its workloads, and keep its data."""
+    from tenantry.cli import tenant_care
+
+    limit = patience_of(wait, timeout)
+    run_on_tenants(lambda t: tenant_care.sleep(t, name, limit), namespace, kubeconfig, context)
+    print(f"Tenant {name} is {'asleep' if wait else 'falling asleep'}.")
+
+
+@app.command()
+def wake(
+    name: Name,
+    wait: Wait = True,
+    timeout: Timeout = "5m",
+    namespace: Namespace = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Start a tenant that sleeps."""
+    from tenantry.cli import tenant_care
+
+    limit = patience_of(wait, timeout)
+    run_on_tenants(lambda t: tenant_care.wake(t, name, limit), namespace, kubeconfig, context)
+    print(f"Tenant {name} is {'Ready' if wait else 'waking'}.")
+
+
+@app.command("rotate-ca")
+def rotate_ca(
+    name: Name,
+    overlap: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long old kubeconfigs go on working.")
+    ] = "24h",
+    wait: Wait = True,
+    timeout: Timeout = "10m",
+    namespace: Namespace = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Replace a tenant's CA."""
+    from tenantry.cli import tenant_care
+
+    limit, seconds = patience_of(wait, timeout), seconds_of(overlap, "--overlap")
+    tenant = run_on_tenants(
+        lambda t: tenant_care.rotate_ca(t, name, seconds, limit), namespace, kubeconfig, context
+    )
+    if wait:
+        ends = tenant["status"]["caRotation"]["overlapEndsAt"]
+        print(
+            f"Tenant {name} has a new CA. Fetch its kubeconfig again: old ones work until {ends}."
+        )
+    else:
+        print(f"Tenant {name} is getting a new CA.")

@@ -1,0 +1,123 @@
+"""What `tenantry cluster` asks of a tenant that runs, and how it tells that it has been done."""
+
+from collections.abc import Callable
+
+from tenantry.cli.tenants import Tenants, state_of
+from tenantry.kube.conditions import READY, find_condition, is_true
+from tenantry.kube.durations import format_duration, now
+from tenantry.kube.objects import Key, Object, dig
+from tenantry.kube.problems import NeedsChange
+from tenantry.tenants.names import (
+    ASLEEP,
+    READY_FOR_UPGRADE,
+    ROTATE_CA,
+    SNAPSHOTS,
+    UPGRADE_FAILED,
+    VIRTUAL_CLUSTERS,
+    WAKE,
+    follows_cluster_api,
+)
+
+# A snapshot that has one of these is not taken until somebody acts.
+_HOPELESS = ("NoStore", "NoKey", "NameTaken", "NotSupported", "WrongKey", "SnapshotDamaged")
+
+
+async def upgrade(
+    tenants: Tenants, name: str, version: str | None, patience: float | None
+) -> Object:
+    tenant = await _awake(tenants, name)
+    patch: Object = {"metadata": {"labels": {READY_FOR_UPGRADE: "true"}}}
+    if version not in (None, tenant["spec"]["clusterVersionName"]):
+        patch = {"spec": {"clusterVersionName": version}}
+
+    def is_done(tenant: Object) -> bool:
+        is_asked = (
+            dig(tenant, "metadata", "labels", READY_FOR_UPGRADE) or "upgrade" in tenant["status"]
+        )
+        is_recorded = (
+            tenant["status"]["clusterVersion"]["name"] == tenant["spec"]["clusterVersionName"]
+        )
+        return is_true(tenant, READY) and is_recorded and not is_asked
+
+    return await _ask(tenants, name, patch, is_done, UPGRADE_FAILED, patience, "upgraded")
+
+
+async def sleep(tenants: Tenants, name: str, patience: float | None) -> Object:
+    def is_done(tenant: Object) -> bool:
+        ready = find_condition(tenant, READY) or {}
+        is_current = ready.get("observedGeneration") == tenant["metadata"]["generation"]
+        return is_current and ready.get("reason") == ASLEEP
+
+    return await _ask(
+        tenants, name, {"spec": {"sleep": True}}, is_done, "SleepRefused", patience, "asleep"
+    )
+
+
+async def wake(tenants: Tenants, name: str, patience: float | None) -> Object:
+    patch = {"metadata": {"annotations": {WAKE: now().isoformat()}}, "spec": {"sleep": None}}
+    return await _ask(tenants, name, patch, lambda t: is_true(t, READY), "", patience, "Ready")
+
+
+async def rotate_ca(tenants: Tenants, name: str, overlap: float, patience: float | None) -> Object:
+    await _awake(tenants, name)
+    request = f"{format_duration(overlap)}@{now().isoformat()}"
+
+    def is_done(tenant: Object) -> bool:
+        rotation = dig(tenant, "status", "caRotation", default={})
+        return rotation.get("request") == request and "overlapEndsAt" in rotation
+
+    patch = {"metadata": {"annotations": {ROTATE_CA: request}}}
+    return await _ask(
+        tenants, name, patch, is_done, "RotationRefused", patience, "using its new CA"
+    )
+
+
+async def snapshot(tenants: Tenants, name: str, title: str | None, patience: float | None) -> str:
+    if dig(tenant := await _awake(tenants, name), "status", "sleep"):
+        await wake(tenants, name, patience)
+    key = Key(Key.of(tenant).namespace, title or f"{name}-{now():%Y%m%d-%H%M%S}")
+    await tenants.client.create(SNAPSHOTS, SNAPSHOTS.new(key, spec={"virtualClusterName": name}))
+
+    def is_stored(obj: Object | None) -> bool:
+        if obj is None:
+            raise NeedsChange("Deleted", f"snapshot {key} was deleted")
+        if dig(find_condition(obj, READY), "reason") in _HOPELESS:
+            raise NeedsChange("Error", f"snapshot {key} was created, but: {state_of(obj)}")
+        return is_true(obj, READY)
+
+    if patience is not None:
+        await tenants.follow(SNAPSHOTS, key, is_stored, patience, "stored")
+    return key.name
+
+
+async def _awake(tenants: Tenants, name: str) -> Object:
+    if (tenant := await tenants.get(name))["spec"].get("sleep"):
+        raise NeedsChange(ASLEEP, f"tenant {Key.of(tenant)} is asleep; wake it first")
+    return tenant
+
+
+async def _ask(
+    tenants: Tenants,
+    name: str,
+    patch: Object,
+    is_done: Callable[[Object], bool],
+    refusal: str,
+    patience: float | None,
+    goal: str,
+) -> Object:
+    """`refusal` is the type of the condition that says that it will not be done."""
+    key = Key.of(tenant := await tenants.get(name))
+    if follows_cluster_api(tenant):
+        raise NeedsChange("NotSupported", f"tenant {key} is run by Cluster API")
+    tenant = await tenants.client.patch(VIRTUAL_CLUSTERS, key, patch)
+
+    def has_ended(tenant: Object | None) -> bool:
+        if tenant is None:
+            raise NeedsChange("Deleted", f"tenant {key} was deleted")
+        if is_true(tenant, refusal):
+            raise NeedsChange(refusal, dig(find_condition(tenant, refusal), "message"))
+        return "clusterVersion" in dig(tenant, "status", default={}) and is_done(tenant)
+
+    if patience is None:
+        return tenant
+    return await tenants.follow(VIRTUAL_CLUSTERS, key, has_ended, patience, goal) or tenant

@@ -1,0 +1,25 @@
+"""When each tenant's certificates end, for alerts."""
+
+from contextlib import suppress
+
+from tenantry.kube.objects import Key
+from tenantry.manager.metrics import Metrics
+from tenantry.tenants.credentials import Credentials
+
+
+class CertificateExpiry:
+    def __init__(self, metrics: Metrics) -> None:
+        self._gauge = metrics.gauge(
+            "tenantry_certificate_expiry_timestamp_seconds",
+            "When the first of a tenant's leaves, or of its CAs, ends.",
+            *("tenant", "kind"),
+        )
+
+    def set(self, tenant: Key, credentials: Credentials) -> None:
+        self._gauge.labels(str(tenant), "leaf").set(credentials.leaves_end.timestamp())
+        self._gauge.labels(str(tenant), "ca").set(credentials.authorities_end.timestamp())
+
+    def remove(self, tenant: Key) -> None:
+        for kind in ("leaf", "ca"):
+            with suppress(KeyError):
+                self._gauge.remove(str(tenant), kind)

@@ -1,0 +1,48 @@
+"""What upgrades, snapshots and sleep ask of a provisioner. One that has no `care` does without."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Protocol
+
+from tenantry.apply.applier import OwnedObjects
+from tenantry.tenants.provisioners.protocol import ControlPlane, Layout, Secrets
+
+# Opens a snapshot's etcd database, each time from its start.
+Database = Callable[[], AsyncIterator[bytes]]
+# Takes connections at an address and a port (0 for any), and returns the port.
+Listen = Callable[[str, int], Awaitable[int]]
+
+REHEARSAL, DIVERSION = "rehearsal", "diversion"
+"""Parts of the inventory, which the caller removes when they have served."""
+RESTORE_FLAGS = ("name", "initial-cluster", "initial-cluster-token", "initial-advertise-peer-urls")
+"""Those of etcd's flags that its tool needs to restore a member."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Build:
+    plane: ControlPlane
+    layout: Layout
+    secrets: Secrets
+    owned: OwnedObjects
+
+
+class Care(Protocol):
+    """As with a provisioner, each method makes the next step, and raises until it is done."""
+
+    async def rehearse(self, build: Build) -> None:
+        """Return if this version's programs start and take their flags. Touch none that run."""
+
+    async def etcd_url(self, root: str) -> str: ...
+
+    async def restore(self, build: Build, database: Database) -> None:
+        """Give a control plane that has never run this data."""
+
+    async def stop(self, build: Build) -> None:
+        """Return when none of its programs runs. The data stays."""
+
+    async def divert(self, build: Build, listen: Listen) -> None:
+        """Have connections to its address come to the operator."""
+
+    def audit_log(self, root: str, since: datetime) -> AsyncIterator[bytes]:
+        """Lines that its API servers have logged, at least since then."""

@@ -1,0 +1,75 @@
+"""Upgrades, snapshots and sleep for control planes that are processes."""
+
+import asyncio
+import shutil
+from collections.abc import AsyncIterator, Awaitable, Callable
+from datetime import datetime
+
+from tenantry.kube.problems import NeedsChange
+from tenantry.programs import packages
+from tenantry.programs.ports import LOOPBACK
+from tenantry.programs.tools import ToolFailed, run_tool
+from tenantry.render.flags import command_line
+from tenantry.tenants.provisioners.care import RESTORE_FLAGS, Build, Database, Listen
+from tenantry.tenants.provisioners.flags import API_SERVER, ETCD, PROGRAMS
+from tenantry.tenants.provisioners.loopback import LoopbackPlane, program_path
+
+AUDIT_LOG = "logs/audit.log"
+_RESTORE_SECONDS = 3600
+_RESTORE_MEMORY = 16 * 2**30
+
+
+class LocalCare:
+    def __init__(self, plane_at: Callable[[str], Awaitable[LoopbackPlane]]) -> None:
+        self._plane_at = plane_at
+
+    async def rehearse(self, build: Build) -> None:
+        flags = (await self._plane_at(build.plane.root)).flags(build.plane, build.layout)
+        for name in PROGRAMS:
+            argv = [str(program_path(build.plane, name)), *command_line(flags[name]), "--version"]
+            try:
+                await run_tool(argv, env={})
+            except ToolFailed as failure:
+                raise NeedsChange("ProgramExited", f"{name} would exit: {failure}") from None
+
+    async def etcd_url(self, root: str) -> str:
+        return f"https://{LOOPBACK}:{(await self._plane_at(root)).recorded_ports[ETCD]}"
+
+    async def restore(self, build: Build, database: Database) -> None:
+        processes = await self._plane_at(build.plane.root)
+        flags, scratch = (
+            processes.flags(build.plane, build.layout)[ETCD],
+            processes.folder / "restore",
+        )
+        for folder in (scratch, processes.folder / "etcd"):
+            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+        scratch.mkdir(mode=0o700)
+        with (scratch / "db").open("wb") as file:
+            async for chunk in database():
+                await asyncio.to_thread(file.write, chunk)
+        chosen = {name: flags[name] for name in (*RESTORE_FLAGS, "data-dir")}
+        await run_tool(
+            [
+                packages.ETCD.bin / "etcdctl",
+                "snapshot",
+                "restore",
+                scratch / "db",
+                *command_line(chosen),
+            ],
+            env={},
+            timeout=_RESTORE_SECONDS,
+            max_memory=_RESTORE_MEMORY,
+        )
+        await asyncio.to_thread(shutil.rmtree, scratch)
+
+    async def stop(self, build: Build) -> None:
+        await (await self._plane_at(build.plane.root)).stop()
+
+    async def divert(self, build: Build, listen: Listen) -> None:
+        await listen(LOOPBACK, (await self._plane_at(build.plane.root)).recorded_ports[API_SERVER])
+
+    async def audit_log(self, root: str, since: datetime) -> AsyncIterator[bytes]:
+        path = (await self._plane_at(root)).folder / AUDIT_LOG
+        if path.exists():
+            for line in (await asyncio.to_thread(path.read_bytes)).splitlines():
+                yield line

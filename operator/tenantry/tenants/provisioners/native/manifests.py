@@ -1,0 +1,83 @@
+"""Applies a blueprint's manifests to the root namespace, and only when their inputs change."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+
+from tenantry.apply.applier import OwnedObjects
+from tenantry.apply.health import ailment
+from tenantry.kube.client import Client
+from tenantry.kube.kinds import STATEFUL_SETS
+from tenantry.kube.objects import Key, Object, digest
+from tenantry.tenants.api import ClusterVersionSpec
+from tenantry.tenants.provisioners.care import Build
+from tenantry.tenants.provisioners.flags import control_plane_templates, files_digest
+from tenantry.tenants.provisioners.native.blueprint import Blueprint
+from tenantry.tenants.provisioners.native.bundles import Bundles
+from tenantry.tenants.provisioners.native.short_form import ShortForm
+from tenantry.tenants.provisioners.protocol import ControlPlane
+
+_WORKLOADS = "workloads"
+
+
+def blueprint_of(version: ClusterVersionSpec) -> Blueprint:
+    return ShortForm(version) if version.kubernetes_version else Bundles(version)
+
+
+def placed(manifests: Iterable[Object], root: str) -> list[Object]:
+    return [{**m, "metadata": {**m["metadata"], "namespace": root}} for m in manifests]
+
+
+def revision_of(plane: ControlPlane, inputs: object) -> str:
+    """Our templates are not among the inputs, so a newer operator restarts no running tenant."""
+    return digest([plane.version.model_dump(exclude_unset=True), inputs])
+
+
+async def ensure(
+    owned: OwnedObjects,
+    part: str,
+    plane: ControlPlane,
+    inputs: object,
+    render: Callable[[], list[Object]],
+) -> None:
+    if not await owned.is_current(part, revision := revision_of(plane, inputs)):
+        await owned.apply(
+            part, placed(await asyncio.to_thread(render), plane.root), revision=revision
+        )
+
+
+async def ensure_workloads(client: Client, build: Build) -> bool:
+    """False while an upgrade holds the controller manager back for the API server."""
+    plane, layout, owned = build.plane, build.layout, build.owned
+    files = {
+        (name, key): text for name, data in build.secrets.items() for key, text in data.items()
+    }
+    inputs = [layout.service_cidr, plane.cluster_domain, files_digest(files), plane.is_asleep]
+    if await owned.is_current(_WORKLOADS, revision := revision_of(plane, inputs)):
+        return True
+    manifests = await asyncio.to_thread(_workloads, build, client.connection.namespace)
+    if plane.is_upgrading and not plane.is_asleep:
+        await owned.add(
+            _WORKLOADS, [m for m in manifests if Key.of(m).name != "controller-manager"]
+        )
+        await owned.save()
+        api_server = await client.get(STATEFUL_SETS, Key(plane.root, "apiserver"))
+        if api_server is None or ailment(api_server):
+            return False
+    await owned.apply(_WORKLOADS, manifests, revision=revision)
+    return True
+
+
+def operator_access(plane: ControlPlane, operator_namespace: str) -> list[Object]:
+    if not plane.version.has_network_policies:
+        return []
+    values = {"operator_namespace": operator_namespace}
+    return control_plane_templates().render("operator-access.yaml.j2", values)
+
+
+def _workloads(build: Build, operator_namespace: str) -> list[Object]:
+    plane = build.plane
+    manifests = blueprint_of(plane.version).workloads(plane, build.layout, build.secrets)
+    for manifest in manifests:
+        if plane.is_asleep and manifest["kind"] == STATEFUL_SETS.kind:
+            manifest["spec"]["replicas"] = 0
+    return placed([*manifests, *operator_access(plane, operator_namespace)], plane.root)

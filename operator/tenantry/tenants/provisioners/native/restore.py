@@ -1,0 +1,112 @@
+"""Fills each etcd member's volume from a snapshot, by a Job that runs before the StatefulSet.
+
+Its init container fetches the database from the operator, which reads the store and decrypts. So
+neither the store's credentials nor the key get into the root namespace.
+"""
+
+import asyncio
+import secrets
+from dataclasses import dataclass
+
+from aiohttp import web
+from yarl import URL
+
+from tenantry.apply.pods import STARTING, why_not_ready
+from tenantry.kube import kinds
+from tenantry.kube.client import Selection
+from tenantry.kube.objects import Key, Object, digest
+from tenantry.kube.problems import NeedsChange, NotYet
+from tenantry.manager.context import ControllerContext
+from tenantry.tenants.provisioners.care import Build, Database
+from tenantry.tenants.provisioners.flags import control_plane_templates
+from tenantry.tenants.provisioners.native.manifests import placed
+from tenantry.tenants.provisioners.native.short_form import ShortForm
+from tenantry.tenants.reachable import OwnIdentity, own_address_towards
+
+_JOBS, _CLAIMS = "restore", "restored claims"
+_RESTORING = "Restoring"
+
+
+@dataclass(frozen=True)
+class _Offer:
+    token: str
+    database: Database
+
+
+class Restorer:
+    def __init__(self, context: ControllerContext) -> None:
+        self._context = context
+        self._offers: dict[str, _Offer] = {}
+        self._serving: tuple[URL, bytes] | None = None
+        self._starting = asyncio.Lock()
+
+    async def restore(self, build: Build, database: Database) -> None:
+        plane, owned = build.plane, build.owned
+        if not (image := self._context.settings.helper_image):
+            message = "restoring needs the operator's image in the setting helper-image"
+            raise NeedsChange("BadSetting", message)
+        url, authority = await self._serve(build)
+        offer = self._offers.setdefault(plane.root, _Offer(secrets.token_urlsafe(), database))
+        revision = digest(offer.token)
+        if owned.inventory.revisions.get(_JOBS) != revision:
+            await self._clear(build)  # Another leader's Jobs ask at another address.
+        form = ShortForm(plane.version)
+        values = {
+            "plane": plane,
+            "helper_image": image,
+            "source": {"URL": str(url / offer.token), "CA": authority.decode()},
+            "operator_namespace": self._context.client.connection.namespace,
+            **form.restore_values(plane, build.layout),
+        }
+        manifests = placed(control_plane_templates().render("restore.yaml.j2", values), plane.root)
+        claims = [m for m in manifests if m["kind"] == kinds.CLAIMS.kind]
+        await owned.apply(_CLAIMS, claims)
+        await owned.apply(_JOBS, [m for m in manifests if m not in claims], revision=revision)
+        for ref, (state, is_final) in (await owned.ailments(_JOBS)).items():
+            cause = await self._cause(plane.root) or state
+            if is_final:
+                del self._offers[plane.root]
+            raise NotYet(_RESTORING, f"{ref} restores the snapshot, and {cause}", retry_in=5)
+        del self._offers[plane.root]
+        await owned.remove(_JOBS)
+
+    async def _clear(self, build: Build) -> None:
+        await build.owned.remove(_JOBS)
+        for pod in await self._pods(build.plane.root):
+            raise NotYet(_RESTORING, f"waiting for pod {Key.of(pod)} to go", retry_in=1)
+
+    async def _cause(self, root: str) -> str | None:
+        for pod in await self._pods(root):
+            reason, cause = why_not_ready(pod, [])
+            if reason != STARTING:
+                return f"its pod {cause}"
+        return None
+
+    async def _pods(self, root: str) -> list[Object]:
+        selection = Selection(kinds.PODS, root, labels="component-name=restore")
+        return await self._context.client.list(selection)
+
+    async def _serve(self, build: Build) -> tuple[URL, bytes]:
+        async with self._starting:
+            if self._serving is None:
+                identity = OwnIdentity(own_address_towards(str(URL(build.layout.inner_url).host)))
+                runner = web.ServerRunner(
+                    web.Server(self._send, access_log=None), shutdown_timeout=1
+                )
+                await runner.setup()
+                self._context.cleanup.push_async_callback(runner.cleanup)
+                bind = self._context.settings.http_address
+                await web.TCPSite(runner, bind, 0, ssl_context=identity.server_context()).start()
+                url = URL.build(scheme="https", host=identity.address, port=runner.addresses[0][1])
+                self._serving = url, identity.authority
+            return self._serving
+
+    async def _send(self, request: web.BaseRequest) -> web.StreamResponse:
+        for offer in list(self._offers.values()):
+            if secrets.compare_digest(offer.token.encode(), request.url.name.encode()):
+                response = web.StreamResponse()
+                await response.prepare(request)
+                async for chunk in offer.database():
+                    await response.write(chunk)
+                return response
+        return web.Response(status=404)

@@ -1,0 +1,42 @@
+"""How pods reach this very operator process, which only the leader's own address does."""
+
+import socket
+import ssl
+import tempfile
+from datetime import timedelta
+
+from tenantry.kube.durations import now
+from tenantry.pki import certificates
+
+_LIFETIME = timedelta(days=3650)
+
+
+def own_address_towards(address: str) -> str:
+    """Connecting a datagram socket chooses a route, and sends nothing."""
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    with socket.socket(family, socket.SOCK_DGRAM) as probe:
+        probe.connect((address, 443))
+        return str(probe.getsockname()[0])
+
+
+class OwnIdentity:
+    """It is never stored: whoever is to call this process is given the CA anew."""
+
+    def __init__(self, address: str) -> None:
+        self.address = address
+        authority = certificates.new_authority("tenantry", lifetime=_LIFETIME, now=now())
+        spec = certificates.LeafSpec(
+            common_name="operator",
+            usages=(certificates.SERVER,),
+            lifetime=_LIFETIME,
+            hosts=(address,),
+        )
+        self.authority = authority.certificate_pem
+        self._leaf = certificates.issue(spec, authority, now=now())
+
+    def server_context(self) -> ssl.SSLContext:
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        with tempfile.NamedTemporaryFile(buffering=0) as file:
+            file.write(self._leaf.certificate_pem + self._leaf.key_pem)
+            tls.load_cert_chain(file.name)
+        return tls

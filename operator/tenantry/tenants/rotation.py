@@ -1,0 +1,62 @@
+"""Replacing a tenant's CA: both are trusted for a while, and then only the new one."""
+
+from datetime import timedelta
+
+from tenantry.kube.durations import now, parse_duration, seconds_since, timestamp
+from tenantry.kube.objects import Object, dig
+from tenantry.kube.subject import Subject
+from tenantry.tenants.names import ROTATE_CA
+from tenantry.tenants.provisioners.protocol import Rotation
+
+_LONGEST_OVERLAP = timedelta(days=365).total_seconds()
+
+
+def stage_of(status: Object) -> Rotation | None:
+    if (rotation := status.get("caRotation")) is None:
+        return None
+    is_over = "overlapEndsAt" in rotation and seconds_since(rotation["overlapEndsAt"]) >= 0
+    return Rotation.FINISH if is_over else Rotation.OVERLAP
+
+
+def is_rolling(status: Object) -> bool:
+    """Whether programs have yet to pick up what the stage brings."""
+    rotation = status.get("caRotation", {})
+    awaited = "finishedAt" if stage_of(status) == Rotation.FINISH else "overlapEndsAt"
+    return bool(rotation) and awaited not in rotation
+
+
+async def begin(tenant: Subject) -> None:
+    """The annotation's value is the overlap, then `@` and anything that tells requests apart."""
+    request = dig(tenant.obj, "metadata", "annotations", ROTATE_CA)
+    if not request or request == dig(tenant.status, "caRotation", "request"):
+        return
+    if "kubernetesVersion" not in tenant.status["clusterVersion"]["spec"]:
+        tenant.warnings["RotationRefused"] = (
+            "bundles trust one CA, and so cannot have two for a while"
+        )
+    elif _overlap(request) is None:
+        tenant.warnings["RotationRefused"] = (
+            f"{ROTATE_CA} must start with an overlap, such as 24h@1"
+        )
+    elif not is_rolling(tenant.status):
+        await tenant.update_status(caRotation={"request": request})
+
+
+def progress(status: Object, applied: Rotation | None) -> tuple[Object | None, float | None]:
+    """Now that `applied` serves: the field of the status, and the seconds until the next stage."""
+    rotation = status.get("caRotation")
+    if rotation is None:
+        return None, None
+    if applied == Rotation.FINISH:
+        return {"finishedAt": timestamp(now()), **rotation}, None
+    ends = timestamp(now() + timedelta(seconds=_overlap(rotation["request"]) or 0))
+    rotation = {"overlapEndsAt": ends, **rotation}
+    return rotation, -seconds_since(rotation["overlapEndsAt"])
+
+
+def _overlap(request: str) -> float | None:
+    try:
+        seconds = parse_duration(request.partition("@")[0])
+    except ValueError:
+        return None
+    return seconds if seconds <= _LONGEST_OVERLAP else None

@@ -1,0 +1,1 @@
+"""Snapshots of tenants: taking them, keeping them, and restoring from them."""

@@ -1,0 +1,104 @@
+"""Builds a new tenant on a snapshot's keys and data."""
+
+from functools import partial
+
+from tenantry.apply.applier import OwnedObjects
+from tenantry.kube import kinds
+from tenantry.kube.client import Selection
+from tenantry.kube.conditions import READY, find_condition
+from tenantry.kube.objects import Key, dig, secret_data
+from tenantry.kube.problems import NeedsChange, NotYet
+from tenantry.kube.subject import Subject
+from tenantry.manager.context import ControllerContext
+from tenantry.tenants.credentials import ENCRYPTION
+from tenantry.tenants.names import SNAPSHOTS
+from tenantry.tenants.planes import Prepared
+from tenantry.tenants.provisioners.chosen import ChosenProvisioner
+from tenantry.tenants.provisioners.protocol import Secrets
+from tenantry.tenants.snapshots.archive import Unusable
+from tenantry.tenants.snapshots.store import SnapshotStore, Stored
+from tenantry.tenants.status import has_run
+from tenantry.tenants.syncer import webhook
+from tenantry.tenants.upgrades import check_step
+
+_RESTORED = "restored"
+# They hold the original's addresses and CAs. The syncer and the API server make them again.
+_OF_THE_ORIGINAL = (
+    (kinds.MUTATING_WEBHOOKS, webhook.KEY),
+    (kinds.CONFIG_MAPS, Key("kube-system", "extension-apiserver-authentication")),
+)
+
+
+class Restores:
+    def __init__(self, context: ControllerContext) -> None:
+        self._context = context
+        self._verified: dict[Key, tuple[str, Stored]] = {}
+
+    async def keys_for(self, tenant: Subject, owned: OwnedObjects) -> Secrets:
+        """Before anything is built, the snapshot is read to its end and found fit."""
+        if (source := _source(tenant)) is None or owned.inventory.notes.get(_RESTORED):
+            return {}
+        manifest = (await self._stored(tenant, source)).manifest
+        if not (target := tenant.status["clusterVersion"]["spec"].get("kubernetesVersion")):
+            raise NeedsChange(
+                "NotSupported", "restoring needs a ClusterVersion with kubernetesVersion"
+            )
+        check_step(manifest["kubernetesVersion"], target)
+        # The range is in the data, as a ServiceCIDR and in every Service.
+        if tenant.obj["spec"].get("serviceCidr") not in (None, manifest["serviceCidr"]):
+            raise NeedsChange("Invalid", f"the snapshot's serviceCidr is {manifest['serviceCidr']}")
+        await tenant.update_status(serviceCidr=manifest["serviceCidr"])
+        keys = {name: secret_data({"data": data}) for name, data in manifest["keys"].items()}
+        return keys if manifest["tenant"] == tenant.key.name else {ENCRYPTION: keys[ENCRYPTION]}
+
+    async def fill(self, tenant: Subject, build: Prepared) -> None:
+        notes = build.owned.inventory.notes
+        if (source := _source(tenant)) and not notes.get(_RESTORED):
+            database = partial(self._context.shared(SnapshotStore).database, source)
+            await self._context.shared(ChosenProvisioner).care.restore(build, database)
+            notes[_RESTORED] = True
+            await build.owned.save()
+            self.forget(tenant.key)
+
+    async def tidy(self, tenant: Subject, build: Prepared) -> None:
+        """Once it serves, and before anybody gets its kubeconfig."""
+        if _source(tenant) is None:
+            return
+        async with self._context.client_builder(
+            build.credentials.connection(build.layout)
+        ) as client:
+            for node in await client.list(Selection(kinds.NODES, metadata_only=True)):
+                await client.delete_object(kinds.NODES, node)
+            for resource, key in _OF_THE_ORIGINAL:
+                if live := await client.get(resource, key, metadata_only=True):
+                    await client.delete_object(resource, live)
+
+    def forget(self, tenant: Key) -> None:
+        self._verified.pop(tenant, None)
+
+    async def _stored(self, tenant: Subject, source: Key) -> Stored:
+        uid = tenant.obj["metadata"]["uid"]
+        if (known := self._verified.get(tenant.key)) and known[0] == uid:
+            return known[1]
+        store = self._context.shared(SnapshotStore)
+        location = store.location(source)
+        # On another host there is only the store.
+        obj = await self._context.client.get(SNAPSHOTS, source)
+        if obj and not dig(obj, "status", "sha256"):
+            cause = dig(find_condition(obj, READY), "message", default="it is being taken")
+            raise NotYet(
+                "WaitingForSnapshot", f"ClusterSnapshot {source} is not stored: {cause}", retry_in=1
+            )
+        if (stored := await store.verify(source)) is None:
+            raise Unusable("SnapshotNotFound", f"there is no {location}")
+        if obj and obj["status"]["sha256"] != stored.sha256:
+            raise Unusable(
+                "SnapshotDamaged", f"{location} does not have the checksum that was recorded"
+            )
+        self._verified[tenant.key] = uid, stored
+        return stored
+
+
+def _source(tenant: Subject) -> Key | None:
+    name = tenant.obj["spec"].get("restoreFrom")
+    return Key(tenant.key.namespace, name) if name and not has_run(tenant.obj) else None

@@ -1,0 +1,203 @@
+"""Moves a tenant that has run to another ClusterVersion. What runs is touched only at the end."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from prometheus_client import Histogram
+
+from tenantry.kube.conditions import READY, find_condition, is_true
+from tenantry.kube.durations import now, seconds_since, timestamp
+from tenantry.kube.objects import Key, Object, dig, digest
+from tenantry.kube.problems import NeedsChange, NotYet, Problem, Transient
+from tenantry.kube.subject import Subject
+from tenantry.manager.context import ControllerContext
+from tenantry.tenants.api import ClusterVersionSpec
+from tenantry.tenants.names import (
+    CLUSTER_VERSIONS,
+    READY_FOR_UPGRADE,
+    SNAPSHOTS,
+    UPDATING,
+    UPGRADE_FAILED,
+)
+from tenantry.tenants.planes import Prepared
+from tenantry.tenants.provisioners.care import REHEARSAL
+from tenantry.tenants.provisioners.chosen import ChosenProvisioner
+from tenantry.tenants.record import named_version
+
+_FIXED = ("replicas", "storage", "expose")
+_BUCKETS = (0.1, 0.5, 1, 5, 10, 20, 30, 60, 90, 120, 300, 600, 900)
+_LABELS = ("cluster_version", "resource_version")
+_WAITS = ("Starting", "NotServing", "Fetching", UPDATING)
+
+
+def release_of(text: str | None) -> tuple[int, ...] | None:
+    found = re.search(r"v?(\d+)\.(\d+)\.(\d+)", (text or "").rpartition(":")[2])
+    return tuple(map(int, found.groups())) if found else None
+
+
+def check_step(running: str, target: str | None) -> None:
+    """Both are versions, or images that have one as their tag."""
+    old, new = release_of(running), release_of(target)
+    if old and new and new < old:
+        raise NeedsChange("Downgrade", f"{target} is older than {running}, whose data it would get")
+    if old and new and new[:2] > (old[0], old[1] + 1):
+        message = (
+            f"{target} skips a minor version after {running}; go to v{old[0]}.{old[1] + 1} first"
+        )
+        raise NeedsChange("SkippedVersion", message)
+
+
+def check_upgrade(old: ClusterVersionSpec, new: ClusterVersionSpec, running: str) -> None:
+    if bool(old.kubernetes_version) != bool(new.kubernetes_version):
+        raise NeedsChange("Invalid", "a tenant cannot move between bundles and the short form")
+    for field in _FIXED:
+        if getattr(old, field) != getattr(new, field):
+            raise NeedsChange(
+                "Invalid", f"spec.{field} cannot be changed; restore a snapshot instead"
+            )
+    path = ("statefulset", "spec", "template", "spec", "containers")
+    image = dig(next(iter(dig(new.api_server, *path, default=[])), None), "image")
+    check_step(running, new.kubernetes_version or image)
+
+
+class Upgrades:
+    def __init__(
+        self, context: ControllerContext, requeue_in: Callable[[Key, float], None]
+    ) -> None:
+        self._context = context
+        self._client = context.client
+        self._provisioner = context.shared(ChosenProvisioner)
+        self._requeue_in = requeue_in
+        metrics = context.metrics
+        # Upstream's counters. As a Counter, each would get `_total` added to its name.
+        self._upgraded = metrics.gauge("clusters_upgraded", "Upgrades that ended well.", *_LABELS)
+        self._failed = metrics.gauge("clusters_upgrade_failed", "Upgrades that failed.", *_LABELS)
+        self._seconds = Histogram(
+            "clusters_upgrade_seconds",
+            "How long an upgrade takes.",
+            _LABELS,
+            buckets=_BUCKETS,
+            registry=metrics.registry,
+        )
+
+    async def begin(self, tenant: Subject, build: Prepared) -> NotYet | None:
+        """Records the new version once all is set for it. Returns what that waits for."""
+        try:
+            if (version := await self._asked_for(tenant)) is None:
+                await build.owned.remove(REHEARSAL)
+                return None
+            await self._get_set(tenant, build, version)
+        except Problem as problem:
+            name = tenant.obj["spec"]["clusterVersionName"]
+            self._requeue_in(tenant.key, problem.retry_in or 30)
+            if isinstance(problem, NotYet) and problem.reason in _WAITS:
+                return NotYet(UPDATING, f"getting ready for ClusterVersion {name}: {problem}")
+            self.note_failure(tenant, problem, f"ClusterVersion {name} was not applied")
+            return None
+        started = timestamp(now())
+        await tenant.update_status(
+            clusterVersion={**version, "recordedAt": started},
+            upgrade={"from": tenant.status["kubernetesVersion"], "startedAt": started},
+        )
+        return None
+
+    async def finish(self, tenant: Subject, version: str) -> None:
+        upgrade = tenant.status["upgrade"]
+        await tenant.update_status(upgrade=None, kubernetesVersion=version)
+        self._upgraded.labels(*self._labels(tenant)).inc()
+        self._seconds.labels(*self._labels(tenant)).observe(seconds_since(upgrade["startedAt"]))
+        await tenant.emit(
+            "TenantControlPlaneUpgradeCompleted", f"upgraded from {upgrade['from']} to {version}"
+        )
+
+    def explain(self, tenant: Subject, problem: Problem) -> Problem:
+        """Of one that keeps the new programs from serving."""
+        name = tenant.status["clusterVersion"]["name"]
+        if problem.reason in _WAITS:
+            return NotYet(
+                UPDATING, f"moving to ClusterVersion {name}: {problem}", retry_in=problem.retry_in
+            )
+        if isinstance(problem, NotYet | NeedsChange):
+            self.note_failure(tenant, problem, f"ClusterVersion {name} does not start")
+        return problem
+
+    def note_failure(self, tenant: Subject, problem: Problem, what: str) -> None:
+        if not find_condition(tenant.obj, UPGRADE_FAILED):
+            self._failed.labels(*self._labels(tenant)).inc()
+        tenant.warnings[UPGRADE_FAILED] = f"{what}: {problem}"
+
+    async def _asked_for(self, tenant: Subject) -> Object | None:
+        recorded = tenant.status["clusterVersion"]
+        is_renamed = tenant.obj["spec"]["clusterVersionName"] != recorded["name"]
+        try:
+            version = await named_version(self._client, tenant.obj)
+        except NotYet:
+            if is_renamed:
+                raise
+            return None
+        if "etcd" in recorded["spec"] and "etcd" in version["spec"]:
+            # As with upstream: a bundle's etcd may have no volume, so it is never restarted.
+            version["spec"]["etcd"] = recorded["spec"]["etcd"]
+        if version["spec"] == recorded["spec"]:
+            await tenant.update_status(clusterVersion={**recorded, "name": version["name"]})
+            await tenant.remove_label(READY_FOR_UPGRADE)
+            return None
+        if is_renamed or dig(tenant.obj, "metadata", "labels", READY_FOR_UPGRADE) == "true":
+            return version
+        tenant.warnings["UpgradeAvailable"] = (
+            f"ClusterVersion {version['name']} has changed; `tenantry cluster upgrade` applies it"
+        )
+        return None
+
+    async def _get_set(self, tenant: Subject, build: Prepared, version: Object) -> None:
+        new = ClusterVersionSpec.model_validate(version["spec"])
+        check_upgrade(build.plane.version, new, await self._running(tenant, build))
+        await self._provisioner.prepare(new)
+        attempt = digest([tenant.obj["metadata"]["uid"], version, tenant.status["clusterVersion"]])
+        if build.owned.inventory.notes.get("rehearsed") != attempt and self._provisioner.has_care:
+            await self._provisioner.care.rehearse(
+                replace(build, plane=replace(build.plane, version=new))
+            )
+            build.owned.inventory.notes["rehearsed"] = attempt
+            await build.owned.save()
+        has_store = self._context.settings.snapshot_url and self._context.is_controller_enabled(
+            "snapshot"
+        )
+        # In the middle of another upgrade, the one from before that is the one worth having.
+        if (
+            has_store
+            and new.kubernetes_version
+            and self._provisioner.has_care
+            and "upgrade" not in tenant.status
+        ):
+            await self._snapshot(tenant, digest([attempt, tenant.obj["metadata"]["generation"]]))
+
+    async def _running(self, tenant: Subject, build: Prepared) -> str:
+        """In the middle of an upgrade, the new API server may have answered already."""
+        if "upgrade" in tenant.status:
+            async with self._context.client_builder(
+                build.credentials.connection(build.layout)
+            ) as client:
+                with suppress(Transient):
+                    version = (await client.request("GET", "/version"))["gitVersion"]
+                    await tenant.update_status(kubernetesVersion=version)
+        return str(tenant.status.get("kubernetesVersion", ""))
+
+    async def _snapshot(self, tenant: Subject, attempt: str) -> None:
+        key = Key(tenant.key.namespace, f"{tenant.key.name}-before-upgrade-{attempt[:6]}")
+        snapshot = await self._client.get(SNAPSHOTS, key) or await self._client.create(
+            SNAPSHOTS, SNAPSHOTS.new(key, spec={"virtualClusterName": tenant.key.name})
+        )
+        if is_true(snapshot, READY):
+            return
+        if (ready := find_condition(snapshot, READY)) and ready["reason"] not in _WAITS:
+            message = f"ClusterSnapshot {key.name} comes first, but: {ready['message']}"
+            raise NeedsChange(ready["reason"], message, retry_in=5)
+        raise NotYet(UPDATING, f"taking the ClusterSnapshot {key.name}", retry_in=0.25)
+
+    def _labels(self, tenant: Subject) -> tuple[str, str]:
+        name = tenant.obj["spec"]["clusterVersionName"]
+        version = self._context.informer_factory.feed(CLUSTER_VERSIONS).objects.get(Key("", name))
+        return name, dig(version, "metadata", "resourceVersion", default="")
