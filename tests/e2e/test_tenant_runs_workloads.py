@@ -101,6 +101,7 @@ def test_a_stateful_set_keeps_its_file_and_its_name(tenant):
 
     bound = tenant.get("pvc", "data-db-0")
     assert (bound["status"]["phase"], bound["spec"]["storageClassName"]) == ("Bound", "standard")
+    assert [v["spec"]["persistentVolumeReclaimPolicy"] for v in tenant.list("pv")] == ["Delete"]
     tenant("delete", "statefulset/db", "pvc/data-db-0")
     eventually(lambda: not on_host(tenant, "pvc", "data-db-0") and not tenant.list("pv"))
 

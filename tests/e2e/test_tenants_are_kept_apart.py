@@ -183,6 +183,11 @@ def test_hand_written_endpoints_may_name_only_the_tenants_own_pods(tenants):
 
     assert on_the_host() == [own["status"]["podIP"]]
     assert fetch(one, "client", "manual", "shop") == own["metadata"]["name"]
+
+    one.host("delete", "service", "manual", "-n", workload_namespace_name(one.root, "shop"))
+    wait_warned(one, "Service", "manual", "created again")
+    assert len(one.get("endpoints", "manual", "shop")["subsets"][0]["addresses"]) == 2
+    assert fetch(one, "client", "manual", "shop") == own["metadata"]["name"]
     one("delete", "deployment", "web", "-n", "shop")
     eventually(lambda: on_the_host() == [])
 

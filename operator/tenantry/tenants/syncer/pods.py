@@ -52,7 +52,9 @@ async def _create(tenant: Tenant, pod: Object) -> None:
     manifest = _marked(host_pod(pod, tenant.site))
     for name in claim_names(manifest["spec"]):
         claim = tenant.copy_of(kinds.CLAIMS, Key(key.namespace, name))
-        if claim and claim.source_uid != tenant.uid_of(kinds.CLAIMS, claim.source):
+        if claim is None:
+            await tenant.check_not_foreign(kinds.CLAIMS, Key(Key.of(manifest).namespace, name))
+        elif claim.source_uid != tenant.uid_of(kinds.CLAIMS, claim.source):
             raise NotYet("Replacing", f"an earlier claim {name} has to go first", retry_in=1)
     with tenant.copies.reserving(kinds.PODS, manifest, policy.limits):
         await ensure_namespace(tenant, key.namespace)

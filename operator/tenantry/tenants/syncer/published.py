@@ -1,5 +1,7 @@
 """What the host shows in a tenant of its own accord: Nodes, StorageClasses and events."""
 
+from contextlib import suppress
+
 from tenantry.apply import refusals
 from tenantry.kube import kinds
 from tenantry.kube.durations import seconds_since
@@ -93,4 +95,5 @@ async def sync_event(tenant: Tenant, key: Key) -> None:
     copy = tenant.copies.get(resource, Key(key.namespace, subject["name"]))
     if copy and copy.uid == subject.get("uid") and copy.source_uid:
         about = reference_to(resource, copy.source, copy.source_uid)
-        await tenant.client.apply(kinds.EVENTS, upward.tenant_event(event, about))
+        with suppress(ApiError):
+            await tenant.client.apply(kinds.EVENTS, upward.tenant_event(event, about))

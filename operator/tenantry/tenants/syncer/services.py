@@ -141,7 +141,12 @@ async def _without_service(tenant: Tenant, key: Key, copy: Copy | None) -> float
         await tenant.discard(copy)
         return None
     try:
-        await tenant.client.create(kinds.SERVICES, json.loads(saved))
+        service, endpoints = json.loads(saved)
+        if endpoints and not await tenant.client.get(kinds.ENDPOINTS, key):
+            await tenant.client.create(kinds.ENDPOINTS, endpoints)
+        created = await tenant.client.create(kinds.SERVICES, service)
+        message = f"created again, since its IP must be the host's: {service['spec']['clusterIP']}"
+        await tenant.warn(kinds.SERVICES, created, "Recreated", message)
     except ApiError as error:
         if error.code != HTTPStatus.NOT_FOUND and "being terminated" not in error.message:
             raise
@@ -152,8 +157,12 @@ async def _without_service(tenant: Tenant, key: Key, copy: Copy | None) -> float
 async def _recreate(tenant: Tenant, service: Object, copy: Copy) -> None:
     """A Service's IP cannot be changed. The pass that its deletion brings creates it again."""
     successor = network.with_address(service, copy.obj["spec"]["clusterIP"])
-    await _note(tenant, copy, json.dumps(successor))
-    await tenant.client.delete_object(kinds.SERVICES, service)
+    # The server deletes a Service's Endpoints with it, even those that were written by hand.
+    is_manual = not service["spec"].get("selector")
+    endpoints = await tenant.client.get(kinds.ENDPOINTS, Key.of(service)) if is_manual else None
+    await _note(tenant, copy, json.dumps([successor, endpoints and network.anew(endpoints)]))
+    options = {"preconditions": {"uid": service["metadata"]["uid"]}, "propagationPolicy": "Orphan"}
+    await tenant.client.request("DELETE", kinds.SERVICES.path(Key.of(service)), body=options)
 
 
 async def _note(tenant: Tenant, copy: Copy, successor: str | None) -> None:

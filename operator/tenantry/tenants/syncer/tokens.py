@@ -1,12 +1,14 @@
 """A pod's tokens: issued by the tenant, bound to the pod, and kept in a Secret beside its copy."""
 
 from datetime import datetime
+from http import HTTPStatus
 
 from tenantry.kube import kinds
 from tenantry.kube.durations import now, seconds_since, timestamp
 from tenantry.kube.objects import Key, Object, Resource, dig, encode_data
+from tenantry.kube.problems import ApiError
 from tenantry.tenants.syncer.copies import RENEW_AT, Copy
-from tenantry.tenants.syncer.site import only
+from tenantry.tenants.syncer.site import Refused, only
 from tenantry.tenants.syncer.tenant import Tenant
 from tenantry.tenants.syncer.translate.pods import token_requests, token_secret_name
 
@@ -34,7 +36,12 @@ async def ensure_tokens(tenant: Tenant, pod: Object) -> None:
             **only(request, "expirationSeconds"),
         }
         path = f"{kinds.SERVICE_ACCOUNTS.path(account)}/token"
-        issued = (await tenant.client.request("POST", path, body={"spec": spec}))["status"]
+        try:
+            issued = (await tenant.client.request("POST", path, body={"spec": spec}))["status"]
+        except ApiError as error:
+            if error.code != HTTPStatus.NOT_FOUND:
+                raise
+            raise Refused(f"it can have no token: {error}", "NoToken", 10) from None
         tokens[name] = issued["token"].encode()
         expiries.append(datetime.fromisoformat(issued["expirationTimestamp"]))
     metadata = tenant.site.marks(key, uid)

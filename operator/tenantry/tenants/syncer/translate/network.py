@@ -33,6 +33,7 @@ def host_service(service: Object, site: Site) -> Object:
         spec["clusterIP"] = "None"
     if kind in site.policy.service_types:
         spec |= only(given, "type", "externalTrafficPolicy", "loadBalancerSourceRanges")
+        spec |= only(given, "allocateLoadBalancerNodePorts")
     return site.copy_of(kinds.SERVICES, service, spec=spec)
 
 
@@ -50,12 +51,15 @@ def ignored_of_service(spec: Object, site: Site) -> Iterator[str]:
 
 def with_address(service: Object, address: str) -> Object:
     """A tenant's Service as it has to be created again to have that IP."""
-    kept = ("name", "namespace", "labels", "annotations", "ownerReferences", "finalizers")
     return {
-        **only(service, "apiVersion", "kind"),
-        "metadata": only(service["metadata"], *kept),
+        **anew(service),
         "spec": {**service["spec"], "clusterIP": address, "clusterIPs": [address]},
     }
+
+
+def anew(obj: Object) -> Object:
+    kept = ("name", "namespace", "labels", "annotations", "ownerReferences", "finalizers")
+    return {**obj, "metadata": only(obj["metadata"], *kept), "status": None}
 
 
 def host_endpoints(

@@ -9,6 +9,7 @@ from tenantry.tenants.names import PREFIX, SYNCED_LABEL
 from tenantry.tenants.syncer.site import Refused, Site, only
 
 PUBLIC = f"{PREFIX}super.public"
+HOSTS_POLICY = "tenantry.dev/reclaim-policy"
 _DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 # Not that of a service account's token, which the host would fill with one of its own.
 _SECRET_TYPES = ("kubernetes.io/dockerconfigjson", "kubernetes.io/dockercfg", "kubernetes.io/tls")
@@ -25,7 +26,9 @@ def check_claim(spec: Object, host_classes: Collection[Object]) -> None:
     """Each of these could reach a volume that is somebody else's."""
     for field in ("volumeName", "selector", "dataSourceRef", "dataSource"):
         if spec.get(field) is not None:
-            raise Refused(f"spec.{field} is not supported: the host provisions a new volume")
+            raise Refused(
+                f"spec.{field} is not supported, nor volumes of its own: the host provisions"
+            )
     if (name := spec.get("storageClassName")) is None:
         if not any(map(_is_default, host_classes)):
             raise Refused("it names no StorageClass, and the host has no default", "NoClass", 60)
@@ -39,20 +42,21 @@ def host_claim(claim: Object, site: Site, existing: Object | None) -> Object:
     return site.copy_of(kinds.CLAIMS, claim, spec=fixed | only(claim["spec"], "resources"))
 
 
-def tenant_volume(claim: Object, copy: Object, site: Site) -> Object:
+def tenant_volume(claim: Object, copy: Object, site: Site, reclaim_policy: str) -> Object:
     """Set aside for the claim, so that the tenant's own controller binds them."""
     name = copy["spec"]["volumeName"]
     spec = {
         **only(claim["spec"], "accessModes", "volumeMode", "storageClassName"),
         "capacity": copy["status"]["capacity"],
         "claimRef": reference_to(kinds.CLAIMS, Key.of(claim), claim["metadata"]["uid"]),
-        "persistentVolumeReclaimPolicy": "Retain",
+        "persistentVolumeReclaimPolicy": reclaim_policy,
         # Where the volume really is is the host's business.
         "csi": {"driver": "tenantry.dev", "volumeHandle": name},
     }
-    return kinds.VOLUMES.new(
-        Key("", name), metadata={"labels": {SYNCED_LABEL: site.root}}, spec=spec
-    )
+    # With a provisioner named, the tenant's controller leaves the deleting to that.
+    notes = {"pv.kubernetes.io/provisioned-by": "tenantry.dev", HOSTS_POLICY: reclaim_policy}
+    metadata = {"labels": {SYNCED_LABEL: site.root}, "annotations": notes}
+    return kinds.VOLUMES.new(Key("", name), metadata=metadata, spec=spec)
 
 
 def tenant_class(storage_class: Object, site: Site) -> Object:
