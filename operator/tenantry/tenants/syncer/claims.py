@@ -13,44 +13,41 @@ async def sync_claim(tenant: Tenant, key: Key, claim: Object | None) -> None:
     copy = await tenant.remove_stale(kinds.CLAIMS, key, claim)
     if claim is None or is_deleting(claim):
         return
+    site, classes, asked = tenant.site, tenant.host.storage_classes.objects, dict(claim["spec"])
+    name = asked.get("volumeName")
+    volume = name and await tenant.client.get(kinds.VOLUMES, Key("", name), metadata_only=True)
+    made_for = dig(volume, "metadata", "labels", SYNCED_LABEL)
+    # A snapshot holds no volume's contents, so such a claim gets a new and empty one.
+    if is_restored := made_for not in (None, site.root):
+        del asked["volumeName"]
     if copy is None:
-        storage.check_claim(
-            await _asked_of_the_host(tenant, claim), tenant.host.storage_classes.objects.values()
-        )
+        if made_for == site.root:
+            raise Refused("its volume has gone from the host", "ClaimLost")
+        storage.check_claim(asked, classes.values())
         await ensure_namespace(tenant, key.namespace)
     copy = await tenant.put(
-        kinds.CLAIMS, storage.host_claim(claim, tenant.site, copy.obj if copy else None)
+        kinds.CLAIMS, storage.host_claim(claim, site, copy.obj if copy else None)
     )
-    is_new = await _root_of_volume(tenant, claim) not in (None, tenant.site.root)
+    if volume and not made_for:
+        message = f"the tenant's own volume {name} is not used: pods get a new one from the host"
+        raise Refused(message)
     capacity, status = dig(copy.obj, "status", "capacity"), {}
-    if capacity and (is_new or capacity != dig(claim, "status", "capacity")):
+    if capacity and (is_restored or capacity != dig(claim, "status", "capacity")):
+        used = classes.get(Key("", copy.obj["spec"].get("storageClassName", "")))
+        policy = dig(used, "reclaimPolicy", default="Delete")
         await tenant.client.apply(
-            kinds.VOLUMES, storage.tenant_volume(claim, copy.obj, tenant.site)
+            kinds.VOLUMES, storage.tenant_volume(claim, copy.obj, site, policy)
         )
         status = {"capacity": capacity} if dig(claim, "status", "phase") == "Bound" else {}
     await tenant.pass_up(kinds.CLAIMS, claim, copy, status)
 
 
-async def _asked_of_the_host(tenant: Tenant, claim: Object) -> Object:
-    spec = dict(claim["spec"])
-    if root := await _root_of_volume(tenant, claim):
-        if root == tenant.site.root:
-            raise Refused("its volume has gone from the host", "ClaimLost")
-        # It comes from a snapshot, which holds no volume's contents. So it starts empty.
-        del spec["volumeName"]
-    return spec
-
-
-async def _root_of_volume(tenant: Tenant, claim: Object) -> str | None:
-    """Of the tenant for which the syncer has made the volume that it is bound to."""
-    name = claim["spec"].get("volumeName")
-    volume = (
-        await tenant.client.get(kinds.VOLUMES, Key("", name), metadata_only=True) if name else None
-    )
-    root: str | None = dig(volume, "metadata", "labels", SYNCED_LABEL)
-    return root
-
-
 async def sync_volume(tenant: Tenant, key: Key, volume: Object | None) -> None:
-    if volume and dig(volume, "status", "phase") == "Released" and not is_deleting(volume):
+    if volume is None or is_deleting(volume):
+        return
+    hosts = dig(volume, "metadata", "annotations", storage.HOSTS_POLICY)
+    if dig(volume, "status", "phase") == "Released":
         await tenant.client.delete_object(kinds.VOLUMES, volume)
+    elif volume["spec"]["persistentVolumeReclaimPolicy"] != hosts:
+        message = f"its reclaim policy is the host's, {hosts}, whatever is set here"
+        await tenant.warn(kinds.VOLUMES, volume, "NotSupported", message)
