@@ -59,6 +59,7 @@ chart-files:
 
 bench: install
 	$(BIN)/python -m benchmarks.local_tenant
+	$(BIN)/python -m benchmarks.day2
 	$(BIN)/python -m benchmarks.native_tenant
 	$(BIN)/python -m benchmarks.syncer
 	$(BIN)/python -m benchmarks.stacks

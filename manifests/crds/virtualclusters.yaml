@@ -48,7 +48,9 @@ spec:
                     && (!has(self.serviceCidr) || self.serviceCidr == oldSelf.serviceCidr)
                   message: cannot be changed, since Services already have their addresses
                   fieldPath: .serviceCidr
-                - rule: self.?restoreFrom == oldSelf.?restoreFrom
+                - rule: >-
+                    has(self.restoreFrom) == has(oldSelf.restoreFrom)
+                    && (!has(self.restoreFrom) || self.restoreFrom == oldSelf.restoreFrom)
                   message: cannot be changed; restore into a new tenant
                   fieldPath: .restoreFrom
               properties:

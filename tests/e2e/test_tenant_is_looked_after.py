@@ -1,0 +1,102 @@
+"""Snapshots, sleep, the pool and upgrades, with control planes that are pods."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+
+import pytest
+
+from tenantry.dev.node import images
+from tenantry.kube.objects import dig
+from tenantry.programs import packages
+from tests.support.care import assert_is_filled, cli, condition, fill, with_token
+from tests.support.objects import cluster_version, config_map
+from tests.support.waiting import eventually
+from tests.support.workloads import (
+    claim,
+    container,
+    deployment,
+    fetch,
+    pod,
+    service,
+    shell,
+    wait_running,
+)
+
+pytestmark = pytest.mark.usefixtures("no_tenant_is_left")
+
+
+def test_a_tenant_from_the_pool_sleeps_wakes_and_is_restored(host):
+    host.apply(cluster_version("pooled", pool={"size": 1}))
+    eventually(lambda: dig(host.get("cv", "pooled"), "status", "pool", "ready"))
+    pods = {p["metadata"]["uid"] for p in host.list("pods", "-A")}
+    tenant = host.create_tenant("shop", clusterVersionName="pooled")
+    host.patch("cv", "pooled", {"spec": {"pool": None}})
+    assert {p["metadata"]["uid"] for p in host.list("pods", "-n", tenant.root)} <= pods
+
+    fill(tenant)
+    mounted = {
+        "containers": [container(volumeMounts=[{"name": "data", "mountPath": "/data"}])],
+        "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}],
+    }
+    tenant.apply(claim("data"), pod("client", **mounted), deployment("web"), service("web"))
+    wait_running(tenant, "client")
+    shell(tenant, "client", "echo kept >/data/file")
+    cli(host, "snapshot", "shop", "--name=full")
+
+    host.patch("vc", "shop", {"spec": {"sleepAfter": "15s"}})
+    host.wait_ready("vc", "shop", status="False", reason="Asleep")
+    assert not host.list("pods", "-A", "-l", f"tenancy.x-k8s.io/cluster={tenant.root}")
+    assert "kube-system" in tenant("get", "ns")
+    host.patch("vc", "shop", {"spec": {"sleepAfter": None}})
+    assert eventually(lambda: shell(tenant, "client", "cat /data/file")) == "kept"
+    assert fetch(tenant, "client", "web").startswith("web-")
+
+    host("delete", "vc", "shop")
+    restored = host.create_tenant("shop", restoreFrom="full")
+    assert_is_filled(restored)
+    assert not host.list("jobs", "-n", restored.root)
+    restored.apply(pod("again", **mounted))
+    wait_running(restored, "again")
+    assert shell(restored, "again", "ls /data") == ""
+    assert fetch(restored, "again", "web").startswith("web-")
+    host("delete", "clustersnapshot", "full")
+
+
+def test_three_replicas_upgrade_under_a_client_that_retries_once(host):
+    asyncio.run(packages.install(packages.kubernetes_server("v1.33.4")))
+    for image in images.control_plane("v1.33.4"):
+        asyncio.run(images.load(host.folder, image))
+    host.apply(
+        cluster_version("three-old", kubernetesVersion="v1.33.4", replicas=3),
+        cluster_version("three-absent", kubernetesVersion="v1.34.99", replicas=3),
+        cluster_version("three-new", replicas=3),
+    )
+    tenant = host.create_tenant("triple", clusterVersionName="three-old")
+    tenant.apply(config_map("note", text="kept"))
+    robot = with_token(tenant, tenant("create", "token", "default", "--duration=2h"))
+    enough, outcomes = Event(), []
+
+    def ask():
+        while not enough.wait(0.2):
+            tries = (robot.attempt("auth", "whoami", "--request-timeout=20s") for _ in range(2))
+            outcomes.append(any(result.returncode == 0 for result in tries))
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(ask)
+        try:
+            host.patch("vc", "triple", {"spec": {"clusterVersionName": "three-absent"}})
+            condition(host, "triple", "UpgradeFailed", "v1.34.99")
+            assert "runs v1.34.3" in cli(host, "upgrade", "triple", "--cluster-version=three-new")
+        finally:
+            enough.set()
+    assert len(outcomes) > 10
+    assert all(outcomes)
+    assert tenant.recall("note") == {"text": "kept"}
+
+    def started(component):
+        pods = host.list("pods", "-n", tenant.root, "-l", f"component-name={component}")
+        assert all(p["spec"]["containers"][0]["image"].endswith("v1.34.3") for p in pods)
+        return [p["metadata"]["creationTimestamp"] for p in pods]
+
+    assert max(started("apiserver")) < min(started("controller-manager"))

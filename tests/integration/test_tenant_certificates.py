@@ -1,0 +1,84 @@
+import time
+
+import pytest
+
+from tenantry.kube.durations import now
+from tenantry.pki.certificates import KeyPair
+from tenantry.pki.kubeconfig import client_of
+from tests.support.care import cli, client_with, with_certificate_of, with_token
+from tests.support.objects import cluster_version, config_map
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+def operator(bare):
+    operator = bare.start_operator()
+    bare.apply(cluster_version())
+    return operator
+
+
+def test_a_user_gets_a_short_lived_identity_with_no_rights(bare, operator):
+    tenant = bare.create_tenant("shop")
+    text = cli(bare, "kubeconfig", "shop", "--user", "zoë", "--group", "dev", "--ttl", "8h")
+    user = client_with(tenant, "user", text)
+    assert "zoë" in user("auth", "whoami")
+    assert "forbidden" in user.refusal("get", "secrets")
+    tenant("create", "rolebinding", "dev", "--clusterrole=view", "--group=dev")
+    eventually(lambda: user("get", "configmaps"))
+    assert 7.8 < (client_of(text.encode()).expires - now()).total_seconds() / 3600 <= 8
+    refused = bare.cli("cluster", "kubeconfig", "shop", "--user=a", "--group=system:masters")
+    assert (refused.returncode, refused.stdout) == (1, "")
+
+
+def test_a_new_ca_overlaps_with_the_old_although_the_operator_is_killed(bare, operator):
+    old = bare.tenant("shop")
+    robot_token = old("create", "token", "default")
+    cli(bare, "rotate-ca", "shop", "--overlap=1h", "--no-wait")
+    eventually(lambda: bare.get("secret", "root-ca-next", old.root))
+    operator.kill()
+    successor = bare.secret("root-ca-next", old.root)
+    operator = bare.start_operator()
+    eventually(lambda: "overlapEndsAt" in bare.get("vc", "shop")["status"]["caRotation"])
+    both = client_with(old, "both", cli(bare, "kubeconfig", "shop"))
+    assert old("get", "namespaces").split()[0] == both("get", "namespaces").split()[0] == "NAME"
+
+    cli(bare, "rotate-ca", "shop", "--overlap=0s", "--no-wait")
+    eventually(lambda: bare.secret("root-ca", old.root) == successor)
+    operator.kill()
+    bare.start_operator()
+    eventually(lambda: "finishedAt" in bare.get("vc", "shop")["status"]["caRotation"])
+    assert both("get", "namespaces")
+    assert with_token(both, robot_token)("auth", "whoami")
+    assert "x509" in old.refusal("get", "namespaces")
+    assert "logged in" in with_certificate_of(both, old).refusal("get", "namespaces")
+    assert bare.get("secret", "root-ca-next", old.root) is None
+    bare("delete", "vc", "shop")
+
+
+def test_certificates_of_a_minute_are_renewed_in_time_and_after_an_outage(bare, operator):
+    tenant = bare.create_tenant("brief", certificateLifetime="1m")
+    tenant.apply(config_map("note", text="kept"))
+
+    def served():
+        data = bare.secret("apiserver-ca", tenant.root)
+        return KeyPair(data["tls.crt"], data["tls.key"])
+
+    for _ in range(3):
+        old = served()
+        eventually(lambda old=old: served() != old)
+        assert served().issued < old.expires
+        eventually(
+            lambda old=old: (
+                client_of(bare.secret("brief-kubeconfig")["value"]).expires > old.expires
+            )
+        )
+        assert bare.tenant("brief").recall("note") == {"text": "kept"}
+    ends = operator.metric(
+        "tenantry_certificate_expiry_timestamp_seconds", tenant="default/brief", kind="leaf"
+    )
+    assert 0 < ends - time.time() <= 60
+
+    operator.kill()
+    eventually(lambda: tenant.attempt("get", "namespaces").returncode)
+    bare.start_operator()
+    eventually(lambda: bare.tenant("brief").attempt("get", "configmap", "note").returncode == 0)
