@@ -11,7 +11,7 @@ spec:
         resources: [virtualclusters]
         operations: [DELETE]
   validations:
-    - expression: oldObject.metadata.?annotations[?'tenantry.dev/protect'].orValue('') != 'true'
+    - expression: oldObject.metadata.?annotations[?'tenantry.dev/protect'].orValue('false') == 'false'
       reason: Forbidden
       message: it is protected; remove its annotation tenantry.dev/protect first
 ---

@@ -40,6 +40,7 @@ def test_a_new_ca_overlaps_with_the_old_although_the_operator_is_killed(bare, op
     operator = bare.start_operator()
     eventually(lambda: "overlapEndsAt" in bare.get("vc", "shop")["status"]["caRotation"])
     both = client_with(old, "both", cli(bare, "kubeconfig", "shop"))
+    user = client_with(old, "fresh", cli(bare, "kubeconfig", "shop", "--user=ann"))
     assert old("get", "namespaces").split()[0] == both("get", "namespaces").split()[0] == "NAME"
 
     cli(bare, "rotate-ca", "shop", "--overlap=0s", "--no-wait")
@@ -48,6 +49,7 @@ def test_a_new_ca_overlaps_with_the_old_although_the_operator_is_killed(bare, op
     bare.start_operator()
     eventually(lambda: "finishedAt" in bare.get("vc", "shop")["status"]["caRotation"])
     assert both("get", "namespaces")
+    assert "ann" in user("auth", "whoami")
     assert with_token(both, robot_token)("auth", "whoami")
     assert "x509" in old.refusal("get", "namespaces")
     assert "logged in" in with_certificate_of(both, old).refusal("get", "namespaces")

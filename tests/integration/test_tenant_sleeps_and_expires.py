@@ -67,8 +67,10 @@ def test_a_ttl_warns_can_be_extended_and_yields_to_protection(tenant):
     host("annotate", "vc", "dozy", "tenantry.dev/protect=true")
     host.patch("vc", "dozy", {"spec": {"ttl": "1s"}})
     obj = host.wait_ready("vc", "dozy")
-    assert "it is protected" in host.refusal("delete", "vc", "dozy")
-    assert "protected" in cli(host, "list")
+    for value in ("true", "True", "yes", ""):
+        host("annotate", "--overwrite", "vc", "dozy", f"tenantry.dev/protect={value}")
+        assert "it is protected" in host.refusal("delete", "vc", "dozy")
+        assert "protected" in cli(host, "list")
 
     host.patch("vc", "dozy", {"spec": {"ttl": "2h"}})
     host("annotate", "vc", "dozy", "tenantry.dev/protect-")

@@ -113,6 +113,7 @@ def print_kubeconfig(
     if user is not None:
         from tenantry.cli.identity import user_kubeconfig
 
+        run_on_tenants(lambda t: t.awake(name), namespace, kubeconfig, context)
         content = asyncio.run(user_kubeconfig(content, name, user, group or [], seconds))
     sys.stdout.buffer.write(content)
 

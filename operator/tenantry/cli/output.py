@@ -8,11 +8,11 @@ from yaml import CSafeDumper, CSafeLoader, ScalarEvent, emit, parse
 
 from tenantry.cli.options import Format
 from tenantry.kube import yaml
-from tenantry.kube.conditions import READY, is_true
+from tenantry.kube.conditions import READY, find_condition, is_true
 from tenantry.kube.durations import seconds_since
 from tenantry.kube.objects import Object, dig, is_deleting
 from tenantry.kube.store import without_managed_fields
-from tenantry.tenants.names import is_protected
+from tenantry.tenants.names import BAD_SCHEDULE, UPGRADE_FAILED, is_protected
 
 # A block has no escapes, and these would not read back from one as they were.
 _NEEDS_ESCAPE = re.compile("[\r\x85\u2028\u2029]")
@@ -58,8 +58,16 @@ def _row(tenant: Object, with_namespace: bool, *, wide: bool) -> dict[str, str]:
         "AGE": _age(seconds_since(metadata["creationTimestamp"])),
         "EXPIRES": _expiry(tenant),
         **(details if wide else {}),
-        "MESSAGE": " ".join(status.get("message", "").split()),
+        "MESSAGE": " ".join(_message(tenant).split()),
     }
+
+
+def _message(tenant: Object) -> str:
+    """With what a tenant that is Ready has been asked for, and does not do."""
+    unmet = (
+        dig(find_condition(tenant, kind), "message") for kind in (UPGRADE_FAILED, BAD_SCHEDULE)
+    )
+    return "; ".join(filter(None, (dig(tenant, "status", "message"), *unmet)))
 
 
 def _expiry(tenant: Object) -> str:

@@ -25,7 +25,7 @@ _HOPELESS = ("NoStore", "NoKey", "NameTaken", "NotSupported", "WrongKey", "Snaps
 async def upgrade(
     tenants: Tenants, name: str, version: str | None, patience: float | None
 ) -> Object:
-    tenant = await _awake(tenants, name)
+    tenant = await tenants.awake(name)
     patch: Object = {"metadata": {"labels": {READY_FOR_UPGRADE: "true"}}}
     if version not in (None, tenant["spec"]["clusterVersionName"]):
         patch = {"spec": {"clusterVersionName": version}}
@@ -59,7 +59,7 @@ async def wake(tenants: Tenants, name: str, patience: float | None) -> Object:
 
 
 async def rotate_ca(tenants: Tenants, name: str, overlap: float, patience: float | None) -> Object:
-    await _awake(tenants, name)
+    await tenants.awake(name)
     request = f"{format_duration(overlap)}@{now().isoformat()}"
 
     def is_done(tenant: Object) -> bool:
@@ -73,7 +73,7 @@ async def rotate_ca(tenants: Tenants, name: str, overlap: float, patience: float
 
 
 async def snapshot(tenants: Tenants, name: str, title: str | None, patience: float | None) -> str:
-    if dig(tenant := await _awake(tenants, name), "status", "sleep"):
+    if dig(tenant := await tenants.awake(name), "status", "sleep"):
         await wake(tenants, name, patience)
     key = Key(Key.of(tenant).namespace, title or f"{name}-{now():%Y%m%d-%H%M%S}")
     await tenants.client.create(SNAPSHOTS, SNAPSHOTS.new(key, spec={"virtualClusterName": name}))
@@ -88,12 +88,6 @@ async def snapshot(tenants: Tenants, name: str, title: str | None, patience: flo
     if patience is not None:
         await tenants.follow(SNAPSHOTS, key, is_stored, patience, "stored")
     return key.name
-
-
-async def _awake(tenants: Tenants, name: str) -> Object:
-    if (tenant := await tenants.get(name))["spec"].get("sleep"):
-        raise NeedsChange(ASLEEP, f"tenant {Key.of(tenant)} is asleep; wake it first")
-    return tenant
 
 
 async def _ask(

@@ -18,6 +18,7 @@ from tenantry.kube.kinds import SECRETS
 from tenantry.kube.objects import Key, Object, Resource, dig, is_deleting, secret_data
 from tenantry.kube.problems import ApiError, NeedsChange, NotYet
 from tenantry.tenants.names import (
+    ASLEEP,
     KUBECONFIG_KEY,
     VIRTUAL_CLUSTERS,
     Phase,
@@ -26,6 +27,7 @@ from tenantry.tenants.names import (
 )
 
 _UNTOUCHED = "waiting for the operator to pick it up"
+_RESTORE_AGAIN = "; to try another snapshot or --cluster-version, delete the tenant first"
 
 
 @asynccontextmanager
@@ -56,7 +58,9 @@ class Tenants:
             if tenant is None or is_deleting(tenant):
                 raise NeedsChange("Deleted", f"tenant {key} was deleted before it was Ready")
             if dig(tenant, "status", "phase") == Phase.ERROR:
-                raise NeedsChange("Error", f"tenant {key} was created, but: {state_of(tenant)}")
+                advice = _RESTORE_AGAIN if "restoreFrom" in spec else ""
+                message = f"tenant {key} was created, but: {state_of(tenant)}{advice}"
+                raise NeedsChange("Error", message)
             return is_true(tenant, READY)
 
         if patience is None:
@@ -94,6 +98,11 @@ class Tenants:
         key = Key(self._namespace, name)
         if (tenant := await self.client.get(VIRTUAL_CLUSTERS, key)) is None:
             raise ApiError(HTTPStatus.NOT_FOUND, "NotFound", f"there is no tenant {key}")
+        return tenant
+
+    async def awake(self, name: str) -> Object:
+        if (tenant := await self.get(name))["spec"].get("sleep"):
+            raise NeedsChange(ASLEEP, f"tenant {Key.of(tenant)} is asleep; wake it first")
         return tenant
 
     async def follow(

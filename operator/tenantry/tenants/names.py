@@ -21,6 +21,7 @@ CLUSTER_API = "capi"
 CLUSTER_API_NAME = "cluster.x-k8s.io/name"
 KUBECONFIG_KEY = "value"
 READY_FOR_UPGRADE = f"{PREFIX}ready-for-upgrade"
+EXPIRES_SOON, BAD_SCHEDULE = "ExpiresSoon", "BadSchedule"
 PROTECT, ROTATE_CA, WAKE = "tenantry.dev/protect", "tenantry.dev/rotate-ca", "tenantry.dev/wake"
 # Reasons of Ready, and a condition's type.
 UPDATING, FALLING_ASLEEP, ASLEEP = "Updating", "FallingAsleep", "Asleep"
@@ -46,7 +47,8 @@ def workload_namespace_name(root: str, namespace: str) -> str:
 
 
 def is_protected(tenant: Object) -> bool:
-    return bool(dig(tenant, "metadata", "annotations", PROTECT) == "true")
+    """Whoever typed `True` or `yes` meant it too."""
+    return bool(dig(tenant, "metadata", "annotations", PROTECT, default="false") != "false")
 
 
 def is_leaving(tenant: Object) -> bool:

@@ -94,7 +94,9 @@ class Upgrades:
             self._requeue_in(tenant.key, problem.retry_in or 30)
             if isinstance(problem, NotYet) and problem.reason in _WAITS:
                 return NotYet(UPDATING, f"getting ready for ClusterVersion {name}: {problem}")
-            self.note_failure(tenant, problem, f"ClusterVersion {name} was not applied")
+            running = tenant.status["clusterVersion"]["name"]
+            instead = "" if running == name else f" in place of {running}"
+            self.note_failure(tenant, problem, f"ClusterVersion {name} was not applied{instead}")
             return None
         started = timestamp(now())
         await tenant.update_status(

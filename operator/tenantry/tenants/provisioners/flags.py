@@ -6,8 +6,8 @@ from typing import Any
 
 from tenantry.kube.objects import digest
 from tenantry.render.jinja import Templates
-from tenantry.tenants.credentials import AUDIT_POLICY
-from tenantry.tenants.provisioners.protocol import ControlPlane, Layout, Secrets
+from tenantry.tenants.credentials import AUDIT_POLICY, NEXT_CA, ROOT_CA
+from tenantry.tenants.provisioners.protocol import ControlPlane, Layout, Rotation, Secrets
 
 ETCD, API_SERVER, CONTROLLER_MANAGER = "etcd", "kube-apiserver", "kube-controller-manager"
 PROGRAMS = (ETCD, API_SERVER, CONTROLLER_MANAGER)
@@ -42,6 +42,8 @@ def render_flags(
         "plane": plane,
         "layout": layout,
         "pki": pki,
+        # What is signed while two CAs overlap must outlast the old one.
+        "signer": f"{pki}/{NEXT_CA if plane.ca_rotation == Rotation.OVERLAP else ROOT_CA}",
         "data": data,
         "bind": bind,
         "ports": ports,

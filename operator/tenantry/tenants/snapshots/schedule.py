@@ -9,7 +9,7 @@ from tenantry.kube.conditions import READY, is_true
 from tenantry.kube.durations import now
 from tenantry.kube.objects import Key, Object, dig, is_deleting
 from tenantry.kube.problems import NeedsChange
-from tenantry.tenants.names import SNAPSHOTS, VIRTUAL_CLUSTERS
+from tenantry.tenants.names import BAD_SCHEDULE, SNAPSHOTS, VIRTUAL_CLUSTERS
 from tenantry.tenants.status import has_run
 
 SCHEDULED_FOR = "tenantry.dev/scheduled-for"
@@ -30,7 +30,7 @@ def slots_around(schedule: str, moment: datetime) -> tuple[datetime, datetime]:
         return next(CronSim(expression, following, reverse=True)), following
     except (CronSimError, StopIteration) as error:
         message = f"snapshots.schedule is no cron schedule such as '0 3 * * *': {error}"
-        raise NeedsChange("BadSchedule", message) from None
+        raise NeedsChange(BAD_SCHEDULE, message) from None
 
 
 def surplus(snapshots: list[Object], keep: int) -> list[Object]:
