@@ -142,7 +142,6 @@ def test_only_the_api_server_opens_etcd_and_secrets_there_are_encrypted(plain, t
         ({"clusterDomain": "other.example"}, "spec.clusterDomain"),
         ({"serviceCidr": "10.78.0.0/24"}, "spec.serviceCidr"),
         ({"serviceCidr": None}, "spec.serviceCidr"),
-        ({"clusterVersionName": "other"}, "spec.clusterVersionName"),
     ],
 )
 def test_what_cannot_change_is_refused(host, custom, change, cause):

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from tenantry.kube.client import Client
 from tenantry.kube.durations import now, parse_duration, timestamp
-from tenantry.kube.objects import Key, Object, dig
+from tenantry.kube.objects import Key, Object, dig, digest
 from tenantry.kube.problems import NotYet
 from tenantry.kube.subject import Subject
 from tenantry.tenants import adoption, manifests, rotation
@@ -30,6 +30,11 @@ def as_recorded(version: Object) -> Object:
     return {"name": Key.of(version).name, "spec": spec}
 
 
+def upgradable_digest(version: Object) -> str:
+    """Of all but a bundle's etcd, which no upgrade touches."""
+    return digest({**version["spec"], "etcd": None})
+
+
 async def record_version(
     client: Client, tenant: Subject, version: Object, provisioner: str
 ) -> None:
@@ -45,6 +50,7 @@ async def record_version(
             **version,
             "spec": running or version["spec"],
             "recordedAt": timestamp(now()),
+            **({"adoptedUnder": upgradable_digest(version)} if running else {}),
         },
     )
 

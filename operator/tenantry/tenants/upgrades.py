@@ -24,7 +24,7 @@ from tenantry.tenants.names import (
 from tenantry.tenants.planes import Prepared
 from tenantry.tenants.provisioners.care import REHEARSAL
 from tenantry.tenants.provisioners.chosen import ChosenProvisioner
-from tenantry.tenants.record import named_version
+from tenantry.tenants.record import named_version, upgradable_digest
 
 _FIXED = ("replicas", "storage", "expose")
 _BUCKETS = (0.1, 0.5, 1, 5, 10, 20, 30, 60, 90, 120, 300, 600, 900)
@@ -148,9 +148,12 @@ class Upgrades:
             return None
         if is_renamed or dig(tenant.obj, "metadata", "labels", READY_FOR_UPGRADE) == "true":
             return version
-        tenant.warnings["UpgradeAvailable"] = (
-            f"ClusterVersion {version['name']} has changed; `tenantry cluster upgrade` applies it"
-        )
+        # What was taken over is recorded as it ran, which is never the letter of its version.
+        if recorded.get("adoptedUnder") != upgradable_digest(version):
+            tenant.warnings["UpgradeAvailable"] = (
+                f"ClusterVersion {version['name']} has changed;"
+                " `tenantry cluster upgrade` applies it"
+            )
         return None
 
     async def _get_set(self, tenant: Subject, build: Prepared, version: Object) -> None:

@@ -175,6 +175,9 @@ spec:
                   properties:
                     name: {type: string}
                     recordedAt: {type: string, format: date-time}
+                    adoptedUnder:
+                      description: For a tenant that was taken over as it ran, a hash of the ClusterVersion then.
+                      type: string
                     spec: {type: object, x-kubernetes-preserve-unknown-fields: true}
                 spare:
                   description: Set if the control plane came from a pool. Its inventory has this name.
