@@ -27,7 +27,7 @@ def test_without_its_crds_it_names_them_and_serves_health_meanwhile(tmp_path):
         eventually(lambda: operator.http("/healthz")[0] == 200)
         assert operator.http("/readyz")[0] == 503
         assert last_line_of_failure(operator).endswith(
-            "not established after 4s: clustersnapshots.tenancy.x-k8s.io,"
+            "not established after 4s: clustersnapshots.tenantry.dev,"
             " clusterversions.tenancy.x-k8s.io, locks.tenantry.dev,"
             " stackconfigurations.stacks.crossplane.io, virtualclusters.tenancy.x-k8s.io"
         )
