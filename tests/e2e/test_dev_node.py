@@ -4,6 +4,7 @@ import re
 import shutil
 import socket
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -107,8 +108,11 @@ def machine():
 
 
 def everything_in(host):
-    roots = [psutil.Process(pid) for pid in processes_under(host.folder.path)]
-    return {process for root in roots for process in (root, *root.children(recursive=True))}
+    found = set()
+    for pid in processes_under(host.folder.path):
+        with suppress(psutil.NoSuchProcess):
+            found |= {root := psutil.Process(pid), *root.children(recursive=True)}
+    return found
 
 
 def is_alive(process):
@@ -164,7 +168,9 @@ def test_up_twice_down_and_up_again_beside_another_node(node, fresh):
     assert "was made with --node" in dev(fresh, "up").stderr
 
     running = everything_in(fresh)
-    serving = [p for p in running if is_alive(p) and p.name() == "httpd"]
+    serving = [
+        p for p in psutil.process_iter(["name"]) if p in running and p.info["name"] == "httpd"
+    ]
     cgroups = top_cgroups(serving)
     assert cgroups
     assert dev(fresh, "down").returncode == 0

@@ -16,6 +16,7 @@ def test_tenants_are_not_disturbed(host):
         pods = host.list("pods", "-n", tenant.root)
         return sorted(c["containerID"] for pod in pods for c in pod["status"]["containerStatuses"])
 
+    host.wait_for_dns(tenant.root)
     before = running()
     host.patch(
         "crd",

@@ -3,7 +3,6 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tenantry.programs import processes
 from tests.support.host import succeed
 from tests.support.objects import virtual_cluster
 from tests.support.waiting import eventually
@@ -47,9 +46,8 @@ def cut_off(host, pod):
 
 
 def process_of(host, pod):
-    node = processes.find_in(host.folder.path)["node"].handle
-    operators = (p for p in node.children(recursive=True) if p.name() == "tenantry")
-    (process,) = (p for p in operators if p.environ()["HOSTNAME"] == pod["metadata"]["name"])
+    name = pod["metadata"]["name"]
+    (process,) = (p for p in host.operator_processes() if p.environ()["HOSTNAME"] == name)
     return process
 
 

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from tenantry.kube.objects import dig
+from tenantry.kube.objects import dig, is_deleting
 from tenantry.programs.packages import HELM, KUBECTL
 from tenantry.tenants.names import workload_namespace_name
 from tests.support.host import assert_nothing_is_left, succeed
@@ -342,14 +342,16 @@ def test_killing_the_operator_in_a_rollout_leaves_no_duplicate_and_no_orphan(ten
     def are_the_same():
         copies = host.list("pods", "-A", "-l", f"tenantry.dev/tenant={tenant.root}")
         sources = sorted(p["metadata"]["annotations"]["tenancy.x-k8s.io/uid"] for p in copies)
-        assert sources == sorted(p["metadata"]["uid"] for p in tenant.list("pods", "-A"))
+        pods = tenant.list("pods", "-A")
+        assert sources == sorted(p["metadata"]["uid"] for p in pods)
+        assert not any(map(is_deleting, pods))
         secrets = host.list("secrets", "-A", "-l", f"tenantry.dev/tenant={tenant.root}")
         assert (
             sorted(s["metadata"]["name"].removeprefix("tenantry-token-") for s in secrets)
             == sources
         )
         address = dig(tenant.get("service", "many"), "spec", "clusterIP")
-        return address == on_host(tenant, "service", "many")["spec"]["clusterIP"] and address
+        return address == dig(on_host(tenant, "service", "many"), "spec", "clusterIP") and address
 
     assert fetch(tenant, "client", eventually(are_the_same)).startswith("many-")
     after = on_host(tenant, "pod", "client")

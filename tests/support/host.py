@@ -86,6 +86,10 @@ class Operator:
             )
 
     @property
+    def handle(self):
+        return psutil.Process(self.process.pid)
+
+    @property
     def log(self):
         return self.log_path.read_text()
 
@@ -191,6 +195,10 @@ class NodeHost(Host):
             if all(word in " ".join(process.info["cmdline"] or []) for word in words)
             and group in Path(f"/proc/{process.pid}/cgroup").read_text()
         ]
+
+    def wait_for_dns(self, root):
+        """A tenant's Ready is about its API. Its DNS server starts after that."""
+        self("rollout", "status", "deployment/dns", "-n", root, "--timeout=2m")
 
     def operator_processes(self):
         return self.processes("tenantry run ")
