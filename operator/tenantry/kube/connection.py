@@ -15,6 +15,7 @@ from typing import Any
 import aiohttp
 
 from tenantry.kube import yaml
+from tenantry.kube.lean_client import import_leanly
 from tenantry.kube.objects import Object
 from tenantry.kube.problems import NeedsChange
 
@@ -76,7 +77,7 @@ async def from_environment(kubeconfig: str | None = None, context: str | None = 
 
 
 async def _load(paths: str | None, context: str | None) -> Connection:
-    # Importing it takes longer than most commands that can do without.
+    import_leanly()
     from kubernetes_asyncio import client, config
 
     found: Any = client.Configuration()
