@@ -64,3 +64,5 @@ bench: install
 	$(BIN)/python -m benchmarks.syncer
 	$(BIN)/python -m benchmarks.stacks
 	$(BIN)/python -m benchmarks.kubevirt
+	$(BIN)/python -m benchmarks.idle
+	$(BIN)/python -m benchmarks.scale

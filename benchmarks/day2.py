@@ -1,13 +1,9 @@
 """A `local` tenant from the pool, and one that wakes, beside a cold start."""
 
 import asyncio
-import tempfile
 import time
-from pathlib import Path
 
-from benchmarks.measure import RUNS, delete_and_wait, report, time_tenant
-from tenantry.dev import cluster
-from tenantry.dev.folder import DevFolder
+from benchmarks.measure import RUNS, delete_and_wait, dev_cluster, report, time_tenant
 from tenantry.dev.waiting import until
 from tenantry.kube import connection
 from tenantry.kube.client import Client, Selection
@@ -57,14 +53,8 @@ async def one_round(host: Client) -> tuple[float, float, float]:
 
 
 async def main() -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = DevFolder.at(Path(scratch))
-        try:
-            await cluster.up(folder)
-            async with folder.client() as host:
-                rounds = [await one_round(host) for _ in range(RUNS)]
-        finally:
-            await cluster.down(folder)
+    async with dev_cluster() as (_, host):
+        rounds = [await one_round(host) for _ in range(RUNS)]
     cold, pooled, woken = map(list, zip(*rounds, strict=True))
     report("From the pool: create to first request", pooled, {"cold start": (cold, POOL_TARGET)})
     report("Asleep: first request", woken, {"cold start": (cold, WAKE_TARGET)})

@@ -7,7 +7,7 @@ from contextlib import aclosing
 from pathlib import Path
 from typing import Any
 
-from benchmarks.measure import RUNS, report
+from benchmarks.measure import RUNS, beside_target, report
 from tenantry.apply.normalize import normalize
 from tenantry.kube import kinds
 from tenantry.kube.client import Client, Selection
@@ -88,8 +88,7 @@ def main() -> None:
                 theirs.append(run_kubectl(host, objects))
     title = f"KubeVirt, {len(objects)} objects, from creation to Deployed"
     report(title, ours, {"kubectl apply --server-side": (theirs, TARGET)})
-    verdict = "met" if memory <= MOST_MEMORY else "MISSED"
-    print(f"  peak memory {memory:.0f} MiB, target {MOST_MEMORY}: {verdict}")
+    print(f"  peak memory {beside_target(memory, MOST_MEMORY, ' MiB')}")
     print(f"  writes in {IDLE_SECONDS} idle seconds: {idle_writes:.0f}")
 
 

@@ -7,12 +7,16 @@ the programs. It waits for what Ready promises: `/readyz`, and the default Servi
 import asyncio
 import shutil
 import subprocess
-import tempfile
 import time
-from pathlib import Path
 
-from benchmarks.measure import RUNS, delete_and_wait, report, time_tenant, wait_for_path
-from tenantry.dev import cluster
+from benchmarks.measure import (
+    RUNS,
+    delete_and_wait,
+    dev_cluster,
+    report,
+    time_tenant,
+    wait_for_path,
+)
 from tenantry.dev.folder import DevFolder
 from tenantry.kube import connection
 from tenantry.kube.client import Client
@@ -60,14 +64,8 @@ async def one_round(folder: DevFolder, host: Client, name: str) -> tuple[float, 
 
 
 async def main() -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = DevFolder.at(Path(scratch))
-        try:
-            await cluster.up(folder)
-            async with folder.client() as host:
-                rounds = [await one_round(folder, host, f"bench-{n}") for n in range(RUNS)]
-        finally:
-            await cluster.down(folder)
+    async with dev_cluster() as (dev, host):
+        rounds = [await one_round(dev.folder, host, f"bench-{n}") for n in range(RUNS)]
     ours, script = map(list, zip(*rounds, strict=True))
     report("local: create to Ready", ours, {"plain script": (script, 1.3)})
 

@@ -1,19 +1,100 @@
-"""What the benchmarks share: timing a tenant, and printing medians beside each other."""
+"""What the benchmarks share: a cluster of their own, timing, and printing beside a target."""
 
 import asyncio
 import statistics
+import sys
+import tempfile
 import time
-from collections.abc import Mapping
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from contextlib import aclosing, asynccontextmanager, nullcontext
+from pathlib import Path
 
+import psutil
+
+from tenantry.dev import cluster
+from tenantry.dev.node.requirements import check_machine
+from tenantry.dev.waiting import until
 from tenantry.kube.client import Client, Selection
 from tenantry.kube.conditions import READY, is_true
+from tenantry.kube.informer import Informer
 from tenantry.kube.objects import Key, Object, Resource
-from tenantry.kube.problems import Transient
+from tenantry.kube.problems import NeedsChange, Transient
 from tenantry.tenants.names import VIRTUAL_CLUSTERS
+from tests.support.host import Host, NodeHost
 
 RUNS = 5
+AT_ONCE = 10
 _POLL = 0.025
+_LONGEST_WAIT = 1800
+
+
+@asynccontextmanager
+async def dev_cluster(
+    *, operator: bool = True, node: bool = False
+) -> AsyncIterator[tuple[Host, Client]]:
+    """A new one, so that no figure depends on what an earlier one left."""
+    with tempfile.TemporaryDirectory() as scratch:
+        host = (NodeHost if node else Host)(Path(scratch))
+        try:
+            await cluster.up(host.folder, operator=operator, node=node)
+            with host.attach().network() if node else nullcontext():
+                async with host.folder.client() as client:
+                    yield host, client
+        finally:
+            await asyncio.to_thread(host.down)
+
+
+def exit_without_node(title: str) -> None:
+    try:
+        check_machine(operator=True)
+    except NeedsChange as problem:
+        print(f"{title}: not measured, since {problem}")
+        sys.exit()
+
+
+def resident_mib(*processes: psutil.Process) -> float:
+    return sum(process.memory_info().rss for process in processes) / 2**20
+
+
+def cpu_seconds(process: psutil.Process) -> float:
+    times = process.cpu_times()
+    return times.user + times.system
+
+
+async def each(
+    items: Iterable[Object], act: Callable[[Object], Awaitable[object]], at_once: int = AT_ONCE
+) -> None:
+    pending = iter(items)
+
+    async def work() -> None:
+        for item in pending:
+            await act(item)
+
+    await asyncio.gather(*(work() for _ in range(at_once)))
+
+
+async def time_until(
+    host: Client,
+    work: Awaitable[object],
+    resource: Resource,
+    count: int,
+    is_done: Callable[[Object], bool] = lambda obj: is_true(obj, READY),
+) -> float:
+    """From the start of `work` until a watch has seen that many objects done."""
+    done: set[Key] = set()
+    watch = Informer(host, Selection(resource), trim=lambda obj: {"done": is_done(obj)})
+    watch.subscribe(lambda key, _, new: done.add(key) if new and new["done"] else None)
+    watching = asyncio.create_task(watch.run())
+    await watch.wait_synced()
+
+    async def are_all_done() -> bool:
+        return len(done) >= count
+
+    started = time.monotonic()
+    await work
+    await asyncio.wait_for(until(are_all_done), _LONGEST_WAIT)
+    watching.cancel()
+    return time.monotonic() - started
 
 
 async def time_tenant(host: Client, name: str) -> tuple[float, Object]:
@@ -57,5 +138,8 @@ def report(
     print(row("Tenantry", ours))
     for name, (seconds, target) in baselines.items():
         ratio = statistics.median(ours) / statistics.median(seconds)
-        verdict = "met" if ratio <= target else "MISSED"
-        print(f"{row(name, seconds)}  ratio {ratio:.2f}, target {target}: {verdict}")
+        print(f"{row(name, seconds)}  ratio {beside_target(ratio, target)}")
+
+
+def beside_target(value: float, most: float, unit: str = "") -> str:
+    return f"{value:.3g}{unit}, target {most:g}{unit}: {'met' if value <= most else 'MISSED'}"

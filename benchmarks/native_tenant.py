@@ -6,16 +6,17 @@ flags and certificates.
 
 import asyncio
 import copy
-import sys
-import tempfile
 import time
-from pathlib import Path
 
-from benchmarks.measure import RUNS, delete_and_wait, report, time_tenant, wait_for_path
-from tenantry.dev import cluster
-from tenantry.dev.folder import DevFolder
-from tenantry.dev.node import namespaces
-from tenantry.dev.node.requirements import check_machine
+from benchmarks.measure import (
+    RUNS,
+    delete_and_wait,
+    dev_cluster,
+    exit_without_node,
+    report,
+    time_tenant,
+    wait_for_path,
+)
 from tenantry.dev.waiting import until
 from tenantry.kube import connection
 from tenantry.kube.client import Client, Selection
@@ -30,7 +31,6 @@ from tenantry.kube.kinds import (
     STATEFUL_SETS,
 )
 from tenantry.kube.objects import Key, Object, Resource, secret_data
-from tenantry.kube.problems import NeedsChange
 from tenantry.tenants.names import VIRTUAL_CLUSTERS, kubeconfig_secret
 
 Objects = dict[Resource, list[Object]]
@@ -107,24 +107,13 @@ async def one_round(host: Client, name: str) -> tuple[float, float, float]:
 
 
 async def main() -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = DevFolder.at(Path(scratch))
-        try:
-            await cluster.up(folder, node=True)
-            with namespaces.network_of(folder):
-                async with folder.client() as host:
-                    rounds = [await one_round(host, f"bench-{n}") for n in range(RUNS)]
-        finally:
-            await cluster.down(folder)
+    async with dev_cluster(node=True) as (_, host):
+        rounds = [await one_round(host, f"bench-{n}") for n in range(RUNS)]
     ours, direct, bare = map(list, zip(*rounds, strict=True))
     baselines = {"same manifests, applied": (direct, 1.2), "one bare pod": (bare, 2)}
     report("native: create to Ready", ours, baselines)
 
 
 if __name__ == "__main__":
-    try:
-        check_machine(operator=True)
-    except NeedsChange as problem:
-        print(f"native: not measured, since {problem}")
-        sys.exit()
+    exit_without_node("native")
     asyncio.run(main())

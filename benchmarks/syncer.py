@@ -2,22 +2,24 @@
 
 import asyncio
 import statistics
-import sys
-import tempfile
 import time
 from collections.abc import Callable
 from contextlib import aclosing
-from pathlib import Path
 
-from benchmarks.measure import RUNS, report, time_tenant
-from tenantry.dev import cluster
-from tenantry.dev.node.requirements import check_machine
+from benchmarks.measure import (
+    RUNS,
+    beside_target,
+    dev_cluster,
+    exit_without_node,
+    report,
+    resident_mib,
+    time_tenant,
+)
 from tenantry.dev.waiting import until
 from tenantry.kube import connection, kinds
 from tenantry.kube.client import Client, Selection
 from tenantry.kube.conditions import READY, is_true
 from tenantry.kube.objects import Key, Object, secret_data
-from tenantry.kube.problems import NeedsChange
 from tenantry.tenants.names import SYNCED_LABEL, kubeconfig_secret
 from tests.support.host import NodeHost
 from tests.support.workloads import pod, service
@@ -98,9 +100,6 @@ async def wait_served(tenant: Client) -> None:
 
 
 async def measure(node: NodeHost, host: Client) -> None:
-    def memory() -> float:
-        return sum(process.memory_info().rss for process in node.operator_processes()) / 2**20
-
     tenant, _ = await open_tenant(host, "quiet")
     await time_pods(tenant, tenant, 1, is_ready)
     ours, theirs = [], []
@@ -109,14 +108,13 @@ async def measure(node: NodeHost, host: Client) -> None:
         theirs.append(await time_pods(host, host, PODS, is_ready))
     report(f"{PODS} pods to Ready through a tenant", ours, {"on the host": (theirs, TARGET)})
 
-    before = memory()
+    before = resident_mib(*node.operator_processes())
     for n in range(IDLE_TENANTS):
         idle, _ = await open_tenant(host, f"idle-{n}")
         async with idle:
             await wait_served(idle)
-    each = (memory() - before) / IDLE_TENANTS
-    verdict = "met" if each <= MOST_MEMORY else "MISSED"
-    print(f"  memory for each idle tenant: {each:.1f} MiB, target {MOST_MEMORY}: {verdict}")
+    each = (resident_mib(*node.operator_processes()) - before) / IDLE_TENANTS
+    print(f"  memory for each idle tenant: {beside_target(each, MOST_MEMORY, ' MiB')}")
     await asyncio.to_thread(node, "delete", "vc", *(f"idle-{n}" for n in range(IDLE_TENANTS)))
 
     quota = dict.fromkeys(("pods", "count/pods", "services"), FLOOD)
@@ -126,29 +124,18 @@ async def measure(node: NodeHost, host: Client) -> None:
         await time_pods(busy, busy, 1, is_ready)
         delays = await delays_beside_a_flood(host, busy, tenant)
     copied = await host.list(Selection(kinds.PODS, labels=f"{SYNCED_LABEL}={root}"))
-    verdict = "met" if max(delays) <= MOST_DELAY else "MISSED"
     print(
         f"  a pod reaches the host beside {FLOOD} creations ({len(copied)} pods copied by then)"
         f" in {statistics.median(delays):.2f} s, the slowest of {len(delays)} in"
-        f" {max(delays):.2f} s, target {MOST_DELAY}: {verdict}"
+        f" {beside_target(max(delays), MOST_DELAY, ' s')}"
     )
 
 
-async def main(node: NodeHost) -> None:
-    try:
-        await cluster.up(node.folder, node=True)
-        with node.attach().network():
-            async with node.folder.client() as host:
-                await measure(node, host)
-    finally:
-        await cluster.down(node.folder)
+async def main() -> None:
+    async with dev_cluster(node=True) as (node, host):
+        await measure(node, host)
 
 
 if __name__ == "__main__":
-    try:
-        check_machine(operator=True)
-    except NeedsChange as problem:
-        print(f"syncer: not measured, since {problem}")
-        sys.exit()
-    with tempfile.TemporaryDirectory() as scratch:
-        asyncio.run(main(NodeHost(Path(scratch))))
+    exit_without_node("syncer")
+    asyncio.run(main())
