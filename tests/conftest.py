@@ -4,10 +4,24 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tenantry.programs import packages
+
 pytest.register_assert_rewrite("tests.support")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--kubernetes",
+        default=packages.KUBERNETES_VERSION,
+        help="the version of the hosts and tenants that tests start, such as v1.33.4",
+    )
+
+
+def pytest_configure(config):
+    packages.KUBERNETES_VERSION = config.getoption("--kubernetes")
 
 
 @pytest.fixture(scope="session")

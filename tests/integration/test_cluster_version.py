@@ -5,6 +5,7 @@ import pytest
 
 from tenantry.kube.client import Client
 from tenantry.kube.connection import from_inline
+from tenantry.programs.packages import KUBERNETES_VERSION
 from tenantry.tenants.provisioners.native.service_range import service_range
 from tests.support.host import CHECKOUT, processes_under
 from tests.support.objects import cluster_version, virtual_cluster
@@ -38,7 +39,10 @@ def test_an_edit_does_not_disturb_a_tenant_and_deletion_waits_for_it(host):
     host.wait_ready("cv", "shared", status="False", reason="InUse", says="default/user")
 
     host.patch("vc", "user", {"spec": {"opaqueMetaPrefixes": ["bring.another.pass"]}})
-    assert host.tenant("user").status["clusterVersion"]["spec"]["kubernetesVersion"] == "v1.34.3"
+    assert (
+        host.tenant("user").status["clusterVersion"]["spec"]["kubernetesVersion"]
+        == KUBERNETES_VERSION
+    )
     assert processes_under(tenant.folder) == programs
 
     host("delete", "vc", "user")

@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 
+from tenantry.programs.packages import KUBERNETES_VERSION
 from tests.support.objects import cluster_version, virtual_cluster
 from tests.support.upstream import sample, upstream_status
 from tests.support.waiting import eventually
@@ -45,7 +46,7 @@ def test_the_short_forms_fields_reach_the_pods_and_then_nothing_is_written(host)
     eventually(lambda: len(host.list("pods", "-n", root)) == 9)
     pod = host.get("pod", "apiserver-2", root)["spec"]
     (program,) = pod["containers"]
-    assert program["image"] == "mirror.example:5000/k8s/kube-apiserver:v1.34.3"
+    assert program["image"] == f"mirror.example:5000/k8s/kube-apiserver:{KUBERNETES_VERSION}"
     assert {"--v=2", "--profiling=true", "--oidc-client-id=a: b\n$$$$c"} <= set(program["args"])
     assert "--service-cluster-ip-range=10.96.0.0/16" in program["args"]
     assert program["resources"]["limits"] == {"cpu": "2", "memory": "1Gi"}

@@ -2,6 +2,7 @@ from functools import partial
 
 import pytest
 
+from tenantry.programs.packages import KUBERNETES_VERSION
 from tests.support.stacks import CHART_YAML, HOME, Stack, data_of, finish_job
 from tests.support.waiting import eventually
 
@@ -77,7 +78,7 @@ def test_a_random_value_survives_drift_labels_and_a_restart(bare, operator):
     stack = chart(bare, "Random").install()
     stack.create("random", text="a")
     drawn = data_of(bare, "random")
-    assert (drawn["kubernetes"], drawn["upgrade"]) == ("v1.34.3", "false")
+    assert (drawn["kubernetes"], drawn["upgrade"]) == (KUBERNETES_VERSION, "false")
     bare("label", "random", "random", "team=a")
     # The pass that repairs this has seen the label too.
     bare("delete", "configmap", "random")

@@ -7,7 +7,7 @@ import pytest
 from cryptography import x509
 
 from tenantry.kube import yaml
-from tenantry.programs.packages import ETCD
+from tenantry.programs.packages import ETCD, KUBERNETES_VERSION
 from tests.support.host import assert_is_a_cluster_of_its_own, run
 from tests.support.objects import virtual_cluster
 from tests.support.waiting import eventually
@@ -72,7 +72,7 @@ def test_upstreams_names_are_kept(host, plain):
 
 def test_kubectl_shows_its_state_and_events(host, plain):
     row = host("get", "vc", "plain", "--no-headers").split()
-    assert row[:5] == ["plain", "True", "Running", "default", "v1.34.3"]
+    assert row[:5] == ["plain", "True", "Running", "default", KUBERNETES_VERSION]
     assert eventually(lambda: "TenantControlPlaneRunning" in host("events", "--for", "vc/plain"))
 
 

@@ -16,7 +16,9 @@ def tenant(bare_cluster):
     host = bare_cluster
     host.flags = [f"--snapshot-url={host.folder.path / 'snapshots'}"]
     host.start_operator(*host.flags)
-    host.apply(cluster_version("old", kubernetesVersion=OLD), cluster_version("new"))
+    host.apply(
+        cluster_version("old", kubernetesVersion=OLD), cluster_version("new", kubernetesVersion=NEW)
+    )
     tenant = host.create_tenant("shop", clusterVersionName="old")
     tenant.apply(config_map("note", text="kept"))
     tenant.robot = with_token(tenant, tenant("create", "token", "default", "--duration=2h"))

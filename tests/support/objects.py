@@ -1,5 +1,7 @@
 """Small manifests that many tests need."""
 
+from tenantry.programs import packages
+
 TENANCY = "tenancy.x-k8s.io/v1alpha1"
 
 
@@ -17,7 +19,7 @@ def cluster_version(name="default", **spec):
         "apiVersion": TENANCY,
         "kind": "ClusterVersion",
         "metadata": {"name": name},
-        "spec": {"kubernetesVersion": "v1.34.3", **spec},
+        "spec": {"kubernetesVersion": packages.KUBERNETES_VERSION, **spec},
     }
 
 
