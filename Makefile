@@ -3,7 +3,7 @@ BIN := .venv/bin
 TENANTRY := $(BIN)/tenantry
 KUBECTL := $(TENANTRY) dev exec -- kubectl
 
-.PHONY: install demo down test e2e lint format bench chart-files
+.PHONY: install demo down test e2e lint format bench chart-files docs
 
 # A virtual environment works only where it was made, so a checkout that moved gets a new one.
 INSTALLED := .venv/.installed-$(firstword $(shell pwd | cksum))
@@ -51,6 +51,10 @@ lint: install
 format: install
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format --quiet .
+
+# A test fails when the page is stale.
+docs: install
+	$(BIN)/python -m scripts.reference
 
 # Helm reads no file outside a chart, so it holds copies. A test fails when they are stale.
 chart-files:

@@ -49,7 +49,7 @@ rbac:
   # [{apiGroups: [cert-manager.io], resources: [certificates]}].
   stackResources: []
 
-# The operator's settings: fooBar is the flag --foo-bar. docs/operator.md explains each.
+# The operator's settings: fooBar is the flag --foo-bar. docs/reference.md explains each.
 
 # By default, the release's namespace. Another must exist already.
 namespace: ""

@@ -31,6 +31,7 @@ spec:
             kind: {type: string}
             metadata: {type: object}
             spec:
+              description: The templates, their kinds, and how far instances may reach.
               type: object
               required: [behaviors]
               properties:
@@ -46,6 +47,7 @@ spec:
                   description: Let children be cluster-scoped, or in other namespaces.
                   type: boolean
                 rollout:
+                  description: Without it, a change reaches all instances at once.
                   type: object
                   required: [batch]
                   properties:
@@ -55,6 +57,7 @@ spec:
                       minimum: 1
                       pattern: '^([1-9][0-9]?%|100%|[1-9][0-9]{0,5})$'
                 behaviors:
+                  description: What is rendered for which kind.
                   type: object
                   required: [source]
                   properties:
@@ -64,30 +67,40 @@ spec:
                       required: [type]
                       properties:
                         type:
+                          description: What renders the templates.
                           type: string
                           enum: [jinja2, helm, helm2, helm3, kustomize, yaml]
                         kustomize:
+                          description: For the engine kustomize.
                           type: object
                           properties:
-                            kustomization: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                            kustomization:
+                              description: What the generated overlay starts from.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
                             overlays:
+                              description: Each becomes a patch to one object of the base.
                               type: array
                               items:
                                 type: object
                                 required: [apiVersion, kind, name, bindings]
                                 properties:
-                                  apiVersion: {type: string}
-                                  kind: {type: string}
-                                  name: {type: string}
+                                  apiVersion: {type: string, description: That object's API version.}
+                                  kind: {type: string, description: Its kind.}
+                                  name: {type: string, description: Its name in the base.}
                                   bindings:
+                                    description: The values to copy into it.
                                     type: array
                                     items:
                                       type: object
                                       required: [from, to]
                                       properties:
-                                        from: {type: string}
-                                        to: {type: string}
+                                        from: {type: string, description: A path in the instance.}
+                                        to: {type: string, description: A path in the object.}
                     source:
+                      description: >-
+                        Where the templates are. Exactly one of files, configMap, git, chart and
+                        image.
                       type: object
                       x-kubernetes-validations:
                         - rule: >-
@@ -104,20 +117,30 @@ spec:
                           type: object
                           required: [name]
                           properties:
-                            name: {type: string}
+                            name: {type: string, description: Its name.}
                         git:
+                          description: A git repository.
                           type: object
                           required: [url]
                           properties:
-                            url: {type: string}
-                            ref: {type: string}
+                            url:
+                              description: Its address, without a password.
+                              type: string
+                            ref:
+                              description: A tag, a branch or a commit. By default HEAD.
+                              type: string
                         chart:
+                          description: A Helm chart in a repository or a registry.
                           type: object
                           required: [repo, name]
                           properties:
-                            repo: {type: string}
-                            name: {type: string}
-                            version: {type: string}
+                            repo:
+                              description: The repository's address, or oci://host/path.
+                              type: string
+                            name: {type: string, description: The chart's name.}
+                            version:
+                              description: Exact, or a range. By default the newest release.
+                              type: string
                         image:
                           description: An image that holds the files under /.registry/.
                           type: string
@@ -145,6 +168,7 @@ spec:
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
                           target:
+                            description: Applies the children into a tenant.
                             type: object
                             required: [virtualClusterFrom]
                             properties:
@@ -153,6 +177,7 @@ spec:
                                 type: string
                                 minLength: 1
                           hooks:
+                            description: Under the key reconcile, the directories to render together.
                             type: object
                             maxProperties: 10
                             x-kubernetes-validations:
@@ -169,6 +194,7 @@ spec:
                                     type: string
                                   engine: *engine
             status:
+              description: What the operator has found.
               type: object
               properties:
                 sourceDigest:
@@ -181,20 +207,32 @@ spec:
                     type: object
                     required: [name]
                     properties:
-                      name: {type: string}
-                      revision: {type: string}
+                      name: {type: string, description: The kind.}
+                      revision: {type: string, description: What new instances are rendered from.}
                 observedGeneration:
+                  description: The generation of the spec that this status is about.
                   type: integer
                   format: int64
                 conditions:
+                  description: Standard conditions. Ready is the one to wait for.
                   type: array
                   items:
                     type: object
                     required: [status]
                     properties:
-                      type: {type: string}
-                      status: {type: string}
-                      reason: {type: string}
-                      message: {type: string}
-                      observedGeneration: {type: integer, format: int64}
-                      lastTransitionTime: {type: string, format: date-time}
+                      type:
+                        description: What it is about, such as Ready.
+                        type: string
+                      status: {type: string, description: Either True or False.}
+                      reason:
+                        description: Why, in one word for programs.
+                        type: string
+                      message: {type: string, description: The object and the cause.}
+                      observedGeneration:
+                        description: The generation of the spec that it is about.
+                        type: integer
+                        format: int64
+                      lastTransitionTime:
+                        description: When its status last changed.
+                        type: string
+                        format: date-time

@@ -11,7 +11,8 @@ import pytest
 
 from tenantry.kube.problems import NeedsChange
 from tenantry.render.sources import limits
-from tenantry.render.sources.sources import Pinned, Sources
+from tenantry.render.sources.sources import Sources
+from tenantry.render.sources.spec import Pinned
 from tests.support.servers import (
     read_folder,
     tgz,

@@ -1,4 +1,4 @@
-"""What was applied for an owner. docs/architecture.md gives the stored format."""
+"""What was applied for an owner. docs/compatibility.md gives the stored format."""
 
 from dataclasses import dataclass, field
 

@@ -6,10 +6,15 @@ import sys
 
 import click
 
-from tenantry.kube.durations import format_duration
 from tenantry.kube.lean_client import import_leanly
 from tenantry.manager.logs import configure_logging
-from tenantry.manager.settings import Settings, flag_name, load_settings, variable_name
+from tenantry.manager.settings import (
+    Settings,
+    flag_name,
+    load_settings,
+    variable_name,
+    written_default,
+)
 
 
 def run_operator(arguments: list[str]) -> None:
@@ -26,19 +31,14 @@ def run_operator(arguments: list[str]) -> None:
 
 def _option(name: str) -> click.Option:
     field = Settings.model_fields[name]
-    default = field.get_default(call_default_factory=True)
-    if isinstance(default, float):
-        default = format_duration(default)
-    elif isinstance(default, tuple):
-        default = ",".join(default)
+    text = f"{field.description}  [default: {written_default(name)}]"
     declaration = [f"--{flag_name(name)}"]
     if field.annotation is bool:
         # As in Kubernetes' programs: `--flag` or `--flag=false`.
-        text = f"{field.description}  [default: {str(default).lower()}]"
         return click.Option(
             declaration, is_flag=False, flag_value="true", metavar="[=BOOL]", help=text
         )
-    return click.Option(declaration, help=f"{field.description}  [default: {default}]")
+    return click.Option(declaration, help=text)
 
 
 def _run(**flags: str | None) -> None:

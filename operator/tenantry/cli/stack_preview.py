@@ -19,7 +19,7 @@ from tenantry.kube.conditions import READY, is_true
 from tenantry.kube.objects import Key, Object, dig
 from tenantry.kube.problems import NeedsChange
 from tenantry.render.request import Lookup
-from tenantry.render.sources.sources import Pinned
+from tenantry.render.sources.spec import Pinned
 from tenantry.stacks import lock
 from tenantry.stacks.adoption import FROM_ANOTHER_CONFIGURATION, kept_by_a_namesake
 from tenantry.stacks.clusters import (

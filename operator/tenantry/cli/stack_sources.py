@@ -11,7 +11,8 @@ from tenantry.kube.client import Client
 from tenantry.kube.objects import Object, dig, secret_data
 from tenantry.kube.problems import NeedsChange
 from tenantry.render.engines.registry import Engines
-from tenantry.render.sources.sources import Pinned, Sources
+from tenantry.render.sources.sources import Sources
+from tenantry.render.sources.spec import Pinned
 from tenantry.stacks.source import as_files, read_credentials, with_config_map_read
 
 

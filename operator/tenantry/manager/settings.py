@@ -7,10 +7,11 @@ from platformdirs import user_state_path
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from tenantry.kube.durations import parse_duration
+from tenantry.kube.durations import format_duration, parse_duration
 from tenantry.kube.problems import NeedsChange
 
 ENV_PREFIX = "TENANTRY_"
+_UNDER_KOPF = "Under `kopf run`, kopf's own flags hold unless a `log-` setting is set."
 
 
 def _seconds(value: Any) -> Any:
@@ -34,50 +35,73 @@ class Settings(BaseSettings):
     namespace: str = Field(
         "tenantry-system",
         pattern="^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$",
-        description="The operator's own namespace, which holds its inventories.",
+        description="The operator's own namespace. It holds the inventories, so keep it the same.",
     )
     controllers: Names = Field(
         ("*",),
         description="`*` runs all that are on by default, `foo` adds one and `-foo` removes one.",
     )
-    provisioner: str = Field("native", description="What runs tenants' control planes.")
+    provisioner: str = Field(
+        "native", description="What runs control planes: `native` (pods) or `local` (processes)."
+    )
     provisioner_timeout: Duration = Field(
-        600.0, gt=0, description="How long a tenant may be not Ready before its phase is Error."
+        600.0,
+        gt=0,
+        description="How long a tenant may be not Ready before its phase is Error."
+        " Also the limit on each call to the provisioner.",
     )
     state_dir: Folder = Field(
         default_factory=lambda: user_state_path("tenantry"),
-        description="Where the `local` provisioner keeps tenants' data.",
+        description="Where the `local` provisioner keeps tenants' data."
+        " By default `tenantry` in `XDG_STATE_HOME`, or in `~/.local/state`.",
     )
     snapshot_url: str = Field(
-        "", description="Where snapshots are kept: a folder, or s3://BUCKET/PREFIX."
+        "", description="Where snapshots are kept: a folder, or `s3://BUCKET/PREFIX`."
     )
     helper_image: str = Field(
-        "", description="The operator's own image, with which `native` fetches a snapshot."
+        "",
+        description="The operator's own image, with which `native` fetches a snapshot."
+        " The chart sets it.",
     )
     stack_namespaces: Names = Field(
         (), description="Where StackConfigurations are honoured. By default, in the operator's own."
     )
     stack_kinds_role: str = Field(
         "",
-        description="A ClusterRole of the operator's, to which it adds the kinds that stacks name.",
+        description="A ClusterRole of the operator's, to which it adds the kinds that stacks name."
+        " The chart sets it.",
     )
     http_address: str = Field("0.0.0.0", description="The address that the HTTP endpoints bind.")
     http_port: int = Field(8080, ge=0, le=65535, description="Their port; 0 takes a free one.")
     syncer_port: int = Field(
-        0, ge=0, le=65535, description="Where tenants' API servers call us; 0 takes a free one."
+        0,
+        ge=0,
+        le=65535,
+        description="Where tenants' API servers call the leader, on `http-address`;"
+        " 0 takes a free port. The chart sets it.",
     )
     leader_elect: bool = Field(False, description="Work only while holding the Lease `tenantry`.")
     leader_elect_lease_duration: Duration = Field(
-        15.0, gt=0, description="How long a standby waits for a silent leader."
+        15.0,
+        gt=0,
+        description="How long a standby waits for a silent leader."
+        " It must be longer than the renew deadline.",
     )
     leader_elect_renew_deadline: Duration = Field(
-        10.0, gt=0, description="How long a leader tries to renew before it exits."
+        10.0,
+        gt=0,
+        description="How long a leader tries to renew before it exits."
+        " It must be more than 1.2 times the retry period.",
     )
     leader_elect_retry_period: Duration = Field(
         2.0, gt=0, description="The pause between tries at the Lease."
     )
-    install_crds: bool = Field(True, description="Install our CRDs and policies at start.")
-    crd_timeout: Duration = Field(60.0, gt=0, description="How long to wait for our CRDs.")
+    install_crds: bool = Field(
+        True, description="Install and update our CRDs and admission policies at start."
+    )
+    crd_timeout: Duration = Field(
+        60.0, gt=0, description="How long to wait for our CRDs to be established."
+    )
     api_server_timeout: Duration = Field(
         10.0, gt=0, description="How long to wait for the API server at start."
     )
@@ -86,12 +110,16 @@ class Settings(BaseSettings):
         0.0, ge=0, description="The pause before each controller starts; jitter up to doubles it."
     )
     min_resync_period: Duration = Field(
-        43200.0, gt=0, description="How often everything gets a pass; jitter up to doubles it."
+        43200.0,
+        gt=0,
+        description="How often every object gets a pass anyway; jitter up to doubles it.",
     )
-    log_format: Literal["text", "json"] = Field("text", description="`text` or `json`.")
+    log_format: Literal["text", "json"] = Field(
+        "text", description=f"`text` or `json`. {_UNDER_KOPF}"
+    )
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)
-    ] = Field("info", description="`debug`, `info`, `warning` or `error`.")
+    ] = Field("info", description=f"`debug`, `info`, `warning` or `error`. {_UNDER_KOPF}")
 
     @property
     def honoured_namespaces(self) -> tuple[str, ...]:
@@ -104,6 +132,18 @@ def flag_name(field: str) -> str:
 
 def variable_name(field: str) -> str:
     return ENV_PREFIX + field.upper()
+
+
+def written_default(field: str) -> str:
+    """As it would be given to the flag."""
+    match default := Settings.model_fields[field].get_default(call_default_factory=True):
+        case bool():
+            return str(default).lower()
+        case float():
+            return format_duration(default)
+        case tuple():
+            return ",".join(default)
+    return str(default)
 
 
 def load_settings() -> Settings:

@@ -12,7 +12,7 @@ from tenantry.apply.ownership import Owner
 from tenantry.apply.record import Record
 from tenantry.kube.client import Client
 from tenantry.kube.objects import Object, digest
-from tenantry.render.sources.sources import Pinned
+from tenantry.render.sources.spec import Pinned
 from tenantry.stacks.plan import Behavior
 
 _PURPOSE = "revision"

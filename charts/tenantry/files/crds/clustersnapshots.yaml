@@ -33,33 +33,49 @@ spec:
                 # With its suffix, it has to fit a file's name.
                 name: {type: string, maxLength: 200}
             spec:
+              description: What to take a snapshot of.
               type: object
               required: [virtualClusterName]
               properties:
                 virtualClusterName:
-                  description: The tenant, in the same namespace.
+                  description: The tenant, in the same namespace. It cannot be changed.
                   type: string
                   maxLength: 63
                   pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$'
                   x-kubernetes-validations:
                     - {rule: self == oldSelf, message: cannot be changed}
             status:
+              description: What the operator has found.
               type: object
               properties:
-                takenAt: {type: string, format: date-time}
-                kubernetesVersion: {type: string}
+                takenAt: {type: string, format: date-time, description: When it was taken.}
+                kubernetesVersion: {type: string, description: What the tenant ran then.}
                 size: {type: integer, format: int64, description: 'In bytes, as stored.'}
                 sha256: {type: string, description: Of what is stored.}
-                observedGeneration: {type: integer, format: int64}
+                observedGeneration:
+                  description: The generation of the spec that this status is about.
+                  type: integer
+                  format: int64
                 conditions:
+                  description: Standard conditions. Ready is the one to wait for.
                   type: array
                   items:
                     type: object
                     required: [type, status]
                     properties:
-                      type: {type: string}
-                      status: {type: string}
-                      reason: {type: string}
-                      message: {type: string}
-                      observedGeneration: {type: integer, format: int64}
-                      lastTransitionTime: {type: string, format: date-time}
+                      type:
+                        description: What it is about, such as Ready.
+                        type: string
+                      status: {type: string, description: Either True or False.}
+                      reason:
+                        description: Why, in one word for programs.
+                        type: string
+                      message: {type: string, description: The object and the cause.}
+                      observedGeneration:
+                        description: The generation of the spec that it is about.
+                        type: integer
+                        format: int64
+                      lastTransitionTime:
+                        description: When its status last changed.
+                        type: string
+                        format: date-time

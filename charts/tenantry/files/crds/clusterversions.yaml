@@ -33,6 +33,8 @@ spec:
             kind: {type: string}
             metadata: {type: object}
             spec:
+              description: >-
+                Either kubernetesVersion and the fields that go with it, or upstream's bundles.
               type: object
               x-kubernetes-validations:
                 - rule: >-
@@ -47,14 +49,16 @@ spec:
                   message: bundles are used as they are; the other fields need kubernetesVersion
               properties:
                 kubernetesVersion:
-                  description: The version to run, such as v1.34.3.
+                  description: The whole version to run, such as v1.34.3.
                   type: string
                   maxLength: 16
                   x-kubernetes-validations:
                     - rule: self.matches('^v?1[.](0|[1-9][0-9]*)[.](0|[1-9][0-9]*)$')
                       message: must be a whole version, such as v1.34.3
                 imageRegistry:
-                  description: Where the three images come from. By default registry.k8s.io.
+                  description: >-
+                    Holds kube-apiserver, kube-controller-manager and etcd:3.6.5-0. Nodes must be
+                    able to pull from it with no pull Secret. By default registry.k8s.io.
                   type: string
                   maxLength: 253
                   pattern: '^[a-zA-Z0-9][-a-zA-Z0-9._]*(:[0-9]+)?(/[-a-z0-9._]+)*/?$'
@@ -62,11 +66,16 @@ spec:
                   description: Whole image references, in place of those from imageRegistry.
                   type: object
                   properties:
-                    etcd: {type: string, minLength: 1}
-                    apiServer: {type: string, minLength: 1}
-                    controllerManager: {type: string, minLength: 1}
+                    etcd: {type: string, minLength: 1, description: For etcd.}
+                    apiServer: {type: string, minLength: 1, description: For the API server.}
+                    controllerManager:
+                      description: For the controller manager.
+                      type: string
+                      minLength: 1
                 replicas:
-                  description: Of each of the three programs. By default 1.
+                  description: >-
+                    Of each of the three programs. Three are spread over nodes and zones where
+                    possible, and get PodDisruptionBudgets. By default 1.
                   type: integer
                   enum: [1, 3]
                 expose:
@@ -96,30 +105,40 @@ spec:
                   type: object
                   properties:
                     etcd: &resources
+                      description: For that program.
                       type: object
                       properties:
                         requests: &quantities
+                          description: As in a container's resources.
                           type: object
                           additionalProperties: {x-kubernetes-preserve-unknown-fields: true}
                         limits: *quantities
                     apiServer: *resources
                     controllerManager: *resources
                 placement:
-                  description: Where the pods run. Each field is as in a pod's spec.
+                  description: Where the control plane's pods run.
                   type: object
                   properties:
-                    nodeSelector: {type: object, additionalProperties: {type: string}}
+                    nodeSelector:
+                      description: As in a pod's spec.
+                      type: object
+                      additionalProperties: {type: string}
                     tolerations: &objects
+                      description: As in a pod's spec.
                       type: array
                       items: {type: object, x-kubernetes-preserve-unknown-fields: true}
-                    affinity: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                    affinity:
+                      description: As in a pod's spec.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     topologySpreadConstraints: *objects
-                    priorityClassName: {type: string}
+                    priorityClassName: {type: string, description: As in a pod's spec.}
                 extraFlags:
                   description: For each program, flags (without dashes) to add or to override.
                   type: object
                   properties:
                     etcd: &flags
+                      description: From a flag's name to its value.
                       type: object
                       maxProperties: 200
                       additionalProperties: {x-kubernetes-preserve-unknown-fields: true}
@@ -141,6 +160,7 @@ spec:
                       type: array
                       items: {type: object, x-kubernetes-preserve-unknown-fields: true}
                 pool:
+                  description: Control planes that are started ahead of time. An edit holds at once.
                   type: object
                   properties:
                     size:
@@ -150,13 +170,20 @@ spec:
                       maximum: 100
                 workloads:
                   description: >-
-                    What tenants' pods may do on the host. Unset means on, with the defaults. An edit
-                    holds at once for all tenants of this version.
+                    What tenants' pods may do on the host. Unset means on, with the defaults. An
+                    edit holds at once for all tenants of this version, except for pods that already
+                    run.
                   type: object
                   properties:
-                    enabled: {type: boolean, description: By default true.}
+                    enabled:
+                      description: >-
+                        If false, tenants' pods are not served, as if no operator ran. By default
+                        true.
+                      type: boolean
                     podSecurity:
-                      description: The Pod Security profile that is enforced. By default baseline.
+                      description: >-
+                        The Pod Security profile that the host namespaces enforce. By default
+                        baseline.
                       type: string
                       enum: [restricted, baseline, privileged]
                     quota:
@@ -177,29 +204,48 @@ spec:
                             persistentvolumeclaims, services, services.nodeports, services.loadbalancers,
                             endpointslices, ingresses, configmaps and secrets
                     pods:
-                      description: Set on every pod. Each field is as in a pod's spec.
+                      description: Set on every pod.
                       type: object
                       properties:
-                        nodeSelector: {type: object, additionalProperties: {type: string}}
+                        nodeSelector:
+                          description: As in a pod's spec.
+                          type: object
+                          additionalProperties: {type: string}
                         tolerations: *objects
-                        priorityClassName: {type: string}
-                        runtimeClassName: {type: string}
+                        priorityClassName: {type: string, description: As in a pod's spec.}
+                        runtimeClassName: {type: string, description: As in a pod's spec.}
                     networkPolicy:
                       description: The NetworkPolicy in each of a tenant's namespaces on the host.
                       type: object
                       properties:
-                        enabled: {type: boolean, description: By default true.}
-                        internet:
-                          description: Whether pods may connect to public addresses. By default true.
+                        enabled:
+                          description: >-
+                            Pods may then reach the tenant's own pods, API and DNS. By default true.
                           type: boolean
-                        ingress: *objects
-                        egress: *objects
+                        internet:
+                          description: >-
+                            Whether pods may connect to public addresses that are no node's. By
+                            default true.
+                          type: boolean
+                        ingress:
+                          description: >-
+                            More rules, as in a NetworkPolicy. An ingress controller or a load
+                            balancer needs one.
+                          type: array
+                          items: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                        egress:
+                          description: More rules, as in a NetworkPolicy.
+                          type: array
+                          items: {type: object, x-kubernetes-preserve-unknown-fields: true}
                     serviceTypes:
-                      description: The types that Services may have beside ClusterIP and ExternalName.
+                      description: >-
+                        The types that Services may have beside ClusterIP and ExternalName. The host
+                        chooses ports and addresses, so tenants should leave nodePort out.
                       type: array
                       items: {type: string, enum: [NodePort, LoadBalancer]}
                     endpointRanges:
-                      description: What hand-written endpoints may name beside the tenant's own pods.
+                      description: >-
+                        Networks that hand-written endpoints may name beside the tenant's own pods.
                       type: array
                       maxItems: 64
                       items:
@@ -209,6 +255,8 @@ spec:
                           - rule: isCIDR(self) && cidr(self) == cidr(self).masked()
                             message: must be a network, such as 192.0.2.0/24
                     ingresses:
+                      description: >-
+                        Tenants' Ingresses. A host name belongs to the first on the host to use it.
                       type: object
                       properties:
                         enabled: {type: boolean, description: By default false.}
@@ -226,6 +274,7 @@ spec:
                       type: array
                       items: {type: string, minLength: 1}
                     dns:
+                      description: Each tenant's own CoreDNS.
                       type: object
                       properties:
                         image:
@@ -249,28 +298,42 @@ spec:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
             status:
+              description: What the operator has found.
               type: object
               properties:
                 pool:
+                  description: Set if the spec has a pool.
                   type: object
                   properties:
-                    ready: {type: integer}
+                    ready: {type: integer, description: How many control planes can be handed out now.}
                     message: {type: string, description: Why one is not ready.}
                 tenants:
                   description: How many VirtualClusters name it. It cannot go while any does.
                   type: integer
                 observedGeneration:
+                  description: The generation of the spec that this status is about.
                   type: integer
                   format: int64
                 conditions:
+                  description: Standard conditions. Ready is the one to wait for.
                   type: array
                   items:
                     type: object
                     required: [status]
                     properties:
-                      type: {type: string}
-                      status: {type: string}
-                      reason: {type: string}
-                      message: {type: string}
-                      observedGeneration: {type: integer, format: int64}
-                      lastTransitionTime: {type: string, format: date-time}
+                      type:
+                        description: What it is about, such as Ready.
+                        type: string
+                      status: {type: string, description: Either True or False.}
+                      reason:
+                        description: Why, in one word for programs.
+                        type: string
+                      message: {type: string, description: The object and the cause.}
+                      observedGeneration:
+                        description: The generation of the spec that it is about.
+                        type: integer
+                        format: int64
+                      lastTransitionTime:
+                        description: When its status last changed.
+                        type: string
+                        format: date-time

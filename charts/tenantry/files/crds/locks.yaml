@@ -26,6 +26,7 @@ spec:
             kind: {type: string}
             metadata: {type: object}
             entries:
+              description: Each kind that a StackConfiguration serves, with that configuration.
               type: array
               x-kubernetes-list-type: map
               x-kubernetes-list-map-keys: [name]

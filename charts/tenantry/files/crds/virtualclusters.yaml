@@ -29,7 +29,9 @@ spec:
         - {name: Endpoint, type: string, jsonPath: .status.endpoint, priority: 1}
       schema:
         openAPIV3Schema:
-          description: A tenant cluster. Its kubeconfig is in the Secret <name>-kubeconfig beside it.
+          description: >-
+            A tenant cluster, with a name of up to 63 characters. Its kubeconfig is in the Secret
+            <name>-kubeconfig beside it.
           type: object
           required: [spec]
           properties:
@@ -40,6 +42,7 @@ spec:
               properties:
                 name: {type: string, maxLength: 63}
             spec:
+              description: The tenant that is wanted.
               type: object
               required: [clusterVersionName]
               x-kubernetes-validations:
@@ -55,12 +58,16 @@ spec:
                   fieldPath: .restoreFrom
               properties:
                 clusterVersionName:
-                  description: The ClusterVersion to build from. Changing it upgrades the tenant.
+                  description: >-
+                    The ClusterVersion to build from, for which the tenant waits. Changing it
+                    upgrades the tenant.
                   type: string
                   maxLength: 253
                   pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$'
                 clusterDomain:
-                  description: The tenant's DNS domain. It cannot be changed.
+                  description: >-
+                    The tenant's DNS domain, which is in its certificate and in the issuer of its
+                    tokens. It cannot be changed.
                   type: string
                   default: cluster.local
                   maxLength: 200
@@ -69,7 +76,9 @@ spec:
                     - rule: self == oldSelf
                       message: cannot be changed, since tokens name it as their issuer
                 serviceCidr:
-                  description: The range of the tenant's Service IPs. It cannot be changed.
+                  description: >-
+                    The range of the tenant's Service IPs, IPv4 from /12 to /28. By default the
+                    host's, or 10.96.0.0/16 with the provisioner local. It cannot be changed.
                   type: string
                   maxLength: 43
                   x-kubernetes-validations:
@@ -79,7 +88,9 @@ spec:
                         && cidr(self).prefixLength() >= 12 && cidr(self).prefixLength() <= 28
                       message: must be an IPv4 network from /12 to /28, such as 10.96.0.0/16
                 pkiExpireDays:
-                  description: How long certificates last. They are renewed after two thirds of it.
+                  description: >-
+                    The life of every certificate but the CAs. They are renewed after two thirds of
+                    it.
                   type: integer
                   format: int64
                   default: 365
@@ -116,6 +127,7 @@ spec:
                   description: Stops it and its workloads, and keeps its data.
                   type: boolean
                 snapshots:
+                  description: Snapshots that are taken on a schedule.
                   type: object
                   required: [schedule]
                   properties:
@@ -154,13 +166,16 @@ spec:
                   type: array
                   items: {type: string}
             status:
+              description: What the operator has found.
               type: object
               properties:
                 phase:
                   description: Pending, Running, Updating, Sleeping or Error. Error is never final.
                   type: string
-                reason: {type: string}
-                message: {type: string}
+                reason:
+                  description: Why it is in this phase, in upstream's words where upstream has some.
+                  type: string
+                message: {type: string, description: The same for people.}
                 clusterNamespace:
                   description: The root namespace, by which alone the control plane is known.
                   type: string
@@ -173,12 +188,15 @@ spec:
                   description: The ClusterVersion as it was when the tenant was built from it.
                   type: object
                   properties:
-                    name: {type: string}
-                    recordedAt: {type: string, format: date-time}
+                    name: {type: string, description: Its name.}
+                    recordedAt: {type: string, format: date-time, description: When it was copied.}
                     adoptedUnder:
                       description: For a tenant that was taken over as it ran, a hash of the ClusterVersion then.
                       type: string
-                    spec: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                    spec:
+                      description: Its spec, without workloads and pool.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
                 spare:
                   description: Set if the control plane came from a pool. Its inventory has this name.
                   type: string
@@ -186,27 +204,41 @@ spec:
                   description: Set while the programs are being replaced.
                   type: object
                   properties:
-                    from: {type: string}
-                    startedAt: {type: string, format: date-time}
+                    from: {type: string, description: The Kubernetes version before.}
+                    startedAt:
+                      description: When the first program was replaced.
+                      type: string
+                      format: date-time
                 caRotation:
                   description: The last replacement of the CA.
                   type: object
                   properties:
-                    request: {type: string}
-                    overlapEndsAt: {type: string, format: date-time}
-                    finishedAt: {type: string, format: date-time}
+                    request:
+                      description: The value of the annotation tenantry.dev/rotate-ca that asked for it.
+                      type: string
+                    overlapEndsAt:
+                      description: When the old CA stops being trusted.
+                      type: string
+                      format: date-time
+                    finishedAt:
+                      description: When every program had dropped the old CA.
+                      type: string
+                      format: date-time
                 sleep:
                   description: Set while it sleeps.
                   type: object
                   properties:
                     reason: {type: string, description: Requested or Idle.}
                     asked: {type: string, description: A hash of what would wake it if it changed.}
-                wokeAt: {type: string, format: date-time}
+                wokeAt: {type: string, format: date-time, description: When it last woke.}
                 lastActivity:
                   description: With sleepAfter, the last request of a user that the operator has seen.
                   type: string
                   format: date-time
-                expiresAt: {type: string, format: date-time}
+                expiresAt:
+                  description: With ttl, when it is deleted.
+                  type: string
+                  format: date-time
                 adopted:
                   description: Whether upstream's manager built the control plane.
                   type: boolean
@@ -220,17 +252,29 @@ spec:
                   description: What the tenant's API server says of itself. Set once it has run.
                   type: string
                 observedGeneration:
+                  description: The generation of the spec that this status is about.
                   type: integer
                   format: int64
                 conditions:
+                  description: Standard conditions. Ready is the one to wait for.
                   type: array
                   items:
                     type: object
                     required: [status]
                     properties:
-                      type: {type: string}
-                      status: {type: string}
-                      reason: {type: string}
-                      message: {type: string}
-                      observedGeneration: {type: integer, format: int64}
-                      lastTransitionTime: {type: string, format: date-time}
+                      type:
+                        description: What it is about, such as Ready.
+                        type: string
+                      status: {type: string, description: Either True or False.}
+                      reason:
+                        description: Why, in one word for programs.
+                        type: string
+                      message: {type: string, description: The object and the cause.}
+                      observedGeneration:
+                        description: The generation of the spec that it is about.
+                        type: integer
+                        format: int64
+                      lastTransitionTime:
+                        description: When its status last changed.
+                        type: string
+                        format: date-time

@@ -17,8 +17,6 @@ from tenantry.render.sources.git import Git
 from tenantry.render.sources.image import Image
 from tenantry.render.sources.spec import Credentials, Pinned, invalid
 
-__all__ = ["Pinned", "Sources"]
-
 _DIGEST = re.compile("sha256:[0-9a-f]{64}|[0-9a-f]{40}")
 # Each may hold a download and its unpacked files in memory.
 _FETCHES = 3
