@@ -49,6 +49,26 @@ def test_an_edit_does_not_disturb_a_tenant_and_deletion_waits_for_it(host):
     host.wait_gone("cv", "shared")
 
 
+def test_a_version_that_is_being_deleted_takes_no_new_tenant_and_waits_for_none(host):
+    host.apply(
+        cluster_version("leaving", kubernetesVersion="v1.98.0"),
+        virtual_cluster("first", clusterVersionName="leaving"),
+    )
+    host.wait_ready("cv", "leaving", status="False", reason="VersionUnavailable")
+    host.wait_ready("vc", "first", status="False", reason="VersionUnavailable")
+    host("delete", "cv", "leaving", "--wait=false")
+
+    host.apply(virtual_cluster("latecomer", clusterVersionName="leaving"))
+    refused = host.wait_ready("vc", "latecomer", status="False")["status"]
+    assert refused["message"] == "ClusterVersion leaving is being deleted"
+    assert refused["phase"] == "Pending"
+    assert "clusterNamespace" not in refused
+
+    host("delete", "vc", "first")
+    host.wait_gone("cv", "leaving")
+    host.wait_ready("vc", "latecomer", status="False", says="leaving does not exist")
+
+
 def test_local_says_that_it_cannot_run_bundles(host, upstream_data):
     host("apply", "-f", upstream_data / "virtualcluster/clusterversion_v1_nodeport.yaml")
     host.wait_ready("cv", "cv-sample-np", status="False", says="kubernetesVersion")

@@ -13,6 +13,7 @@ from tenantry.tenants.api import ClusterVersionSpec
 from tenantry.tenants.names import CLUSTER_VERSIONS, VIRTUAL_CLUSTERS, follows_cluster_api
 from tenantry.tenants.pool import Pool
 from tenantry.tenants.provisioners.chosen import ChosenProvisioner
+from tenantry.tenants.record import accepts
 from tenantry.tenants.warnings import version_warnings
 
 FINALIZER = "tenantry.dev/in-use"
@@ -31,6 +32,12 @@ def version_names(tenant: Object | None) -> set[str]:
 
 def users_of(name: str, tenants: Iterable[Object]) -> list[Key]:
     return sorted(Key.of(tenant) for tenant in tenants if name in version_names(tenant))
+
+
+def holders_of(version: Object, tenants: Iterable[Object]) -> list[Key]:
+    """Not the new ones that it refuses. One that is built may be recording an upgrade just now."""
+    kept = (t for t in tenants if accepts(version, t) or dig(t, "status", "clusterVersion"))
+    return users_of(Key.of(version).name, kept)
 
 
 class ReconcileClusterVersion:
@@ -62,7 +69,7 @@ class ReconcileClusterVersion:
 
     async def _release(self, version: Subject) -> None:
         # From the server: the cache may not have a tenant that was created a moment ago.
-        users = users_of(version.key.name, await self._client.list(Selection(VIRTUAL_CLUSTERS)))
+        users = holders_of(version.obj, await self._client.list(Selection(VIRTUAL_CLUSTERS)))
         if not users:
             return await version.remove_finalizers(FINALIZER, _UPSTREAM_FINALIZER)
         names = ", ".join(map(str, users[:_NAMES_SHOWN]))

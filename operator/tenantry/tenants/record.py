@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from tenantry.kube.client import Client
 from tenantry.kube.durations import now, parse_duration, timestamp
-from tenantry.kube.objects import Key, Object, dig, digest
+from tenantry.kube.objects import Key, Object, dig, digest, is_deleting
 from tenantry.kube.problems import NotYet
 from tenantry.kube.subject import Subject
 from tenantry.tenants import adoption, manifests, rotation
@@ -22,7 +22,19 @@ async def named_version(client: Client, tenant: Object) -> Object:
     name = tenant["spec"]["clusterVersionName"]
     if (version := await client.get(CLUSTER_VERSIONS, Key("", name))) is None:
         raise NotYet("ClusterVersionNotFound", f"ClusterVersion {name} does not exist")
+    if not accepts(version, tenant):
+        raise NotYet("ClusterVersionNotFound", f"ClusterVersion {name} is being deleted")
     return as_recorded(version)
+
+
+def accepts(version: Object, tenant: Object) -> bool:
+    """One that is being deleted serves only the tenants that it had."""
+    if not is_deleting(version):
+        return True
+    if recorded := dig(tenant, "status", "clusterVersion", "name"):
+        return bool(recorded == Key.of(version).name)
+    # Such as one of upstream's that has yet to be adopted.
+    return bool(tenant["metadata"]["creationTimestamp"] < version["metadata"]["deletionTimestamp"])
 
 
 def as_recorded(version: Object) -> Object:

@@ -308,7 +308,7 @@ spec:
                     ready: {type: integer, description: How many control planes can be handed out now.}
                     message: {type: string, description: Why one is not ready.}
                 tenants:
-                  description: How many VirtualClusters name it. It cannot go while any does.
+                  description: How many VirtualClusters name it. Its deletion waits for them.
                   type: integer
                 observedGeneration:
                   description: The generation of the spec that this status is about.
