@@ -1,8 +1,10 @@
 import re
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tenantry.kube.conditions import first_few
 from tenantry.kube.objects import Key
 from tenantry.tenants.names import root_namespace_name
 
@@ -19,3 +21,11 @@ def test_any_tenant_gets_a_valid_namespace_of_its_own(namespace, name):
     root = root_namespace_name(Key(namespace, name), UID)
     assert re.fullmatch(LABEL, root)
     assert root != root_namespace_name(Key(namespace, name), "another uid")
+
+
+@pytest.mark.parametrize(
+    ("names", "shown"),
+    [("a", "a"), ("abcde", "a, b, c, d, e"), ("abcdef", "a, b, c, d, e and 1 more")],
+)
+def test_a_message_names_the_first_few(names, shown):
+    assert first_few([Key("", name) for name in names]) == shown

@@ -1,10 +1,13 @@
 """Standard conditions, so that `kubectl wait` works on everything that we report on."""
 
+from collections.abc import Sequence
+
 from tenantry.kube.durations import now, timestamp
-from tenantry.kube.objects import Object, dig
+from tenantry.kube.objects import Key, Object, dig
 
 READY = "Ready"
 _LONGEST_MESSAGE = 1024
+_NAMES_SHOWN = 5
 
 
 def cut(message: str) -> str:
@@ -12,6 +15,12 @@ def cut(message: str) -> str:
     if len(encoded) <= _LONGEST_MESSAGE:
         return message
     return encoded[: _LONGEST_MESSAGE - 3].decode(errors="ignore") + "..."
+
+
+def first_few(keys: Sequence[Key]) -> str:
+    """For a message about any number of objects."""
+    shown, rest = ", ".join(map(str, keys[:_NAMES_SHOWN])), len(keys) - _NAMES_SHOWN
+    return f"{shown} and {rest} more" if rest > 0 else shown
 
 
 def find_condition(obj: Object, condition_type: str) -> Object | None:

@@ -57,8 +57,7 @@ class Observed:
     """By the name of their ConfigMap, the inbox among them."""
 
     def pair(self, name: str) -> KeyPair | None:
-        data = secret_data(self.secrets.get(name, {}))
-        pair = KeyPair(data.get("tls.crt", b""), data.get("tls.key", b""))
+        pair = KeyPair.from_data(secret_data(self.secrets.get(name, {})))
         return pair if pair.is_whole else None
 
     def pair_lasting(self, name: str, duration: timedelta) -> KeyPair | None:
@@ -79,8 +78,7 @@ class Certificates:
         name, kind, metadata = manifest["metadata"]["name"], manifest["kind"], manifest["metadata"]
         encoded = base64.b64encode(self.bundles[CA].encode()).decode()
         if kind == "Secret":
-            pair = self.pairs[name]
-            data = encode_data({"tls.crt": pair.certificate_pem, "tls.key": pair.key_pem})
+            data = encode_data(self.pairs[name].to_data())
             notes = {**metadata["annotations"], _DURATION: _as_go_prints(self.durations[name])}
             return {**manifest, "metadata": {**metadata, "annotations": notes}, "data": data}
         if kind == "ConfigMap":

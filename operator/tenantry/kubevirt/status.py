@@ -1,6 +1,5 @@
 """Upstream's phases, conditions and status fields, and no others: its CRD would drop them."""
 
-import platform
 from collections.abc import Mapping
 from importlib.metadata import version
 
@@ -9,6 +8,7 @@ from tenantry.kube.objects import Object
 from tenantry.kube.problems import NotYet, Problem
 from tenantry.kube.subject import Subject
 from tenantry.kubevirt.config import DeploymentConfig
+from tenantry.programs.machine import architecture
 
 OPERATOR_NAME = "tenantry"
 OPERATOR_VERSION = f"{OPERATOR_NAME}-{version('tenantry')}"
@@ -24,7 +24,6 @@ _TRUTHS = {
 }
 _MANAGED_ELSEWHERE = "ManagedByVirtOperator"
 _WARNINGS = (_MANAGED_ELSEWHERE, "PatchMatchesNothing", "CRDsKept", "ExternalCARefused")
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 # From a type to its truth, reason and message, or to None for one that is removed.
 Conditions = dict[str, tuple[bool, str, str] | None]
@@ -39,12 +38,13 @@ def is_changing(kubevirt: Subject) -> bool:
 async def report_target(kubevirt: Subject, config: DeploymentConfig) -> None:
     """Before anything is created: the components ignore a KubeVirt that has no phase."""
     chosen = config.spec.configuration.architecture_configuration.default_architecture
-    own = _ARCHITECTURES.get(platform.machine(), platform.machine())
     fields = {
         **_release_fields("target", config),
         "phase": kubevirt.status.get("phase") or "Deploying",
         "operatorVersion": OPERATOR_VERSION,
-        "defaultArchitecture": chosen or kubevirt.status.get("defaultArchitecture") or own,
+        "defaultArchitecture": chosen
+        or kubevirt.status.get("defaultArchitecture")
+        or architecture(),
     }
     conditions: Conditions = {}
     if kubevirt.status.get("targetDeploymentID") != config.id:

@@ -1,21 +1,24 @@
 """Issue X.509 certificates, and tell whether an existing one still says what it should."""
 
 import ipaddress
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
+from typing import Self
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from tenantry.pki.keys import load_private_key, private_pem
+from tenantry.pki.keys import PrivateKey, load_private_key, new_key, private_pem
 
 Usage = x509.ObjectIdentifier
 SERVER = ExtendedKeyUsageOID.SERVER_AUTH
 CLIENT = ExtendedKeyUsageOID.CLIENT_AUTH
+CERT, KEY = "tls.crt", "tls.key"
 # So that a machine whose clock is a little behind accepts a new certificate.
 _BACKDATE = timedelta(minutes=5)
 
@@ -25,12 +28,20 @@ class KeyPair:
     certificate_pem: bytes
     key_pem: bytes = field(repr=False)
 
+    @classmethod
+    def from_data(cls, data: Mapping[str, bytes]) -> Self:
+        """A TLS Secret's. What it lacks is empty."""
+        return cls(data.get(CERT, b""), data.get(KEY, b""))
+
+    def to_data(self) -> dict[str, bytes]:
+        return {CERT: self.certificate_pem, KEY: self.key_pem}
+
     @cached_property
     def certificate(self) -> x509.Certificate:
         return x509.load_pem_x509_certificate(self.certificate_pem)
 
     @cached_property
-    def key(self) -> ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey:
+    def key(self) -> PrivateKey:
         return load_private_key(self.key_pem)
 
     @property
@@ -79,7 +90,7 @@ def new_authority(
     organizations: tuple[str, ...] = (),
     convention: Convention = _OURS,
 ) -> KeyPair:
-    key = ec.generate_private_key(ec.SECP256R1())
+    key = new_key()
     subject = _subject(common_name, organizations)
     draft = _draft(subject, key, now, now + lifetime, convention, is_authority=True)
     return _pair(draft.issuer_name(subject).sign(key, hashes.SHA256()), key)
@@ -88,7 +99,7 @@ def new_authority(
 def issue(
     spec: LeafSpec, authority: KeyPair, *, now: datetime, convention: Convention = _OURS
 ) -> KeyPair:
-    key = ec.generate_private_key(ec.SECP256R1())
+    key = new_key()
     subject = _subject(spec.common_name, spec.organizations)
     expires = min(now + spec.lifetime, authority.expires)
     draft = (
@@ -108,13 +119,12 @@ def issue(
 
 def signing_request(common_name: str, organizations: tuple[str, ...]) -> tuple[bytes, bytes]:
     """And its new key."""
-    key = ec.generate_private_key(ec.SECP256R1())
-    draft = x509.CertificateSigningRequestBuilder().subject_name(
-        _subject(common_name, organizations)
+    key = new_key()
+    subject = _subject(common_name, organizations)
+    request = (
+        x509.CertificateSigningRequestBuilder().subject_name(subject).sign(key, hashes.SHA256())
     )
-    return draft.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM), private_pem(
-        key
-    )
+    return request.public_bytes(serialization.Encoding.PEM), private_pem(key)
 
 
 def renewal_time(leaf: KeyPair, authority: KeyPair) -> datetime:

@@ -9,6 +9,10 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 PrivateKey = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
 
 
+def new_key() -> ec.EllipticCurvePrivateKey:
+    return ec.generate_private_key(ec.SECP256R1())
+
+
 def new_token_signing_key() -> PrivateKey:
     """RSA, because RS256 is the one algorithm that every verifier of OIDC tokens accepts."""
     return rsa.generate_private_key(public_exponent=65537, key_size=2048)

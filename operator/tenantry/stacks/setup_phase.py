@@ -11,6 +11,7 @@ from tenantry.apply.applier import OwnedObjects
 from tenantry.apply.changes import Action
 from tenantry.apply.ownership import Owner
 from tenantry.kube.client import Selection
+from tenantry.kube.conditions import first_few
 from tenantry.kube.kinds import CRDS
 from tenantry.kube.objects import Key, Resource, dig, is_deleting
 from tenantry.kube.problems import NeedsChange, NotYet, Problem
@@ -30,7 +31,6 @@ from tenantry.stacks.render_phase import Binding, RenderPhaseReconciler
 from tenantry.stacks.revisions import Revision, Revisions
 
 FINALIZER = "tenantry.dev/instances"
-_NAMES_SHOWN = 5
 _RECHECK_SECONDS = 10
 
 
@@ -250,9 +250,7 @@ def _advance(reconciler: RenderPhaseReconciler, batch: int | str) -> None:
 
 
 def _check_vacated(configuration: Subject, reconciler: RenderPhaseReconciler) -> None:
-    keys = sorted(reconciler.instances.objects)
-    more = f" and {len(keys) - _NAMES_SHOWN} more" if len(keys) > _NAMES_SHOWN else ""
-    names = f"{reconciler.gvk.kind} {', '.join(map(str, keys[:_NAMES_SHOWN]))}{more}"
+    names = f"{reconciler.gvk.kind} {first_few(sorted(reconciler.instances.objects))}"
     if is_deleting(configuration.obj):
         message = f"its deletion waits for these instances to be deleted: {names}"
         raise NotYet("InUse", message, retry_in=_RECHECK_SECONDS)

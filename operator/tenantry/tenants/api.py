@@ -122,7 +122,6 @@ class ClusterVersionSpec(_Spec):
 
 
 class VirtualClusterSpec(_Spec):
-    cluster_version_name: str
     cluster_domain: str
     pki_expire_days: int
     service_cidr: str | None = None

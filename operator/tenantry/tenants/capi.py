@@ -125,7 +125,7 @@ class ReconcileCAPIVirtualCluster:
         if key and resource and (cluster := await self._client.get(resource, key)):
             if not is_deleting(cluster):
                 await self._insist_on_guard()
-                await self._client.delete(resource, key, uid=cluster["metadata"]["uid"])
+                await self._client.delete_object(resource, cluster)
             raise NotYet("Deleting", f"waiting for Cluster {key} to go", retry_in=_RECHECK_SECONDS)
         await tenant.remove_finalizers(FINALIZER, _UPSTREAM_FINALIZER)
 

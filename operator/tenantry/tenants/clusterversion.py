@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from tenantry.kube.client import Selection
+from tenantry.kube.conditions import first_few
 from tenantry.kube.objects import Key, Object, dig, is_deleting
 from tenantry.kube.problems import NotYet, Problem
 from tenantry.kube.store import Store
@@ -18,7 +19,6 @@ from tenantry.tenants.warnings import version_warnings
 
 FINALIZER = "tenantry.dev/in-use"
 _UPSTREAM_FINALIZER = "clusterVersion.finalizers"
-_NAMES_SHOWN = 5
 _RECHECK_SECONDS = 60
 
 
@@ -72,9 +72,7 @@ class ReconcileClusterVersion:
         users = holders_of(version.obj, await self._client.list(Selection(VIRTUAL_CLUSTERS)))
         if not users:
             return await version.remove_finalizers(FINALIZER, _UPSTREAM_FINALIZER)
-        names = ", ".join(map(str, users[:_NAMES_SHOWN]))
-        more = f" and {len(users) - _NAMES_SHOWN} more" if len(users) > _NAMES_SHOWN else ""
-        message = f"its deletion waits for the tenants that use it: {names}{more}"
+        message = f"its deletion waits for the tenants that use it: {first_few(users)}"
         problem = NotYet("InUse", message, retry_in=_RECHECK_SECONDS)
         await version.report(problem, tenants=len(users))
         raise problem

@@ -18,7 +18,7 @@ from tenantry.kube import yaml
 from tenantry.kube.connection import Connection, from_inline
 from tenantry.kube.problems import NeedsChange
 from tenantry.pki import certificates, keys
-from tenantry.pki.certificates import CLIENT, SERVER, KeyPair, LeafSpec
+from tenantry.pki.certificates import CERT, CLIENT, KEY, SERVER, KeyPair, LeafSpec
 from tenantry.pki.kubeconfig import build_kubeconfig, client_of
 from tenantry.tenants.provisioners.protocol import ControlPlane, Layout, Rotation, Secrets
 
@@ -30,7 +30,6 @@ TOKEN_KEY = "serviceaccount-rsa"
 ENCRYPTION = "encryption-config"
 ADMIN = "admin-kubeconfig"
 DNS, DNS_USER = "dns-kubeconfig", "system:coredns"
-CERT, KEY = "tls.crt", "tls.key"
 
 _AUTHORITY_LIFETIME = timedelta(days=3650)
 _RECHECK_SECONDS = 10
@@ -109,9 +108,11 @@ def plan_credentials(
     elif plane.ca_rotation == Rotation.FINISH and NEXT_CA in existing:
         secrets[ROOT_CA] = existing[NEXT_CA]
     _check(secrets, plane.root, now)
-    authorities = {purpose: _pair(secrets[name]) for purpose, name in profile.authorities.items()}
+    authorities = {
+        purpose: KeyPair.from_data(secrets[name]) for purpose, name in profile.authorities.items()
+    }
     trust = {f"{purpose}.crt": ca.certificate_pem for purpose, ca in authorities.items()}
-    successor = _pair(secrets[NEXT_CA]) if NEXT_CA in secrets else None
+    successor = KeyPair.from_data(secrets[NEXT_CA]) if NEXT_CA in secrets else None
     trust["cluster.crt"] += successor.certificate_pem if successor else b""
     secrets[TRUST_BUNDLE] = trust
     secrets[AUDIT_POLICY] = {"policy.yaml": _audit_policy()}
@@ -120,12 +121,12 @@ def plan_credentials(
         authority, stored = authorities[leaf.purpose], existing.get(name, {})
         # Servers keep the old CA to the end, since old kubeconfigs trust no other.
         authority = successor if successor and leaf.server else authority
-        pair = client_of(stored.get(name, b"")) if leaf.server else _pair(stored)
+        pair = client_of(stored.get(name, b"")) if leaf.server else KeyPair.from_data(stored)
         if not certificates.is_current(pair, leaf.spec, authority, now=now):
             pair = certificates.issue(leaf.spec, authority, now=now)
         renewals.append(certificates.renewal_time(pair, authority))
         ends.append(pair.expires)
-        secrets[name] = {CERT: pair.certificate_pem, KEY: pair.key_pem}
+        secrets[name] = pair.to_data()
         if leaf.server:
             kubeconfig = build_kubeconfig(
                 name=plane.root,
@@ -178,11 +179,9 @@ def _make(name: str, now: datetime) -> dict[str, bytes]:
         return {CERT: keys.public_pem(key), KEY: keys.private_pem(key)}
     if name == ENCRYPTION:
         return {"config.yaml": _encryption_config()}
-    common_name = {ROOT_CA: "kubernetes", NEXT_CA: f"kubernetes@{now.timestamp():.0f}"}.get(
-        name, name
-    )
-    authority = certificates.new_authority(common_name, lifetime=_AUTHORITY_LIFETIME, now=now)
-    return {CERT: authority.certificate_pem, KEY: authority.key_pem}
+    common_names = {ROOT_CA: "kubernetes", NEXT_CA: f"kubernetes@{now.timestamp():.0f}"}
+    common_name = common_names.get(name, name)
+    return certificates.new_authority(common_name, lifetime=_AUTHORITY_LIFETIME, now=now).to_data()
 
 
 @cache
@@ -207,19 +206,15 @@ def _check(secrets: Secrets, root: str, now: datetime) -> None:
     }
     for name, data in secrets.items():
         try:
-            whole = checks.get(name, lambda data: _pair(data).is_whole)(data)
+            whole = checks.get(name, lambda data: KeyPair.from_data(data).is_whole)(data)
         except (KeyError, ValueError):
             whole = False
         if not whole:
             raise unusable(root, name, "is damaged")
-        if name not in checks and _pair(data).expires <= now:
+        if name not in checks and KeyPair.from_data(data).expires <= now:
             raise NeedsChange("AuthorityExpired", f"the CA in Secret {root}/{name} has expired")
 
 
 def unusable(root: str, name: str, state: str) -> NeedsChange:
     message = f"Secret {root}/{name} {state}; restore it, since the tenant depends on its key"
     return NeedsChange("KeyLost", message, retry_in=_RECHECK_SECONDS)
-
-
-def _pair(data: Mapping[str, bytes]) -> KeyPair:
-    return KeyPair(data.get(CERT, b""), data.get(KEY, b""))

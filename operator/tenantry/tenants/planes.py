@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tenantry.apply.applier import OwnedObjects
 from tenantry.apply.changes import Action
+from tenantry.kube.connection import Connection
 from tenantry.kube.objects import Key, Object
 from tenantry.kube.problems import NotYet
 from tenantry.manager.context import ControllerContext
@@ -24,12 +25,19 @@ _RECHECK_DELETION_SECONDS = 10
 class Prepared(Build):
     credentials: Credentials
 
+    def connection(self) -> Connection:
+        """To its API server, as its administrator."""
+        return self.credentials.connection(self.layout)
+
 
 class ControlPlanes:
     def __init__(self, context: ControllerContext) -> None:
         self._context = context
         self._client = context.client
         self._provisioner = context.shared(ChosenProvisioner)
+        self._has_workloads = self._provisioner.name == NATIVE and context.is_controller_enabled(
+            "syncer"
+        )
         self.health = HealthWatch(context, self._provisioner.control_plane_changed)
 
     async def prepare(
@@ -58,17 +66,21 @@ class ControlPlanes:
         shortfall = await self._provisioner.run(plane, build.layout, build.secrets, build.owned)
         version = await self.health.check(
             plane.root,
-            build.credentials.connection(build.layout),
+            build.connection(),
             wait_for_controllers=not plane.has_run and plane.version.has_controller_manager,
         )
         await self.support(build, version_name)
         return version, shortfall
 
     async def support(self, build: Prepared, version_name: str) -> None:
-        if self._provisioner.name == NATIVE and self._context.is_controller_enabled("syncer"):
+        if self._has_workloads:
             versions = self._context.informer_factory.feed(CLUSTER_VERSIONS).objects
             if policy := workloads_of(versions.get(Key("", version_name))):
                 await support.ensure_support(self._client, build, policy)
+
+    async def stop_workloads(self, root: str) -> None:
+        if self._has_workloads:
+            await support.stop_pods(self._client, root)
 
     async def stop_for_good(self, root: str) -> None:
         self.health.forget(root)

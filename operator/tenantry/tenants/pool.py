@@ -7,7 +7,7 @@ from dataclasses import replace
 from weakref import WeakValueDictionary
 
 from tenantry.apply.applier import OwnedObjects
-from tenantry.kube.durations import now, timestamp
+from tenantry.kube.durations import now
 from tenantry.kube.objects import Key, Object, dig, is_deleting
 from tenantry.kube.problems import Problem
 from tenantry.kube.queue import WorkQueue
@@ -20,7 +20,7 @@ from tenantry.tenants.names import CLUSTER_VERSIONS, VIRTUAL_CLUSTERS, Phase
 from tenantry.tenants.planes import ControlPlanes
 from tenantry.tenants.provisioners.chosen import ChosenProvisioner
 from tenantry.tenants.provisioners.protocol import ControlPlane
-from tenantry.tenants.record import as_recorded, wanted_plane
+from tenantry.tenants.record import as_recorded, dated, wanted_plane
 from tenantry.tenants.spares import RETIRED, Spare, Spares, owner_of
 
 _SIZES = Key("", "sizes")
@@ -29,11 +29,9 @@ _REFILL_DELAY = 1
 
 
 def pool_size(version: Object | None) -> int:
-    return (
-        0
-        if not version or is_deleting(version)
-        else dig(version, "spec", "pool", "size", default=0)
-    )
+    if not version or is_deleting(version):
+        return 0
+    return int(dig(version, "spec", "pool", "size", default=0))
 
 
 def fits(tenant: Object) -> bool:
@@ -53,7 +51,7 @@ class Pool:
         self._seen: dict[Key, Spare] = {}
         self._queue: WorkQueue[Key] = WorkQueue()
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self.faults: dict[str, str] = {}
+        self._faults: dict[str, str] = {}
         """Why a spare is not ready, by its root namespace."""
         self.on_change: Callable[[str], None] = lambda version_name: None
 
@@ -67,17 +65,15 @@ class Pool:
         )
 
     def status_of(self, version: Object) -> Object | None:
-        waiting = [
-            s
-            for s in self._seen.values()
-            if s.cluster_version == as_recorded(version) and not s.claim
-        ]
-        fault = next(filter(None, (self.faults.get(spare.root) for spare in waiting)), None)
-        status = {
+        if "pool" not in version["spec"]:
+            return None
+        recorded = as_recorded(version)
+        waiting = [s for s in self._seen.values() if s.cluster_version == recorded and not s.claim]
+        fault = next(filter(None, (self._faults.get(spare.root) for spare in waiting)), None)
+        return {
             "ready": sum(spare.is_ready for spare in waiting),
             **({"message": fault} if fault else {}),
         }
-        return status if "pool" in version["spec"] else None
 
     def control_plane_changed(self, root: str) -> None:
         for spare in self._seen.values():
@@ -107,7 +103,7 @@ class Pool:
                 spare=spare.id,
                 clusterNamespace=spare.root,
                 provisioner=spare.provisioner,
-                clusterVersion={**version, "recordedAt": timestamp(now())},
+                clusterVersion=dated(version),
             )
         return spare is not None
 
@@ -176,10 +172,10 @@ class Pool:
         return (build.credentials.renew_at - now()).total_seconds()
 
     async def _record(self, old: Spare, new: Spare, fault: str | None) -> None:
-        if self.faults.pop(old.root, None) != fault:
+        if self._faults.pop(old.root, None) != fault:
             self.on_change(old.cluster_version["name"])
         if fault:
-            self.faults[old.root] = fault
+            self._faults[old.root] = fault
         if new != old:
             await self._spares.save(new)
 
@@ -197,7 +193,7 @@ class Pool:
         if not (is_there and status.get("spare") == spare.id):
             await self._planes.stop_for_good(spare.root)
             await self._planes.delete_objects(spare.root, await self._open(spare), "Deleting")
-        self.faults.pop(spare.root, None)
+        self._faults.pop(spare.root, None)
         await self._spares.delete(spare)
         return None
 

@@ -42,6 +42,11 @@ def as_recorded(version: Object) -> Object:
     return {"name": Key.of(version).name, "spec": spec}
 
 
+def dated(version: Object) -> Object:
+    """For `status.clusterVersion`. The provisioner's time-out counts from now."""
+    return {**version, "recordedAt": timestamp(now())}
+
+
 def upgradable_digest(version: Object) -> str:
     """Of all but a bundle's etcd, which no upgrade touches."""
     return digest({**version["spec"], "etcd": None})
@@ -59,9 +64,8 @@ async def record_version(
         provisioner=provisioner,
         adopted=True if running else None,
         clusterVersion={
-            **version,
+            **dated(version),
             "spec": running or version["spec"],
-            "recordedAt": timestamp(now()),
             **({"adoptedUnder": upgradable_digest(version)} if running else {}),
         },
     )

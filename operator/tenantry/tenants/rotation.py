@@ -7,6 +7,7 @@ from tenantry.kube.objects import Object, dig
 from tenantry.kube.subject import Subject
 from tenantry.tenants.names import ROTATE_CA
 from tenantry.tenants.provisioners.protocol import Rotation
+from tenantry.tenants.status import is_short_form
 
 _LONGEST_OVERLAP = timedelta(days=365).total_seconds()
 
@@ -30,7 +31,7 @@ async def begin(tenant: Subject) -> None:
     request = dig(tenant.obj, "metadata", "annotations", ROTATE_CA)
     if not request or request == dig(tenant.status, "caRotation", "request"):
         return
-    if "kubernetesVersion" not in tenant.status["clusterVersion"]["spec"]:
+    if not is_short_form(tenant.obj):
         tenant.warnings["RotationRefused"] = (
             "bundles trust one CA, and so cannot have two for a while"
         )

@@ -7,8 +7,8 @@ from tenantry.kube.client import Client, Selection
 from tenantry.kube.durations import now
 from tenantry.kube.kinds import SECRETS
 from tenantry.kube.objects import Key, Object, encode_data, secret_data
+from tenantry.pki.certificates import CERT
 from tenantry.tenants.credentials import (
-    CERT,
     Credentials,
     irreplaceable,
     plan_credentials,

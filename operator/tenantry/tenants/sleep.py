@@ -10,18 +10,11 @@ from tenantry.kube.problems import NotYet
 from tenantry.kube.subject import Subject
 from tenantry.manager.context import ControllerContext
 from tenantry.tenants.door import Door
-from tenantry.tenants.names import (
-    ASLEEP,
-    FALLING_ASLEEP,
-    NATIVE,
-    READY_FOR_UPGRADE,
-    ROTATE_CA,
-    WAKE,
-)
+from tenantry.tenants.names import ASLEEP, FALLING_ASLEEP, READY_FOR_UPGRADE, ROTATE_CA, WAKE
 from tenantry.tenants.planes import ControlPlanes, Prepared
 from tenantry.tenants.provisioners.care import DIVERSION
 from tenantry.tenants.provisioners.chosen import ChosenProvisioner
-from tenantry.tenants.syncer import support
+from tenantry.tenants.status import is_short_form
 
 _REQUESTED, _IDLE = "Requested", "Idle"
 _OUR_AGENT = "tenantry/"
@@ -42,7 +35,6 @@ def user_activity(line: bytes) -> datetime | None:
 
 class Sleep:
     def __init__(self, context: ControllerContext) -> None:
-        self._context = context
         self._provisioner = context.shared(ChosenProvisioner)
         self._planes = context.shared(ControlPlanes)
         self._doors: dict[str, Door] = {}
@@ -75,8 +67,7 @@ class Sleep:
             else:
                 self.forget(root)
                 await build.owned.remove(DIVERSION)
-            if self._provisioner.name == NATIVE and self._context.is_controller_enabled("syncer"):
-                await support.stop_pods(self._context.client, root)
+            await self._planes.stop_workloads(root)
         except NotYet as waiting:
             return NotYet(FALLING_ASLEEP, waiting.message, retry_in=waiting.retry_in)
         if is_idle:
@@ -124,8 +115,9 @@ class Sleep:
             return None
         if not self._provisioner.has_care:
             return f"the provisioner {self._provisioner.name} cannot stop a tenant"
-        is_short = "kubernetesVersion" in tenant.status["clusterVersion"]["spec"]
-        return None if is_short else "a tenant that is built from bundles might lose its data"
+        if not is_short_form(tenant.obj):
+            return "a tenant that is built from bundles might lose its data"
+        return None
 
 
 def _idle(tenant: Object) -> Object:

@@ -18,6 +18,11 @@ def has_run(tenant: Object) -> bool:
     return bool(dig(tenant, "status", "kubernetesVersion") or dig(tenant, "status", "adopted"))
 
 
+def is_short_form(tenant: Object) -> bool:
+    """As against bundles, in the ClusterVersion that it was built from."""
+    return bool(dig(tenant, "status", "clusterVersion", "spec", "kubernetesVersion"))
+
+
 async def report_running(tenant: Subject, **fields: Any) -> None:
     reason, message = _RUNNING
     await tenant.report(_RUNNING, phase=Phase.RUNNING, reason=reason, message=message, **fields)

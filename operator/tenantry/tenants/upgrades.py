@@ -8,7 +8,7 @@ from dataclasses import replace
 from prometheus_client import Histogram
 
 from tenantry.kube.conditions import READY, find_condition, is_true
-from tenantry.kube.durations import now, seconds_since, timestamp
+from tenantry.kube.durations import seconds_since
 from tenantry.kube.objects import Key, Object, dig, digest
 from tenantry.kube.problems import NeedsChange, NotYet, Problem, Transient
 from tenantry.kube.subject import Subject
@@ -24,7 +24,7 @@ from tenantry.tenants.names import (
 from tenantry.tenants.planes import Prepared
 from tenantry.tenants.provisioners.care import REHEARSAL
 from tenantry.tenants.provisioners.chosen import ChosenProvisioner
-from tenantry.tenants.record import named_version, upgradable_digest
+from tenantry.tenants.record import dated, named_version, upgradable_digest
 
 _FIXED = ("replicas", "storage", "expose")
 _BUCKETS = (0.1, 0.5, 1, 5, 10, 20, 30, 60, 90, 120, 300, 600, 900)
@@ -96,12 +96,15 @@ class Upgrades:
                 return NotYet(UPDATING, f"getting ready for ClusterVersion {name}: {problem}")
             running = tenant.status["clusterVersion"]["name"]
             instead = "" if running == name else f" in place of {running}"
-            self.note_failure(tenant, problem, f"ClusterVersion {name} was not applied{instead}")
+            self._note_failure(tenant, problem, f"ClusterVersion {name} was not applied{instead}")
             return None
-        started = timestamp(now())
+        recorded = dated(version)
         await tenant.update_status(
-            clusterVersion={**version, "recordedAt": started},
-            upgrade={"from": tenant.status["kubernetesVersion"], "startedAt": started},
+            clusterVersion=recorded,
+            upgrade={
+                "from": tenant.status["kubernetesVersion"],
+                "startedAt": recorded["recordedAt"],
+            },
         )
         return None
 
@@ -122,10 +125,10 @@ class Upgrades:
                 UPDATING, f"moving to ClusterVersion {name}: {problem}", retry_in=problem.retry_in
             )
         if isinstance(problem, NotYet | NeedsChange):
-            self.note_failure(tenant, problem, f"ClusterVersion {name} does not start")
+            self._note_failure(tenant, problem, f"ClusterVersion {name} does not start")
         return problem
 
-    def note_failure(self, tenant: Subject, problem: Problem, what: str) -> None:
+    def _note_failure(self, tenant: Subject, problem: Problem, what: str) -> None:
         if not find_condition(tenant.obj, UPGRADE_FAILED):
             self._failed.labels(*self._labels(tenant)).inc()
         tenant.warnings[UPGRADE_FAILED] = f"{what}: {problem}"
@@ -182,9 +185,7 @@ class Upgrades:
     async def _running(self, tenant: Subject, build: Prepared) -> str:
         """In the middle of an upgrade, the new API server may have answered already."""
         if "upgrade" in tenant.status:
-            async with self._context.client_builder(
-                build.credentials.connection(build.layout)
-            ) as client:
+            async with self._context.client_builder(build.connection()) as client:
                 with suppress(Transient):
                     version = (await client.request("GET", "/version"))["gitVersion"]
                     await tenant.update_status(kubernetesVersion=version)

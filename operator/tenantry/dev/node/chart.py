@@ -94,7 +94,7 @@ async def _forget_revision(client: Client, revision: int) -> None:
     """One that was cut short would make Helm refuse all later ones."""
     key = Key(NAMESPACE, f"sh.helm.release.v1.{RELEASE}.v{revision}")
     if record := await client.get(SECRETS, key, metadata_only=True):
-        await client.delete(SECRETS, key, uid=record["metadata"]["uid"])
+        await client.delete_object(SECRETS, record)
 
 
 async def _is_available(client: Client) -> bool:

@@ -1,4 +1,7 @@
-"""System programs that run to their end, and fail in one line."""
+"""System programs that run to their end, and fail in one line.
+
+Unlike those of `run_tool` they are trusted, and get our environment, and no limits.
+"""
 
 import asyncio
 from contextlib import suppress

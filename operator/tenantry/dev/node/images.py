@@ -3,7 +3,6 @@
 import hashlib
 import io
 import json
-import platform
 import shutil
 import subprocess
 import tarfile
@@ -18,12 +17,12 @@ from tenantry.dev.node import namespaces
 from tenantry.dev.node.commands import run
 from tenantry.kube.objects import digest
 from tenantry.programs import packages
+from tenantry.programs.machine import architecture
 
 _FORMAT_VERSION = 1
 # The tags that Kubernetes 1.34 names, whatever versions are installed.
 _ETCD_TAG, _COREDNS_TAG = "3.6.5-0", "v1.12.1"
 _REGISTRIES = ("registry.k8s.io", "localhost")
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 # conda-forge's Kubernetes programs use no library, yet need the loader.
 _LOADERS = (Path("/lib64/ld-linux-x86-64.so.2"), Path("/lib/ld-linux-aarch64.so.1"))
 
@@ -119,7 +118,7 @@ def _write_archive(recipe: _Recipe, scratch: Path) -> Path:
         ],
         "config.json": {
             "os": "linux",
-            "architecture": _ARCHITECTURES.get(platform.machine(), platform.machine()),
+            "architecture": architecture(),
             "config": {
                 "Env": ["PATH=/usr/local/bin:/bin"],
                 "Entrypoint": recipe.entrypoint,

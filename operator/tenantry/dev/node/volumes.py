@@ -79,4 +79,4 @@ async def _delete(client: Client, volume: Object) -> None:
     path = layout.VOLUMES / volume["metadata"]["name"]
     if path.exists():
         await asyncio.to_thread(shutil.rmtree, path)
-    await client.delete(VOLUMES, Key.of(volume), uid=volume["metadata"]["uid"])
+    await client.delete_object(VOLUMES, volume)

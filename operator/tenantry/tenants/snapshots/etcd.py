@@ -11,18 +11,16 @@ from tenantry.kube.connection import from_inline
 from tenantry.kube.problems import Transient
 from tenantry.pki.certificates import KeyPair
 from tenantry.pki.kubeconfig import build_kubeconfig
-from tenantry.tenants.credentials import CERT, KEY, TRUST_BUNDLE
+from tenantry.tenants.credentials import TRUST_BUNDLE
 from tenantry.tenants.provisioners.protocol import Secrets
 
 _HASH_SIZE = 32
 
 
 async def database_of(url: str, secrets: Secrets) -> AsyncIterator[bytes]:
-    pair = secrets["apiserver-etcd-client"]
+    pair = KeyPair.from_data(secrets["apiserver-etcd-client"])
     trust = secrets[TRUST_BUNDLE]["etcd.crt"]
-    config = build_kubeconfig(
-        name="etcd", user="etcd", server=url, trust=trust, client=KeyPair(pair[CERT], pair[KEY])
-    )
+    config = build_kubeconfig(name="etcd", user="etcd", server=url, trust=trust, client=pair)
     # Its certificate names no pod's address, but always this one.
     connection = replace(from_inline(config, source="etcd's client"), server_name="127.0.0.1")
     checksum, tail = hashlib.sha256(), b""

@@ -13,7 +13,7 @@ from tenantry.tenants.names import ASLEEP, SNAPSHOTS, VIRTUAL_CLUSTERS
 from tenantry.tenants.provisioners.chosen import ChosenProvisioner
 from tenantry.tenants.snapshots.etcd import database_of
 from tenantry.tenants.snapshots.store import SnapshotStore, Stored
-from tenantry.tenants.status import has_run
+from tenantry.tenants.status import has_run, is_short_form
 
 FINALIZER = "tenantry.dev/stored"
 _RECHECK_SECONDS = 5
@@ -67,7 +67,7 @@ class ReconcileSnapshot:
         if tenant is None or not has_run(tenant):
             state = "has not run yet" if tenant else "does not exist"
             raise NotYet("NoTenant", f"VirtualCluster {key} {state}", retry_in=_RECHECK_SECONDS)
-        if not dig(tenant, "status", "clusterVersion", "spec", "kubernetesVersion"):
+        if not is_short_form(tenant):
             raise NeedsChange("NotSupported", f"{key} is not built from a kubernetesVersion")
         if dig(tenant, "status", "sleep"):
             raise NotYet(ASLEEP, f"VirtualCluster {key} is asleep", retry_in=_RECHECK_SECONDS)

@@ -64,9 +64,7 @@ class Restores:
         """Once it serves, and before anybody gets its kubeconfig."""
         if _source(tenant) is None:
             return
-        async with self._context.client_builder(
-            build.credentials.connection(build.layout)
-        ) as client:
+        async with self._context.client_builder(build.connection()) as client:
             for node in await client.list(Selection(kinds.NODES, metadata_only=True)):
                 await client.delete_object(kinds.NODES, node)
             for resource, key in _OF_THE_ORIGINAL:

@@ -35,5 +35,5 @@ async def service_range(client: Client, namespace: str) -> str:
         if found := re.search(r"valid IPs is (\S+/\d+)", refusal.message):
             return found[1]
     else:
-        await client.delete(SERVICES, Key.of(probe), uid=probe["metadata"]["uid"])
+        await client.delete_object(SERVICES, probe)
     raise Transient("UnknownServiceRange", "cannot find out the host's range of Service IPs")
