@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tenantry.kube.problems import NeedsChange, Transient
-from tenantry.render.sources import limits
+from tenantry.render import limits
 from tenantry.render.sources.sources import Sources
 from tenantry.render.sources.versions import Range
 from tests.support.servers import (

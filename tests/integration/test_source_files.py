@@ -10,7 +10,7 @@ import tarfile
 import pytest
 
 from tenantry.kube.problems import NeedsChange
-from tenantry.render.sources import limits
+from tenantry.render import limits
 from tenantry.render.sources.sources import Sources
 from tenantry.render.sources.spec import Pinned
 from tests.support.servers import (

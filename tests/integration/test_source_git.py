@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tenantry.kube.problems import NeedsChange, Transient
-from tenantry.render.sources import limits
+from tenantry.render import limits
 from tenantry.render.sources.sources import Sources
 from tenantry.render.sources.spec import Pinned
 from tests.support.servers import (

@@ -7,7 +7,7 @@ import tarfile
 import pytest
 
 from tenantry.kube.problems import NeedsChange, Transient
-from tenantry.render.sources import limits
+from tenantry.render import limits
 from tenantry.render.sources.reference import parse_reference
 from tenantry.render.sources.sources import Sources
 from tests.support.servers import (

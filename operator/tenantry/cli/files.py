@@ -1,31 +1,42 @@
-"""Manifests that are named on the command line."""
+"""Manifests that are named on the command line, and those that are printed."""
 
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from tenantry.kube import yaml
 from tenantry.kube.objects import Object
 from tenantry.kube.problems import NeedsChange
-from tenantry.render.documents import objects_in
-
-MANIFEST_SUFFIXES = (".yaml", ".yml", ".json")
+from tenantry.render.documents import documents_from, has_suffix, objects_in
 
 
 def objects_at(path: str) -> list[Object]:
     """A file, the files in a folder, or - for standard input."""
+    paths, allowance = [path], yaml.Allowance()
     if path != "-" and Path(path).is_dir():
-        files = sorted(f for f in Path(path).iterdir() if f.suffix in MANIFEST_SUFFIXES)
-        return [obj for file in files if file.is_file() for obj in objects_at(str(file))]
-    return objects_in(read_documents(path), source=_title(path))
+        # Not hidden ones, such as the `._` files that macOS leaves beside the real ones.
+        files = (file for file in Path(path).glob("[!.]*") if has_suffix(file.name))
+        paths = [str(file) for file in sorted(files) if file.is_file()]
+    return [obj for p in paths for obj in objects_in(_documents(p, allowance), source=_title(p))]
 
 
 def read_documents(path: str) -> list[Any]:
+    return _documents(path, yaml.Allowance())
+
+
+def _documents(path: str, allowance: yaml.Allowance) -> list[Any]:
     try:
-        content = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+        with nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as file:
+            return documents_from(file, _title(path), allowance)
     except OSError as error:
         raise NeedsChange("Unreadable", f"cannot read {path}: {error.strerror}") from None
-    return yaml.load_all(content, source=_title(path))
+
+
+def print_manifests(text: str) -> None:
+    """In UTF-8 whatever the locale, since that is what kubectl reads."""
+    sys.stdout.buffer.write(text.encode())
+    sys.stdout.buffer.flush()
 
 
 def in_namespace(obj: Object, namespace: str) -> Object:

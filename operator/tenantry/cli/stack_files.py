@@ -9,7 +9,7 @@ from typing import Self
 
 from tenantry.apply.normalize import normalize
 from tenantry.cli.files import objects_at
-from tenantry.cli.stack_schema import PRESERVE, admit, check_schema, schema_in
+from tenantry.cli.stack_schema import PRESERVE, TEXTS, admit, check_schema, schema_in
 from tenantry.kube.kinds import CRDS
 from tenantry.kube.objects import Object, dig
 from tenantry.kube.problems import NeedsChange, Problem
@@ -18,8 +18,7 @@ from tenantry.stacks.crd import crd_for
 from tenantry.stacks.names import CONFIGURATIONS, VIRTUAL_CLUSTERS
 from tenantry.stacks.plan import GVK, Plan, Reach
 
-_TEXTS = {"type": "object", "additionalProperties": {"type": "string"}}
-_DATA = {PRESERVE: True, "properties": dict.fromkeys(("data", "binaryData", "stringData"), _TEXTS)}
+_DATA = {PRESERVE: True, "properties": dict.fromkeys(("data", "binaryData", "stringData"), TEXTS)}
 
 
 @contextmanager

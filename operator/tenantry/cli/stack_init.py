@@ -1,22 +1,30 @@
 """What `tenantry stack init` does: a folder becomes a StackConfiguration."""
 
 import json
+import os
 import re
 import shlex
+import unicodedata
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from tenantry.cli import stack_values
-from tenantry.cli.files import MANIFEST_SUFFIXES
+from tenantry.cli.files import print_manifests
 from tenantry.cli.output import as_yaml, print_note
 from tenantry.cli.stack_files import Configuration
 from tenantry.cli.stack_schema import PRESERVE
 from tenantry.kube import yaml
 from tenantry.kube.objects import Key, Object
 from tenantry.kube.problems import NeedsChange
-from tenantry.render.documents import files_in, objects_in
-from tenantry.render.engines import kustomize_guard
+from tenantry.render import limits
+from tenantry.render.documents import (
+    MANIFEST_SUFFIXES,
+    check_size,
+    files_in,
+    has_suffix,
+)
+from tenantry.render.engines import kustomize_guard, plain
 from tenantry.render.engines.registry import is_helm
 from tenantry.stacks.crd import plural_of
 from tenantry.stacks.names import CONFIGURATIONS
@@ -24,6 +32,7 @@ from tenantry.stacks.names import CONFIGURATIONS
 # `kubectl apply` copies an object into an annotation, and those may hold 256 KiB.
 _LARGEST = 255 * 1024
 _LONGEST_PLURAL = 63
+_TEMPLATE_SUFFIXES = (*MANIFEST_SUFFIXES, ".j2", ".tpl")
 _GROUP = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)+")
 # Not any `{{`: plain manifests hold other programs' templates, such as alerts.
 _JINJA = re.compile(rb"\{\{[^}]*(?<![\w.$])(spec|metadata)\b|\{%-? *(if|for|set|include|import)\b")
@@ -50,8 +59,7 @@ def print_configuration(
     if engine == "kustomize" and kustomize_guard.kustomizations_in(root):
         kustomize_guard.check_base(root, root)
     elif engine == "yaml":
-        for path, content in files.items():
-            objects_in(yaml.load_all(content, source=path), source=path)
+        plain.read(root, "")
     kind = kind or _kind_from(str(_map_in(files, "Chart.yaml").get("name") or root.name))
     _check_names(kind, group)
     name = kind.lower()
@@ -70,7 +78,7 @@ def print_configuration(
     if not config_map and (size := _size_as_annotation(configuration)) > _LARGEST:
         cause = f"it would be {size >> 10} KiB, and kubectl apply takes {_LARGEST >> 10} KiB"
         raise _not_inline(cause, folder, name)
-    print(as_yaml(configuration), end="")
+    print_manifests(as_yaml(configuration))
     print_note(f"Made the kind {kind} in {group}/v1, rendered by the {engine} engine.")
     if config_map:
         print_note(f"Create its source with: {_packing(folder, config_map)} -n {namespace}")
@@ -85,35 +93,44 @@ def _detect(root: Path) -> str:
         return "kustomize"
     files = _read(root, "jinja2")
     for name in files:
-        if PurePosixPath(name).name in ("Chart.yaml", "kustomization.yaml"):
+        if name.lower() in ("chart.yaml", "chart.yml") and (root / "templates").is_dir():
+            raise NeedsChange("InvalidSource", f"Helm reads {name} only under the name Chart.yaml")
+        if PurePosixPath(name).name in ("Chart.yaml", *kustomize_guard.NAMES):
             message = f"{name} is not at the top of the folder: name its own, or set --engine"
             raise NeedsChange("InvalidSource", message)
-    manifests = (text for name, text in files.items() if name.endswith(MANIFEST_SUFFIXES))
-    is_jinja = any(name.endswith(".j2") for name in files) or any(map(_JINJA.search, manifests))
+    manifests = (text for name, text in files.items() if has_suffix(name))
+    has_j2 = any(has_suffix(name, (".j2",)) for name in files)
+    is_jinja = has_j2 or any(map(_JINJA.search, manifests))
     return "jinja2" if is_jinja else "yaml"
 
 
 def _read(root: Path, engine: str) -> dict[str, bytes]:
     """No hidden files, which hold editors' state and secrets. A kustomization may name one."""
-    ignore, named = root / ".helmignore", b""
-    patterns = ignore.read_bytes().decode(errors="replace") if ignore.is_file() else ""
-    paths = {path.relative_to(root).as_posix(): path for path in files_in(root, root)}
+    paths = _paths(root, b"")
     if engine == "kustomize":
-        named = b"".join(p.read_bytes() for p in paths.values() if p.stem == "kustomization")
-    files = {}
-    for name, path in paths.items():
-        hidden = [part for part in name.split("/") if part.startswith(".")]
-        if name != ".helmignore" and any(part.encode() not in named for part in hidden):
-            continue
-        if is_helm(engine) and _is_ignored(name, patterns):
-            continue
-        if engine != "yaml" or name.endswith(MANIFEST_SUFFIXES):
-            files[name] = path.read_bytes()
-    if not any(name.endswith((*MANIFEST_SUFFIXES, ".j2")) for name in files):
+        kustomizations = [path for path in paths.values() if path.name in kustomize_guard.NAMES]
+        check_size(kustomizations, f"the text of the kustomizations in {root}")
+        paths = _paths(root, b"".join(map(Path.read_bytes, kustomizations)))
+    elif engine == "yaml":
+        paths = {name: path for name, path in paths.items() if has_suffix(name)}
+    elif is_helm(engine) and ".helmignore" in paths:
+        patterns = paths[".helmignore"].read_text("utf-8-sig", errors="replace")
+        paths = {name: path for name, path in paths.items() if not _is_ignored(name, patterns)}
+    check_size(paths.values(), str(root), limits.MAX_UNPACKED)
+    files = {name: path.read_bytes() for name, path in paths.items()}
+    if not any(has_suffix(name, _TEMPLATE_SUFFIXES) for name in files):
         raise NeedsChange("InvalidSource", f"{root} holds no chart, template or manifest")
     if is_helm(engine) and "Chart.yaml" not in files:
         raise NeedsChange("InvalidSource", f"{root} has no Chart.yaml")
     return files
+
+
+def _paths(root: Path, named: bytes) -> dict[str, Path]:
+    def is_hidden(name: str) -> bool:
+        is_named = name != ".git" and os.fsencode(name) in named
+        return name.startswith(".") and name != ".helmignore" and not is_named
+
+    return {path.relative_to(root).as_posix(): path for path in files_in(root, root, is_hidden)}
 
 
 def _is_ignored(name: str, helmignore: str) -> bool:
@@ -130,7 +147,8 @@ def _is_ignored(name: str, helmignore: str) -> bool:
 
 
 def _kind_from(name: str) -> str:
-    kind = "".join(word[0].upper() + word[1:] for word in re.findall("[A-Za-z0-9]+", name))
+    unaccented = unicodedata.normalize("NFKD", name).encode("ascii", errors="ignore").decode()
+    kind = "".join(word[0].upper() + word[1:] for word in re.findall("[A-Za-z0-9]+", unaccented))
     return kind if kind[:1].isalpha() else f"Stack{kind}"
 
 
@@ -152,13 +170,7 @@ def _schema(files: dict[str, bytes], engine: str) -> Object:
 
 
 def _map_in(files: dict[str, bytes], name: str) -> Object:
-    if name not in files:
-        return {}
-    try:
-        is_json = name.endswith(".json")
-        found = [json.loads(files[name])] if is_json else yaml.load_all(files[name], source=name)
-    except ValueError as error:
-        raise NeedsChange("InvalidSource", f"{name} is not JSON: {error}") from None
+    found = yaml.load_file(files.get(name, b""), source=name)
     if found and not isinstance(found[0], dict):
         raise NeedsChange("InvalidSource", f"{name} does not hold a map")
     return found[0] if found else {}
@@ -171,6 +183,8 @@ def _inline(files: dict[str, bytes], folder: Path, stack: str) -> Object:
             texts[name] = content.decode("utf-8-sig")
         except UnicodeDecodeError:
             raise _not_inline(f"{name} is binary, or not UTF-8", folder, stack) from None
+        if has_suffix(name, _TEMPLATE_SUFFIXES):  # With a CR, it would print as one quoted line.
+            texts[name] = re.sub("\r\n?", "\n", texts[name])
     return {"files": texts}
 
 

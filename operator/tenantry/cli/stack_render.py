@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tenantry.apply.resolve import Scope
-from tenantry.cli.files import in_namespace
+from tenantry.cli.files import in_namespace, print_manifests
 from tenantry.cli.output import as_yaml, print_note
 from tenantry.cli.stack_files import Files, about, gvk_of, title_of
 from tenantry.cli.stack_schema import admit, schema_in
@@ -33,7 +33,7 @@ async def print_rendered(files: Files, namespace: str, source: Path | None) -> N
                     message = f"no StackConfiguration given names {gvk_of(instance)}: {hint}"
                     raise NeedsChange("NotConfigured", message)
                 documents += _documents(instance, await _render(instance, bench, source))
-    print("".join(documents), end="")
+    print_manifests("".join(documents))
     if not documents:
         print_note("The templates gave no objects.")
 

@@ -24,11 +24,11 @@ TYPE_NAMES = {
 }
 
 _ANYTHING: Object = {PRESERVE: True, "nullable": True}
-_TEXTS = {"type": "object", "additionalProperties": {"type": "string"}}
+TEXTS = {"type": "object", "additionalProperties": {"type": "string"}}
 _ENVELOPE = {
     "apiVersion": _ANYTHING,
     "kind": _ANYTHING,
-    "metadata": {PRESERVE: True, "properties": {"labels": _TEXTS, "annotations": _TEXTS}},
+    "metadata": {PRESERVE: True, "properties": {"labels": TEXTS, "annotations": TEXTS}},
 }
 _SIZES = {"string": "Length", "array": "Items", "object": "Properties"}
 # Enough of the schema of schemas that the rest of this module can rely on it.

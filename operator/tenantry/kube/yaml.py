@@ -6,10 +6,13 @@ built here from the parser's events. Whatever loads is JSON data, of bounded dep
 """
 
 import base64
+import io
+import itertools
 import json
 import math
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import yaml
@@ -17,8 +20,10 @@ import yaml
 from tenantry.kube.problems import NeedsChange
 
 MAX_DEPTH = 200
+MAX_VALUES = 1_000_000
+"""Keys, scalars, lists and maps. Each takes far more memory than its text does."""
 MAX_ALIASED = 4 * 2**20
-"""How many characters of JSON the aliases of one text may stand for."""
+"""How many characters of JSON aliases may stand for."""
 
 _TAG = "tag:yaml.org,2002:"
 _TRUE = "y|Y|yes|Yes|YES|true|True|TRUE|on|On|ON"
@@ -34,6 +39,12 @@ _GO_SCALARS = [
 ]
 _KIND = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern, _ in _GO_SCALARS))
 _LONGEST_NUMBER = 400  # Beyond a float's range, where Go reads a string.
+# To YAML these spaces are letters, so pasted text would be read as other keys than it shows.
+_ODD_SPACE = "[\xa0\u2000-\u200b\u202f\u3000]"
+_MISSPACED = re.compile(rf"([\w./-]+:)?{_ODD_SPACE}")
+_ODD_SPACE_FOUND = "it has a no-break or other special space where a plain one belongs"
+_JSON_STREAM = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
+_NOT_SPACE = re.compile(r"\S")
 
 
 class _Dumper(yaml.CSafeDumper):
@@ -45,10 +56,51 @@ class _Dumper(yaml.CSafeDumper):
 
 for _kind, _pattern, _first in _GO_SCALARS:
     _Dumper.add_implicit_resolver(_TAG + _kind, re.compile(rf"(?:{_pattern})\Z"), list(_first))
+_Dumper.add_implicit_resolver(_TAG + "misspaced", _MISSPACED, None)
 
 
 class _Refused(Exception):
     """Well-formed YAML that is not JSON data, or is too much of it."""
+
+
+class Allowance:
+    """What has been read. Texts whose documents are kept together share one."""
+
+    def __init__(self) -> None:
+        self._values = 0
+        self._aliased = 0
+
+    def admit(self, value: Any, *, source: str) -> None:
+        """For JSON data that no parser of ours has built."""
+        try:
+            self._walk(value, 0)
+        except _Refused as error:
+            raise NeedsChange("LimitExceeded", f"{source}: {error}") from None
+
+    def count(self, depth: int) -> None:
+        self._values += 1
+        if depth > MAX_DEPTH:
+            raise _Refused(f"nested more than {MAX_DEPTH} levels deep")
+        if self._values > MAX_VALUES:
+            raise _Refused(f"more than {MAX_VALUES:,} keys and values in all")
+
+    def copy(self, value: Any, depth: int) -> Any:
+        """An alias is paid for here, and not by whoever serialises or changes the result."""
+        self.count(depth)
+        self._aliased += 16 + (len(value) if isinstance(value, str) else 0)
+        if self._aliased > MAX_ALIASED:
+            raise _Refused(f"aliases expand to more than {MAX_ALIASED >> 20} MiB")
+        if isinstance(value, dict):
+            return {self.copy(k, depth): self.copy(v, depth + 1) for k, v in value.items()}
+        if isinstance(value, list):
+            return [self.copy(item, depth + 1) for item in value]
+        return value
+
+    def _walk(self, value: Any, depth: int) -> None:
+        self.count(depth)
+        if isinstance(value, dict | list):
+            for item in (*value, *value.values()) if isinstance(value, dict) else value:
+                self._walk(item, depth + 1)
 
 
 def scalar(event: yaml.ScalarEvent) -> Any:
@@ -94,13 +146,15 @@ def _plain(text: str) -> Any:
 
 
 class _Reader:
-    def __init__(self, read_scalar: Callable[[yaml.ScalarEvent], Any]) -> None:
+    def __init__(
+        self, read_scalar: Callable[[yaml.ScalarEvent], Any], allowance: Allowance
+    ) -> None:
         self._scalar = read_scalar
         self._anchors: dict[str, Any] = {}
-        self._aliased = 0
+        self._allowance = allowance
         self.event: Any = None
 
-    def documents(self, text: str | bytes) -> Iterator[Any]:
+    def documents(self, text: bytes) -> Iterator[Any]:
         self._next: Callable[[], Any] = yaml.CSafeLoader(text).get_event
         while event := self._next():
             if type(event) is yaml.DocumentStartEvent:
@@ -113,8 +167,8 @@ class _Reader:
             # An anchor is known only once its node has ended, so there can be no cycle.
             if event.anchor not in self._anchors:
                 raise _Refused("an alias has no complete anchor before it")
-            return self._copy(self._anchors[event.anchor], depth)
-        _check(depth)
+            return self._allowance.copy(self._anchors[event.anchor], depth)
+        self._allowance.count(depth)
         if type(event) is yaml.ScalarEvent:
             value = self._scalar(event)
         elif type(event) is yaml.MappingStartEvent:
@@ -129,11 +183,20 @@ class _Reader:
 
     def _mapping(self, depth: int) -> dict[str, Any]:
         pairs: dict[str, Any] = {}
+        has_kind = False
         while type(event := self._next()) is not yaml.MappingEndEvent:
+            self._check_spaces(event)
             key = self._node(event, depth)
             if isinstance(key, dict | list):
-                raise _Refused("a key is a list or a map")
-            value = self._node(self._next(), depth)
+                raise _Refused("a key is a list or a map, as {{ ... }} is outside a template")
+            if depth == 1 and key == "kind":
+                # Of a key that is given twice the last counts, which here would drop an object.
+                if has_kind and "apiVersion" in pairs:
+                    raise _Refused("a second kind in one document: put --- between objects")
+                has_kind = True
+            if (start := self._next()).start_mark.line > event.start_mark.line:
+                self._check_spaces(start)
+            value = self._node(start, depth)
             if key == "<<" and getattr(event, "value", "") == "<<" and event.implicit[0]:
                 for merged in value if isinstance(value, list) else [value]:
                     if not isinstance(merged, dict):
@@ -144,22 +207,12 @@ class _Reader:
                 pairs[key if isinstance(key, str) else json.dumps(key)] = value
         return pairs
 
-    def _copy(self, value: Any, depth: int) -> Any:
-        """An alias is paid for here, and not by whoever serialises or changes the result."""
-        _check(depth)
-        self._aliased += 16 + (len(value) if isinstance(value, str) else 0)
-        if self._aliased > MAX_ALIASED:
-            raise _Refused(f"aliases expand to more than {MAX_ALIASED >> 20} MiB")
-        if isinstance(value, dict):
-            return {self._copy(k, depth): self._copy(v, depth + 1) for k, v in value.items()}
-        if isinstance(value, list):
-            return [self._copy(item, depth + 1) for item in value]
-        return value
-
-
-def _check(depth: int) -> None:
-    if depth > MAX_DEPTH:
-        raise _Refused(f"nested more than {MAX_DEPTH} levels deep")
+    def _check_spaces(self, event: Any) -> None:
+        """For a scalar that stands where a key could."""
+        is_odd = type(event) is yaml.ScalarEvent and not event.value.isascii() and not event.style
+        if is_odd and _MISSPACED.match(event.value):
+            self.event = event
+            raise _Refused(_ODD_SPACE_FOUND)
 
 
 def load_all(
@@ -168,25 +221,74 @@ def load_all(
     source: str,
     read_scalar: Callable[[yaml.ScalarEvent], Any] = scalar,
     place: Callable[[int], str] | None = None,
+    allowance: Allowance | None = None,
 ) -> list[Any]:
     """The documents that are not empty. An error names `source` and the line, never the text.
 
     For generated text, `place` says where a line (counted from 0) came from.
     """
-    reader = _Reader(read_scalar)
+    content = text.encode(errors="surrogatepass") if isinstance(text, str) else text
+    # Files that were joined with `cat` have their byte order marks in the middle.
+    content = content.replace(b"\n\xef\xbb\xbf", b"\n")
+    reader = _Reader(read_scalar, allowance or Allowance())
     try:
-        return [document for document in reader.documents(text) if document is not None]
+        return [document for document in reader.documents(content) if document is not None]
     except _Refused as error:
         line, problem = reader.event.start_mark.line, str(error)
     except yaml.MarkedYAMLError as error:
-        # A key without a colon, or an open quote, is noticed only further on.
-        noticed_late = isinstance(error, yaml.scanner.ScannerError) and error.context_mark
-        mark = error.context_mark if noticed_late else error.problem_mark
-        line, problem = mark.line if mark else 0, str(error.problem)
-    except (yaml.YAMLError, ValueError):
+        line, problem = _syntax_error(error, content)
+    except yaml.reader.ReaderError as error:
+        line = content.count(b"\n", 0, error.position)
+        problem = f"this is not UTF-8 text ({error.reason}): save it as UTF-8"
+    except ValueError:  # Such as a tag whose escapes are not UTF-8.
         raise NeedsChange("InvalidYAML", f"{source} is not YAML text") from None
     where = place(line) if place else f"{source}, line {line + 1}"
     raise NeedsChange("InvalidYAML", f"{where}: {problem}")
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, content: bytes) -> tuple[int, str]:
+    """The parser's words do not help with a character that cannot be seen."""
+    noticed = error.problem_mark.line if error.problem_mark else 0
+    # A key without a colon, or an open quote, is noticed only further on.
+    begun = error.context_mark if isinstance(error, yaml.scanner.ScannerError) else None
+    line = begun.line if begun else noticed
+
+    def has(number: int, pattern: str) -> bool:
+        text = next(itertools.islice(io.BytesIO(content), number, None), b"")
+        return bool(re.search(pattern, text.decode(errors="replace")))
+
+    if has(noticed, r"^[ -]*\t"):
+        return noticed, "it is indented with a tab, and YAML takes only spaces"
+    if has(noticed, "^ *```"):
+        return noticed, "it is a Markdown code fence, which is no part of YAML"
+    for number in (noticed, line, max(noticed - 1, 0)):
+        if has(number, f"(^[ -]*|:){_ODD_SPACE}"):
+            return number, _ODD_SPACE_FOUND
+    return line, str(error.problem)
+
+
+def load_file(content: bytes, *, source: str, allowance: Allowance | None = None) -> list[Any]:
+    """Like kubectl, this also reads the JSON that is not YAML, such as several objects in a row."""
+    allowance = allowance or Allowance()
+    # What is not JSON, or may be too much of it, is left to the parser that can name the line.
+    if _JSON_STREAM.match(content) and sum(map(content.count, b",:[{")) <= MAX_VALUES:
+        with suppress(ValueError, RecursionError):
+            documents = list(_json_documents(content.decode("utf-8-sig")))
+            for document in documents:
+                allowance.admit(document, source=source)
+            return documents
+    return load_all(content, source=source, allowance=allowance)
+
+
+def _json_documents(text: str) -> Iterator[Any]:
+    decoder, end = json.JSONDecoder(), 0
+    while start := _NOT_SPACE.search(text, end):
+        if start[0] != "{":
+            raise ValueError("not an object")
+        document, end = decoder.raw_decode(text, start.start())
+        # Python lets NaN and halves of surrogate pairs through, which nothing could write again.
+        json.dumps(document, ensure_ascii=False, allow_nan=False).encode()
+        yield document
 
 
 def load(text: str | bytes, *, source: str) -> Any:

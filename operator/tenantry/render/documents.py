@@ -1,10 +1,15 @@
 """The checks that every engine makes: on the folder that it reads, and on what comes out."""
 
+from collections.abc import Callable, Iterable
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import IO, Any
 
+from tenantry.kube import yaml
 from tenantry.kube.objects import Object
 from tenantry.kube.problems import NeedsChange
+from tenantry.render import limits
+
+MANIFEST_SUFFIXES = (".yaml", ".yml", ".json")
 
 
 def folder_in(source: Path, directory: str) -> Path:
@@ -25,10 +30,16 @@ def folder_in(source: Path, directory: str) -> Path:
     raise NeedsChange("InvalidDirectory", f"the source has no directory {directory!r}")
 
 
-def files_in(source: Path, folder: Path) -> list[Path]:
+def has_suffix(name: str, suffixes: tuple[str, ...] = MANIFEST_SUFFIXES) -> bool:
+    return name.lower().endswith(suffixes)
+
+
+def files_in(
+    source: Path, folder: Path, skipping: Callable[[str], bool] = lambda name: name == ".git"
+) -> list[Path]:
     """Every file under `folder`, sorted. Links are followed as long as they stay in the source."""
     root = source.resolve()
-    files = []
+    files, found = [], 0
     pending: list[tuple[Path, tuple[Path, ...]]] = [(folder, ())]
     while pending:
         path, above = pending.pop()
@@ -39,28 +50,39 @@ def files_in(source: Path, folder: Path) -> list[Path]:
             where = "in a circle" if real in above else "outside the source"
             raise NeedsChange("InvalidSource", f"{path.relative_to(root)} is a link {where}")
         if real.is_dir():
-            pending += [(child, (*above, real)) for child in path.iterdir() if child.name != ".git"]
+            children = [child for child in path.iterdir() if not skipping(child.name)]
+            # A few links to folders can make a small source endless.
+            if (found := found + len(children)) > limits.MAX_FILES:
+                raise limits.too_many_files("the source, with its links followed,")
+            pending += [(child, (*above, real)) for child in children]
         elif real.is_file():
             files.append(path)
     return sorted(files)
 
 
 def manifests_in(
-    source: Path, folder: Path, suffixes: tuple[str, ...], *, hiding: str = "."
+    source: Path, folder: Path, suffixes: tuple[str, ...] = MANIFEST_SUFFIXES, *, hiding: str = "."
 ) -> list[Path]:
     """Without names that start with a character of `hiding`, such as a repository's `.github/`."""
-    visible = [
-        file
-        for file in files_in(source, folder)
-        if not any(part[0] in hiding for part in file.relative_to(folder).parts)
-    ]
-    chosen = [file for file in visible if file.suffix in suffixes]
+    visible = files_in(source, folder, lambda name: name[0] in hiding)
+    chosen = [file for file in visible if has_suffix(file.name, suffixes)]
     # Rendering nothing prunes everything, which a misnamed file must not bring about.
     if visible and not chosen:
         stray = visible[0].relative_to(source.resolve())
         message = f"no file beside {stray} ends in {' or '.join(suffixes)}, so none would be read"
         raise NeedsChange("InvalidDirectory", message)
     return chosen
+
+
+def check_size(files: Iterable[Path], what: str, limit: int = limits.MAX_MANIFESTS) -> None:
+    if sum(file.stat().st_size for file in files) > limit:
+        raise limits.too_large(what, limit, "LimitExceeded")
+
+
+def documents_from(file: IO[bytes], name: str, allowance: yaml.Allowance) -> list[Any]:
+    if len(content := file.read(limits.MAX_MANIFESTS + 1)) > limits.MAX_MANIFESTS:
+        raise limits.too_large(name, limits.MAX_MANIFESTS, "LimitExceeded")
+    return yaml.load_file(content, source=name, allowance=allowance)
 
 
 def objects_in(documents: list[Any], *, source: str) -> list[Object]:

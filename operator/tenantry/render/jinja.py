@@ -12,16 +12,17 @@ from typing import Any
 import jinja2
 
 from tenantry.kube.problems import NeedsChange
+from tenantry.render.limits import MAX_MANIFESTS
 from tenantry.render.sandbox import Sandbox
 from tenantry.render.text import printed
 from tenantry.render.values import documents_in
 
-MAX_OUTPUT = 32 * 2**20
+OUT_OF_MEMORY = "rendering needs more memory than it may use"
 
 
 class Templates:
     def __init__(
-        self, files: Mapping[str, str], *, directory: str = "", max_output: int = MAX_OUTPUT
+        self, files: Mapping[str, str], *, directory: str = "", max_output: int = MAX_MANIFESTS
     ) -> None:
         """An include is looked for beside its template, then in `directory`, then at the root."""
         self._files = files
@@ -51,7 +52,7 @@ def _cause(error: Exception) -> str:
     if isinstance(error, jinja2.TemplateNotFound):
         return f"the source has no file {' or '.join(map(str, error.templates))}"
     if isinstance(error, MemoryError):
-        return "rendering needs more memory than it may use"
+        return OUT_OF_MEMORY
     if isinstance(error, RecursionError):
         return "macros, includes or values are nested too deeply"
     message = error.message if isinstance(error, jinja2.TemplateError) else str(error)

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 import jinja2
 
+from tenantry.render.limits import larger_than
+
 
 class Written(NamedTuple):
     """The author's own characters: the only ones that YAML's parser gets to see."""
@@ -109,7 +111,7 @@ def join(pieces: Iterable[str], *, limit: int) -> Text:
         text = printed(piece)  # A `{% filter %}` block's result comes here directly.
         size += len(text)
         if size > limit:
-            raise OverflowError(too_large(limit))
+            raise OverflowError(larger_than("the output", limit))
         if text._margin and parts:
             blanks = _blanks_on_line(parts)
             spare = text._margin if blanks is None else min(blanks, text._margin)
@@ -120,10 +122,6 @@ def join(pieces: Iterable[str], *, limit: int) -> Text:
             margin += text._margin
         parts.extend(text._parts)
     return Text("".join(real), parts, margin)
-
-
-def too_large(limit: int) -> str:
-    return f"the output is larger than {limit / 2**20:g} MiB"
 
 
 def _blanks_on_line(parts: list[Part]) -> int | None:

@@ -1,10 +1,8 @@
 """A chart in memory, with its subcharts, be they folders or archives."""
 
-import gzip
 import io
 import re
 import tarfile
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -12,12 +10,15 @@ from pathlib import Path, PurePosixPath
 from tenantry.kube import yaml
 from tenantry.kube.objects import Object
 from tenantry.kube.problems import NeedsChange
-from tenantry.render.documents import files_in
+from tenantry.render import limits
+from tenantry.render.documents import check_size, files_in
 from tenantry.render.engines.helm_output import CRD_INSTALL
+from tenantry.render.sources.archive import open_archive
+from tenantry.render.sources.deadline import Deadline
+from tenantry.render.sources.streams import Budget
 
 Files = dict[str, bytes]
 
-_MAX_SIZE = 100 * 2**20  # Helm's own limit for an unpacked chart
 _MAX_DEPTH = 10
 _ARCHIVE = re.compile(r"(charts/[^/]+/)*charts/[^/_.][^/]*\.tgz")
 _TEMPLATE = re.compile("(charts/[^/]+/)*templates/")
@@ -51,8 +52,7 @@ class Tree:
 
 def read(source: Path, folder: Path) -> Files:
     paths = files_in(source, folder)
-    if sum(path.stat().st_size for path in paths) > _MAX_SIZE:
-        raise NeedsChange("LimitExceeded", f"the chart is larger than {_MAX_SIZE >> 20} MiB")
+    check_size(paths, "the chart", limits.MAX_CHART)
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
@@ -62,32 +62,36 @@ def write(folder: Path, files: Files) -> None:
         (folder / name).write_bytes(content)
 
 
-def parse(files: Files, where: str = "", depth: int = 0) -> Tree:
+def parse(files: Files, where: str) -> Tree:
     """`where` leads the file names in errors."""
-    if depth > _MAX_DEPTH:
-        raise NeedsChange("LimitExceeded", f"subcharts are nested more than {_MAX_DEPTH} deep")
+    return _parse(files, where, _Unpacker(), 0)
+
+
+def _parse(files: Files, where: str, unpacker: "_Unpacker", depth: int) -> Tree:
+    _check_depth(depth)
     own: Files = {}
     below: dict[str, Files] = {}
     for name, content in files.items():
         match name.split("/", 2):
             case ["charts", archive] if _ARCHIVE.fullmatch(name):
-                below[archive] = _unpack(content, where + name)
+                below[archive] = unpacker.unpack(content, where + name)
             case ["charts", folder, rest]:
                 below.setdefault(folder, {})[rest] = content
             case _:
                 own[name] = content
     subcharts = [
-        parse(inner, f"{where}charts/{name}/", depth + 1)
+        _parse(inner, f"{where}charts/{name}/", unpacker, depth + 1)
         for name, inner in below.items()
         if "Chart.yaml" in inner and not name.startswith(("_", "."))
     ]
-    return Tree(*_metadata(own, where), own, subcharts)
+    return Tree(*_metadata(own, where, unpacker.allowance), own, subcharts)
 
 
-def _metadata(files: Files, where: str) -> tuple[str, list[Object]]:
+def _metadata(files: Files, where: str, allowance: yaml.Allowance) -> tuple[str, list[Object]]:
     metadata: Object = {}
     for name in ("Chart.yaml", "requirements.yaml"):
-        for document in yaml.load_all(files.get(name, b""), source=where + name):
+        content = files.get(name, b"")
+        for document in yaml.load_all(content, source=where + name, allowance=allowance):
             metadata |= document if isinstance(document, dict) else {}
     dependencies = metadata.get("dependencies") or []
     if not isinstance(dependencies, list) or not all(isinstance(e, dict) for e in dependencies):
@@ -103,10 +107,15 @@ def _metadata(files: Files, where: str) -> tuple[str, list[Object]]:
 
 def for_modern_helm(files: Files) -> Files:
     """A Helm 2 chart without its notes, which often read `TillerVersion`, and with its CRDs."""
+    return _modernised(files, _Unpacker(), 0)
+
+
+def _modernised(files: Files, unpacker: "_Unpacker", depth: int) -> Files:
+    _check_depth(depth)
     changed = {}
     for name, content in files.items():
         if _ARCHIVE.fullmatch(name):
-            changed[name] = _pack(for_modern_helm(_unpack(content, name)))
+            changed[name] = _pack(_modernised(unpacker.unpack(content, name), unpacker, depth + 1))
         elif not _TEMPLATE.match(name):
             changed[name] = content
         elif not name.endswith("/NOTES.txt"):
@@ -114,22 +123,33 @@ def for_modern_helm(files: Files) -> Files:
     return changed
 
 
-def _unpack(archive: bytes, name: str) -> Files:
-    too_large = NeedsChange("LimitExceeded", f"{name} holds more than {_MAX_SIZE >> 20} MiB")
-    files, size = {}, 0
-    try:
-        with tarfile.open(fileobj=io.BytesIO(archive), mode="r:gz") as tar:
-            for member in tar:
-                if (size := size + member.size + tarfile.BLOCKSIZE) > _MAX_SIZE:
-                    raise too_large
+def _check_depth(depth: int) -> None:
+    if depth > _MAX_DEPTH:
+        raise NeedsChange("LimitExceeded", f"subcharts are nested more than {_MAX_DEPTH} deep")
+
+
+class _Unpacker:
+    """The limits hold for all the subcharts of a chart together, since all are kept in memory."""
+
+    def __init__(self) -> None:
+        self.allowance = yaml.Allowance()
+        self._budget = Budget("the content of the chart's archives", limits.MAX_CHART, Deadline())
+        self._members = 0
+
+    def unpack(self, archive: bytes, name: str) -> Files:
+        files = {}
+        with open_archive(io.BytesIO(archive), self._budget, name) as members:
+            for member in members:
+                self._budget.expect(member.size)
+                self._members += 1
+                if self._members > limits.MAX_FILES:
+                    raise limits.too_many_files("the content of the chart's archives")
                 parts = PurePosixPath(member.name).parts
                 if ".." in parts:
                     raise NeedsChange("InvalidChart", f"{name} holds a path outside its folder")
-                if member.isfile() and parts[1:] and (file := tar.extractfile(member)):
-                    files["/".join(parts[1:])] = file.read()
-    except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError):
-        raise NeedsChange("InvalidChart", f"{name} is not a chart archive") from None
-    return files
+                if member.isfile() and parts[1:]:
+                    files["/".join(parts[1:])] = members.content(member).read()
+        return files
 
 
 def _pack(files: Files) -> bytes:

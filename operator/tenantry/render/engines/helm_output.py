@@ -5,9 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tenantry.kube import yaml
-from tenantry.kube.problems import NeedsChange
-from tenantry.programs.tools import MAX_OUTPUT
-from tenantry.render.documents import objects_in
+from tenantry.render.documents import check_size, objects_in
 from tenantry.render.request import Rendered
 
 # Helm drops a document whose hook it does not know, so `crd-install` passes under this name.
@@ -32,8 +30,7 @@ def prepare_folder(folder: Path, crd_files: Iterable[str]) -> None:
 def from_folder(folder: Path, log: bytes) -> Rendered:
     """The log has a line for each document, and so the order that the files have lost."""
     files = sorted(path for path in folder.rglob("*") if path.is_file())
-    if sum(file.stat().st_size for file in files) > MAX_OUTPUT:
-        raise NeedsChange("LimitExceeded", f"helm writes more than {MAX_OUTPUT >> 20} MiB")
+    check_size(files, "helm's output")
     left = {file: iter(_parts(file.read_bytes())) for file in files}
     parts = []
     for line in log.decode(errors="replace").splitlines():
@@ -50,9 +47,9 @@ def _parts(output: bytes) -> list[tuple[str, bytes]]:
 
 
 def _sort(parts: list[tuple[str, bytes]]) -> Rendered:
-    rendered = Rendered(objects=[])
+    rendered, allowance = Rendered(objects=[]), yaml.Allowance()
     for name, text in parts:
-        for obj in objects_in(yaml.load_all(text, source=name), source=name):
+        for obj in objects_in(yaml.load_all(text, source=name, allowance=allowance), source=name):
             annotations = obj["metadata"].get("annotations", {})
             if annotations.pop(CRD_INSTALL, None) or _IN_CRDS.match(name):
                 rendered.crds.append(obj)

@@ -4,10 +4,11 @@ import asyncio
 import json
 import os
 import sys
-import weakref
 from asyncio.subprocess import PIPE, Process
 
 from tenantry.kube.problems import NeedsChange, Transient
+from tenantry.render.engines.lanes import Lanes
+from tenantry.render.limits import MAX_MANIFESTS, MIB
 from tenantry.render.request import Rendered, Request
 
 _WORKER = "tenantry.render.engines.jinja_worker"
@@ -21,16 +22,15 @@ class JinjaEngine:
         *,
         workers: int = 4,
         seconds: float = 10,
-        max_memory: int = 512 * 2**20,
-        max_output: int = 32 * 2**20,
+        max_memory: int = 512 * MIB,
+        max_output: int = MAX_MANIFESTS,
         idle_seconds: float = 30,
     ) -> None:
         """`seconds` is processor time for one render; `max_memory` is a worker's address space."""
         self._limits = {"seconds": seconds, "max_memory": max_memory, "max_output": max_output}
         self._patience = 2 * seconds + 10  # For a worker that cannot even stop itself.
         self._idle_seconds = idle_seconds
-        self._capacity = asyncio.Semaphore(workers)
-        self._lanes = weakref.WeakValueDictionary[str, asyncio.Lock]()
+        self._lanes = Lanes(at_once=workers, in_a_lane=1)
         self._idle: dict[Process, asyncio.TimerHandle] = {}
         self._exits: dict[Process, asyncio.Task[int]] = {}
         self._closed = False
@@ -41,7 +41,7 @@ class JinjaEngine:
             "directory": request.directory,
             "instance": request.instance,
         }
-        async with self._lanes.setdefault(request.lane, asyncio.Lock()), self._capacity:
+        async with self._lanes.slot(request.lane):
             body = await self._ask(json.dumps(question).encode() + b"\n")
         large = len(body) > _LARGE
         answer = await asyncio.to_thread(json.loads, body) if large else json.loads(body)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from tenantry.kube import yaml
 from tenantry.kube.objects import Object
 from tenantry.kube.problems import NeedsChange
 from tenantry.render.documents import files_in, folder_in, manifests_in, objects_in
@@ -28,7 +29,9 @@ class _Files(Mapping[str, str]):
         try:
             return path.read_text("utf-8-sig")
         except UnicodeDecodeError:
-            raise NeedsChange("RenderFailed", f"{name} is not UTF-8 text") from None
+            raise NeedsChange(
+                "RenderFailed", f"{name} is not UTF-8 text: save it as UTF-8"
+            ) from None
 
     def __contains__(self, name: object) -> bool:
         return name in self._names
@@ -54,5 +57,9 @@ class Folder:
         values: Object = {key: instance[key] for key in ("apiVersion", "kind") if key in instance}
         values["spec"] = instance.get("spec") or {}
         values["metadata"] = {"labels": {}, "annotations": {}, **instance.get("metadata", {})}
+        allowance = yaml.Allowance()
         for name in self._names:
-            yield from objects_in(self._templates.render(name, values), source=name)
+            for obj in objects_in(self._templates.render(name, values), source=name):
+                # The parser has seen each value as one scalar, whatever is in it.
+                allowance.admit(obj, source=name)
+                yield obj

@@ -17,7 +17,8 @@ from typing import Any
 
 from tenantry.kube.problems import NeedsChange, Problem
 from tenantry.render.engines.jinja_folder import Folder
-from tenantry.render.text import too_large
+from tenantry.render.jinja import OUT_OF_MEMORY
+from tenantry.render.limits import larger_than
 
 _TICK = 0.1
 _GROWTH_KIB = 32 * 1024
@@ -63,7 +64,7 @@ def _objects(request: dict[str, Any], max_output: int) -> bytes:
         encoded.append(json.dumps(obj, separators=(",", ":")).encode())
         size += len(encoded[-1])
         if size > max_output:
-            raise OverflowError(too_large(max_output))
+            raise OverflowError(larger_than("the output", max_output))
     return b'{"objects":[%b]}' % b",".join(encoded)
 
 
@@ -75,7 +76,7 @@ def _answer(line: bytes, clock: _Clock, max_output: int) -> bytes:
     except Problem as error:
         problem = error
     except MemoryError:
-        problem = NeedsChange("RenderFailed", "rendering needs more memory than it may use")
+        problem = NeedsChange("RenderFailed", OUT_OF_MEMORY)
     except (_OutOfTime, OverflowError, RecursionError, ValueError) as error:
         problem = NeedsChange("RenderFailed", str(error))
     return json.dumps({"reason": problem.reason, "message": problem.message[:1024]}).encode()

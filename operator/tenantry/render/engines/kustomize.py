@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -63,6 +64,8 @@ def _objects(output: bytes, options: kustomize_overlay.Options) -> list[Object]:
 def _cause(failure: ToolFailed, source: Path, home: Path) -> str:
     """Without our folders, which mean nothing to the reader and differ with each render."""
     text = failure.stderr.partition("error: ")[2] or failure.message
+    if panic := re.search("^panic: (.*)", failure.stderr, re.MULTILINE):
+        text = panic[1]  # As for a name with a comma in it. The rest is Go's stack.
     # Each level of bases repeats that it was no file before it says what is wrong.
     text = text.rpartition("recursed accumulation of path ")[2]
     for path in (os.path.relpath(source, home), str(source), str(home)):

@@ -13,18 +13,26 @@ from typing import Any
 from tenantry.kube import yaml
 from tenantry.kube.objects import Object
 from tenantry.kube.problems import NeedsChange
+from tenantry.render.documents import documents_from
 
-_NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
+_MAX_DEPTH = 64
+NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 _REMOTE = re.compile(r"[a-z][a-z0-9+.-]*:[/:]|[\w.-]+@[^/:]+[/:]|github\.com[/:]", re.IGNORECASE)
 _BASES = ("resources", "bases", "components")
 _PLUGINS = ("generators", "transformers", "validators")
 _HELM = ("helmCharts", "helmGlobals", "helmChartInflationGenerator")
+_NO_CHARTS = "Helm charts are not inflated here: use the helm engine"
 _GENERATORS = ("configMapGenerator", "secretGenerator")
 _WITH_PATH = ("patches", "patchesJson6902", "replacements", "openapi")
 
 
 def kustomizations_in(folder: Path) -> list[Path]:
-    return [folder / name for name in _NAMES if (folder / name).exists()]
+    found = [folder / name for name in NAMES if (folder / name).exists()]
+    # Or the folder would pass for one of plain files, and the kustomization be ignored.
+    for file in () if found else folder.glob("[kK]*"):
+        if file.is_file() and file.name.lower() in map(str.lower, NAMES):
+            raise _refusal(file.name, "kustomize reads it only under the name kustomization.yaml")
+    return found
 
 
 def check_base(source: Path, folder: Path) -> None:
@@ -40,12 +48,17 @@ class _Guard:
     def __init__(self, source: Path | None) -> None:
         self._source = source
         self._seen: set[tuple[Path, Path | None]] = set()
+        self._depth = 0
+        self._allowance = yaml.Allowance()
 
     def folder(self, folder: Path, plugins_of: Path | None) -> None:
         """With `plugins_of`, its resources configure that other folder's transformers."""
         if (folder, plugins_of) in self._seen:
             return
         self._seen.add((folder, plugins_of))
+        if self._depth > _MAX_DEPTH:
+            raise _refusal(self._name(folder), f"bases are nested more than {_MAX_DEPTH} deep")
+        self._depth += 1
         for file in kustomizations_in(folder):
             where = self._name(file)
             for document in self._read(self._follow(file.name, folder, where)):
@@ -53,13 +66,16 @@ class _Guard:
                     self._plugin_list(document, folder, plugins_of, where)
                 else:
                     self.kustomization(document, folder, where)
+        self._depth -= 1
 
     def kustomization(self, document: Any, folder: Path, where: str) -> None:
         if any(_values(document, *_HELM)):
-            raise _refusal(where, "Helm charts are not inflated here: use the helm engine")
+            raise _refusal(where, _NO_CHARTS)
         for entry in _texts(document, *_BASES):
             if (path := self._follow(entry, folder, where)).is_dir():
                 self.folder(path, None)
+            else:  # Kustomize would expand its aliases without limit, and explain a typo badly.
+                self._read(path)
         for entry in _texts(document, *_PLUGINS):
             self._plugins(inline := _inline(entry), folder, where)
             if not inline or os.path.lexists(folder / entry):
@@ -87,7 +103,7 @@ class _Guard:
             if list(_texts(document, "apiVersion")) != ["builtin"] or "items" in document:
                 raise _refusal(where, "plugins are not run: only `apiVersion: builtin` is allowed")
             if "HelmChartInflationGenerator" in kinds:
-                raise _refusal(where, "Helm charts are not inflated here: use the helm engine")
+                raise _refusal(where, _NO_CHARTS)
             for entry in _files_of_plugin(document):
                 self._follow(entry, folder, where)
 
@@ -109,7 +125,10 @@ class _Guard:
         raise _refusal(where, f"{entry[:200]} is not in the source")
 
     def _read(self, file: Path) -> list[Any]:
-        return yaml.load_all(file.read_bytes(), source=self._name(file)) if file.is_file() else []
+        if not file.is_file():
+            return []
+        with file.open("rb") as content:
+            return documents_from(content, self._name(file), self._allowance)
 
     def _name(self, path: Path) -> str:
         return os.path.relpath(path, self._source)

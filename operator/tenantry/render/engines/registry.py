@@ -1,14 +1,10 @@
 """Which engine serves a request, and how many programs may render at once."""
 
-import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from weakref import WeakValueDictionary
-
 from tenantry.kube.problems import NeedsChange
 from tenantry.render.engines import kustomize, plain
 from tenantry.render.engines.helm import HelmEngine
 from tenantry.render.engines.jinja import JinjaEngine
+from tenantry.render.engines.lanes import Lanes
 from tenantry.render.request import Rendered, Request
 
 ENGINE_TYPES = ("jinja2", "helm", "helm2", "helm3", "kustomize", "yaml")
@@ -24,8 +20,7 @@ class Engines:
     def __init__(self) -> None:
         self._jinja = JinjaEngine()
         self._helm = HelmEngine()
-        self._slots = asyncio.Semaphore(_AT_ONCE)
-        self._lanes: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+        self._lanes = Lanes(at_once=_AT_ONCE, in_a_lane=_AT_ONCE_IN_A_LANE)
 
     async def render(self, request: Request) -> Rendered:
         engine_type = request.options.get("type", "")
@@ -34,7 +29,7 @@ class Engines:
             raise NeedsChange("UnknownEngine", message)
         if engine_type == "jinja2":
             return await self._jinja.render(request)
-        async with self._slot(request.lane):
+        async with self._lanes.slot(request.lane):
             if is_helm(engine_type):
                 return await self._helm.render(request)
             if engine_type == "kustomize":
@@ -46,10 +41,3 @@ class Engines:
             await self._jinja.close()
         finally:
             await self._helm.close()
-
-    @asynccontextmanager
-    async def _slot(self, lane: str) -> AsyncIterator[None]:
-        # The lane's first, so that those who wait for it hold nothing that another lane needs.
-        own = self._lanes.setdefault(lane, asyncio.Semaphore(_AT_ONCE_IN_A_LANE))
-        async with own, self._slots:
-            yield

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, cast
 
-from tenantry.render.sources import limits
+from tenantry.render import limits
+from tenantry.render.sources.deadline import Deadline
 from tenantry.render.sources.folder import Folder, Parts, refused, split
 from tenantry.render.sources.spec import invalid
 from tenantry.render.sources.streams import CHUNK, Budget
@@ -62,14 +63,19 @@ class Archive:
             folder.symlink(parts, member.linkname)
         elif member.islnk():
             folder.copy(parts, place(member.linkname))
-        elif member.isreg() and not member.issparse():
-            folder.write(parts, cast(IO[bytes], self._tar.extractfile(member)), member.size)
         else:
+            folder.write(parts, self.content(member), member.size)
+
+    def content(self, member: tarfile.TarInfo) -> IO[bytes]:
+        if not member.isreg() or member.issparse():
             raise refused(member.name, "is not a plain file, a folder or a link")
+        return cast(IO[bytes], self._tar.extractfile(member))
 
 
 @contextmanager
-def open_archive(stream: io.RawIOBase, budget: Budget) -> Iterator[Archive]:
+def open_archive(
+    stream: io.RawIOBase | io.BytesIO, budget: Budget, what: str = "the archive"
+) -> Iterator[Archive]:
     """Plain or gzipped. `budget` bounds what is decompressed, be it kept or skipped."""
     buffered = io.BufferedReader(stream, CHUNK)
     try:
@@ -78,15 +84,15 @@ def open_archive(stream: io.RawIOBase, budget: Budget) -> Iterator[Archive]:
         zipped = bool(start) and _GZIP.startswith(start)
         yield Archive(gzip.GzipFile(fileobj=buffered) if zipped else buffered, budget)
     except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, RecursionError, ValueError):
-        raise invalid("the archive is damaged, or is neither tar nor gzipped tar") from None
+        raise invalid(f"{what} is damaged, or is neither tar nor gzipped tar") from None
     finally:
         buffered.detach()
 
 
 def unpack(
-    stream: io.RawIOBase,
+    stream: io.RawIOBase | io.BytesIO,
     folder: Folder,
-    deadline: limits.Deadline,
+    deadline: Deadline,
     place: Callable[[str], Parts] = split,
 ) -> None:
     with open_archive(stream, Budget("the unpacked archive", tar_limit(), deadline)) as archive:

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 from tenantry.kube.objects import Object
 from tenantry.kube.problems import Transient
-from tenantry.render.sources import limits
+from tenantry.render import limits
 from tenantry.render.sources.archive import unpack
+from tenantry.render.sources.deadline import Deadline, off_loop
 from tenantry.render.sources.folder import Folder, split
 from tenantry.render.sources.reference import DIGEST, parse_reference
 from tenantry.render.sources.spec import Credentials, Pinned, invalid, text_field
@@ -50,7 +51,7 @@ class _Origin:
         chart |= {"url": url} if url else {}
         return Pinned(digest, {"chart": chart, "insecure": self.insecure})
 
-    def registry(self, deadline: limits.Deadline) -> AbstractContextManager["Registry"]:
+    def registry(self, deadline: Deadline) -> AbstractContextManager["Registry"]:
         from tenantry.render.sources.registry import connect
 
         address = f"{self.repo.removeprefix('oci://')}/{self.name}"
@@ -61,7 +62,7 @@ class _Origin:
             reference = type(reference)(host, repository, reference.version)
         return connect(reference, self.credentials, deadline, insecure=self.insecure)
 
-    def repository(self, deadline: limits.Deadline) -> AbstractContextManager["ChartRepository"]:
+    def repository(self, deadline: Deadline) -> AbstractContextManager["ChartRepository"]:
         from tenantry.render.sources.chart_repository import connect
 
         return connect(self.repo, self.credentials, deadline, insecure=self.insecure)
@@ -75,10 +76,10 @@ class Chart:
         origin = _Origin.of(source, credentials)
         wanted = text_field(source, "chart", "version", "").strip()
         if origin.repo.startswith("oci://"):
-            return await limits.off_loop(lambda deadline: _pin_oci(origin, wanted, deadline))
+            return await off_loop(lambda deadline: _pin_oci(origin, wanted, deadline))
         key = origin.repo, origin.name
         known = self._listings.get(key)
-        pinned, listing = await limits.off_loop(lambda end: _pin_http(origin, wanted, known, end))
+        pinned, listing = await off_loop(lambda end: _pin_http(origin, wanted, known, end))
         self._listings.pop(key, None)
         self._listings[key] = listing
         if len(self._listings) > _LISTINGS_KEPT:
@@ -88,7 +89,7 @@ class Chart:
     async def fetch(self, pinned: Pinned, credentials: Credentials, into: Path) -> None:
         origin = _Origin.of(pinned.spec, credentials)
 
-        def work(deadline: limits.Deadline) -> None:
+        def work(deadline: Deadline) -> None:
             if origin.repo.startswith("oci://"):
                 budget = Budget(f"the chart {origin.name}", limits.MAX_DOWNLOAD, deadline)
                 with origin.registry(deadline) as oci, oci.blob(pinned.digest, budget) as stream:
@@ -101,11 +102,11 @@ class Chart:
             if not (into / "Chart.yaml").is_file():
                 raise invalid(f"the chart {origin.name} in {origin.repo} has no Chart.yaml")
 
-        await limits.off_loop(work)
+        await off_loop(work)
 
 
 def _pin_http(
-    origin: _Origin, wanted: str, known: "Listing | None", deadline: limits.Deadline
+    origin: _Origin, wanted: str, known: "Listing | None", deadline: Deadline
 ) -> tuple[Pinned, "Listing"]:
     with origin.repository(deadline) as repository:
         _, releases = listing = repository.releases(origin.name, known)
@@ -122,7 +123,7 @@ def _pin_http(
     return origin.pinned(digest, version, url), listing
 
 
-def _pin_oci(origin: _Origin, wanted: str, deadline: limits.Deadline) -> Pinned:
+def _pin_oci(origin: _Origin, wanted: str, deadline: Deadline) -> Pinned:
     from tenantry.render.sources.versions import parse_version
 
     with origin.registry(deadline) as registry:
@@ -146,7 +147,7 @@ def _choose(origin: _Origin, wanted: str, versions: Iterable[str]) -> str:
     raise Transient("SourceNotFound", f"{origin.repo} has no {which} of the chart {origin.name}")
 
 
-def _unpack(stream: Metered, into: Path, deadline: limits.Deadline) -> None:
+def _unpack(stream: Metered, into: Path, deadline: Deadline) -> None:
     folder = Folder(into)
     # The archive holds one folder, named after the chart.
     unpack(stream, folder, deadline, lambda name: split(name)[1:])

@@ -1,15 +1,16 @@
 """Finds one chart in an index.yaml as it streams by. Loaded whole, a large one takes gigabytes."""
 
 import io
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import yaml
 
-from tenantry.kube.problems import Transient
+from tenantry.kube.problems import NeedsChange, Transient
+from tenantry.kube.yaml import MAX_DEPTH, MAX_VALUES
 
-_MAX_DEPTH = 64
 _Events = Iterator[yaml.Event]
 
 
@@ -22,7 +23,7 @@ class Release:
 
 def read_releases(stream: io.RawIOBase, chart: str, what: str) -> dict[str, Release]:
     """By version. Reading stops at the end of the chart's entry."""
-    events = yaml.parse(io.BufferedReader(stream), yaml.CSafeLoader)
+    events: _Events = yaml.parse(io.BufferedReader(stream), yaml.CSafeLoader)
     try:
         next(events), next(events)  # the starts of the stream and of the document
         if not _find(events, "entries"):
@@ -30,6 +31,7 @@ def read_releases(stream: io.RawIOBase, chart: str, what: str) -> dict[str, Rele
         if not _find(events, chart) or not isinstance(next(events), yaml.SequenceStartEvent):
             return {}
         releases: dict[str, Release] = {}
+        events = _bounded(events, f"the entry of {chart} in {what}")
         for start in _children(events):
             match entry := _value(start, events):
                 case {"version": str(version), "urls": [str(url), *_]}:
@@ -41,12 +43,20 @@ def read_releases(stream: io.RawIOBase, chart: str, what: str) -> dict[str, Rele
         raise Transient("SourceUnavailable", f"{what} is not a chart repository's index") from None
 
 
+def _bounded(events: _Events, what: str) -> _Events:
+    """For the part that is kept in memory."""
+    yield from itertools.islice(events, MAX_VALUES)
+    raise NeedsChange("SourceTooLarge", f"{what} has more than {MAX_VALUES:,} keys and values")
+
+
 def _find(events: _Events, key: str) -> bool:
     """Enters the next mapping, and stops before the value of `key`."""
     if not isinstance(next(events), yaml.MappingStartEvent):
         return False
     for start in _children(events):
-        if _value(start, events) == key:
+        if not isinstance(start, yaml.ScalarEvent):
+            raise yaml.YAMLError
+        if start.value == key:
             return True
         _skip(events)
     return False
@@ -68,7 +78,7 @@ def _skip(events: _Events) -> None:
             depth -= 1
         if depth == 0:
             return
-        if depth > _MAX_DEPTH:
+        if depth > MAX_DEPTH:
             raise yaml.YAMLError
 
 
@@ -78,7 +88,7 @@ def _value(start: yaml.Event, events: _Events, depth: int = 0) -> Any:
         return start.value
     if not isinstance(start, yaml.CollectionStartEvent):
         return None
-    if depth > _MAX_DEPTH:
+    if depth > MAX_DEPTH:
         raise yaml.YAMLError
     items = [_value(child, events, depth + 1) for child in _children(events)]
     if isinstance(start, yaml.SequenceStartEvent):

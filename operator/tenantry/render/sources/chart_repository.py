@@ -1,15 +1,16 @@
 """Reads a chart repository over HTTP. It blocks, and is imported only when needed."""
 
-import base64
 from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import urljoin, urlsplit
 
 import requests
+from requests.auth import HTTPBasicAuth
 
-from tenantry.render.sources import limits
+from tenantry.render import limits
 from tenantry.render.sources.chart_index import Release, read_releases
 from tenantry.render.sources.credentials import login
+from tenantry.render.sources.deadline import Deadline
 from tenantry.render.sources.spec import Credentials, invalid
 from tenantry.render.sources.streams import Budget, Metered
 from tenantry.render.sources.web import Web, expect_success, shown
@@ -19,7 +20,7 @@ Listing = tuple[str, dict[str, Release]]
 
 
 class ChartRepository:
-    def __init__(self, url: str, web: Web, credentials: Credentials, deadline: limits.Deadline):
+    def __init__(self, url: str, web: Web, credentials: Credentials, deadline: Deadline):
         self._url = url.rstrip("/") + "/"
         self._web = web
         self._login = login(credentials)
@@ -50,15 +51,16 @@ class ChartRepository:
             yield self._web.body(response, Budget(shown(url), limits.MAX_DOWNLOAD, self._deadline))
 
     def _get(self, url: str, headers: dict[str, str]) -> requests.Response:
+        auth = None
         if self._login and not self._web.should_strip_auth(self._url, url):
-            token = base64.b64encode(":".join(self._login).encode()).decode()
-            headers = headers | {"Authorization": f"Basic {token}"}
-        return self._web.get(url, headers=headers, stream=True)
+            # As bytes, or requests would encode them as Latin-1.
+            auth = HTTPBasicAuth(*map(str.encode, self._login))
+        return self._web.get(url, headers=headers, auth=auth, stream=True)
 
 
 @contextmanager
 def connect(
-    url: str, credentials: Credentials, deadline: limits.Deadline, *, insecure: bool
+    url: str, credentials: Credentials, deadline: Deadline, *, insecure: bool
 ) -> Iterator[ChartRepository]:
     with Web(credentials, deadline, plain=insecure or url.startswith("http://")) as web:
         yield ChartRepository(url, web, credentials, deadline)

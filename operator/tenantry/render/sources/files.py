@@ -7,20 +7,19 @@ import json
 from pathlib import Path
 
 from tenantry.kube.objects import Object
-from tenantry.render.sources import limits
 from tenantry.render.sources.archive import unpack
+from tenantry.render.sources.deadline import Deadline, off_loop
 from tenantry.render.sources.folder import Folder, Parts, refused, split
 from tenantry.render.sources.spec import Credentials, Pinned, invalid
-from tenantry.render.sources.streams import Budget, Metered
 
 
 class Files:
     async def pin(self, source: Object, credentials: Credentials) -> Pinned:
         spec = {"files": source.get("files") or {}, "archive": source.get("archive") or ""}
-        return await limits.off_loop(lambda _: _pin(spec))
+        return await off_loop(lambda _: _pin(spec))
 
     async def fetch(self, pinned: Pinned, credentials: Credentials, into: Path) -> None:
-        await limits.off_loop(lambda deadline: _write(pinned, Folder(into), deadline))
+        await off_loop(lambda deadline: _write(pinned, Folder(into), deadline))
 
 
 def _pin(spec: Object) -> Pinned:
@@ -29,12 +28,11 @@ def _pin(spec: Object) -> Pinned:
     return Pinned(_digest(spec), spec)
 
 
-def _write(pinned: Pinned, folder: Folder, deadline: limits.Deadline) -> None:
+def _write(pinned: Pinned, folder: Folder, deadline: Deadline) -> None:
     if _digest(pinned.spec) != pinned.digest:
         raise invalid(f"the stored files do not have the digest {pinned.digest}")
     if archive := _archive(pinned.spec):
-        budget = Budget("the archive", limits.MAX_DOWNLOAD, deadline)
-        unpack(Metered(io.BytesIO(archive).read, budget), folder, deadline)
+        unpack(io.BytesIO(archive), folder, deadline)
     for parts, content in _texts(pinned.spec).items():
         folder.write(parts, io.BytesIO(content), len(content))
     folder.finish()

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import IO
 
 from tenantry.kube.problems import NeedsChange
-from tenantry.render.sources import limits
+from tenantry.render import limits
 
 Parts = tuple[str, ...]
 _MAX_DEPTH = 64
@@ -30,9 +30,10 @@ def split(path: str) -> Parts:
         raise refused(path, "is not a file name") from None
     if b"\0" in encoded:
         raise refused(path, "is not a file name")
-    longest = max(map(len, encoded.split(b"/")))
-    if len(parts) > _MAX_DEPTH or len(encoded) > _MAX_PATH or longest > _MAX_NAME:
-        raise refused(path, "has too long a path")
+    if len(parts) > _MAX_DEPTH:
+        raise refused(path, f"is nested more than {_MAX_DEPTH} folders deep")
+    if len(encoded) > _MAX_PATH or max(map(len, encoded.split(b"/"))) > _MAX_NAME:
+        raise refused(path, f"is too long: a path may have {_MAX_PATH} bytes, a name {_MAX_NAME}")
     return parts
 
 
@@ -124,8 +125,6 @@ class Folder:
         self._files += 1
         self._bytes += size
         if self._files > limits.MAX_FILES:
-            raise NeedsChange(
-                "SourceTooLarge", f"the source has more than {limits.MAX_FILES:,} files and folders"
-            )
+            raise limits.too_many_files("the source")
         if self._bytes > limits.MAX_UNPACKED:
             raise limits.too_large("the unpacked source", limits.MAX_UNPACKED)

@@ -12,8 +12,9 @@ from pathlib import Path
 from tenantry.kube.objects import Object
 from tenantry.kube.problems import Transient
 from tenantry.programs.tools import ToolFailed, find_tool, run_tool
-from tenantry.render.sources import limits
+from tenantry.render import limits
 from tenantry.render.sources.archive import tar_limit, unpack
+from tenantry.render.sources.deadline import Deadline, off_loop, too_slow
 from tenantry.render.sources.folder import Folder, Parts, refused, split
 from tenantry.render.sources.git_remote import Remote, environment, parse_remote
 from tenantry.render.sources.spec import Credentials, Pinned, invalid, text_field
@@ -48,7 +49,7 @@ class Git:
         async with _session(remote, credentials, scratch) as git:
             await _download(git, pinned.digest)
             tree = await _export(git, pinned.digest)
-        await limits.off_loop(lambda deadline: _unpack(tree, into, deadline))
+        await off_loop(lambda deadline: _unpack(tree, into, deadline))
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,9 @@ class _Session:
         if file_limit:
             argv = ["/bin/sh", "-c", _LIMITED, str(file_limit // _BLOCK), *argv]
         # The session's own time limit comes first, and is one to retry.
-        output = await run_tool(argv, env=self.env, cwd=self.scratch, timeout=2 * limits.SECONDS)
+        output = await run_tool(
+            argv, env=self.env, cwd=self.scratch, timeout=2 * limits.FETCH_SECONDS
+        )
         return output.decode(errors="replace")
 
 
@@ -73,10 +76,10 @@ async def _session(
 ) -> AsyncIterator[_Session]:
     env = await asyncio.to_thread(environment, remote, credentials, scratch)
     try:
-        async with asyncio.timeout(limits.SECONDS):
+        async with asyncio.timeout(limits.FETCH_SECONDS):
             yield _Session(await find_tool("git"), remote, scratch, env)
     except TimeoutError:
-        raise limits.too_slow() from None
+        raise too_slow() from None
     except ToolFailed as error:
         raise _explain(error, remote, env.get("SOURCE_PASSWORD")) from None
 
@@ -163,7 +166,7 @@ async def _export(git: _Session, commit: str) -> Path:
     return tree
 
 
-def _unpack(tree: Path, into: Path, deadline: limits.Deadline) -> None:
+def _unpack(tree: Path, into: Path, deadline: Deadline) -> None:
     folder = Folder(into)
     with tree.open("rb", buffering=0) as stream:
         shutil.rmtree(tree.parent)

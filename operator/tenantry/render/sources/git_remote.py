@@ -6,7 +6,7 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from tenantry.render.sources import limits
+from tenantry.render import limits
 from tenantry.render.sources.credentials import authority, login, system_authorities, unusable
 from tenantry.render.sources.spec import Credentials, invalid
 

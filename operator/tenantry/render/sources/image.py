@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tenantry.kube.objects import Object
-from tenantry.render.sources import limits
+from tenantry.render import limits
 from tenantry.render.sources.archive import Archive, open_archive
+from tenantry.render.sources.deadline import Deadline, off_loop
 from tenantry.render.sources.folder import Folder, Parts, refused, split
 from tenantry.render.sources.reference import Reference, parse_reference
 from tenantry.render.sources.spec import Credentials, Pinned, invalid
@@ -26,34 +27,34 @@ class Image:
     async def pin(self, source: Object, credentials: Credentials) -> Pinned:
         reference = parse_reference(source["image"], "source.image")
 
-        def work(deadline: limits.Deadline) -> str:
+        def work(deadline: Deadline) -> str:
             with _connect(reference, source, credentials, deadline) as registry:
                 return registry.digest(reference.version)
 
-        digest = reference.version if ":" in reference.version else await limits.off_loop(work)
+        digest = reference.version if ":" in reference.version else await off_loop(work)
         return Pinned(digest, {"image": reference.name, "insecure": source.get("insecure") is True})
 
     async def fetch(self, pinned: Pinned, credentials: Credentials, into: Path) -> None:
         reference = parse_reference(pinned.spec["image"], "source.image")
 
-        def work(deadline: limits.Deadline) -> None:
+        def work(deadline: Deadline) -> None:
             with _connect(reference, pinned.spec, credentials, deadline) as registry:
                 _pull(registry, pinned.digest, Folder(into), deadline)
             if not any(into.iterdir()):
                 raise invalid(f"the image {reference.name} has no files in /{_ROOT}/")
 
-        await limits.off_loop(work)
+        await off_loop(work)
 
 
 def _connect(
-    reference: Reference, source: Object, credentials: Credentials, deadline: limits.Deadline
+    reference: Reference, source: Object, credentials: Credentials, deadline: Deadline
 ) -> AbstractContextManager["Registry"]:
     from tenantry.render.sources.registry import connect
 
     return connect(reference, credentials, deadline, insecure=source.get("insecure") is True)
 
 
-def _pull(registry: "Registry", digest: str, folder: Folder, deadline: limits.Deadline) -> None:
+def _pull(registry: "Registry", digest: str, folder: Folder, deadline: Deadline) -> None:
     download = Budget("the image", limits.MAX_IMAGE_DOWNLOAD, deadline)
     scanned = Budget("the decompressed image", limits.MAX_IMAGE_SCANNED, deadline)
     layers = _layers(registry.manifest, digest)

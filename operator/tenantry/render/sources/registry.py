@@ -17,7 +17,7 @@ from oras.auth import get_auth_backend  # type: ignore[import-untyped]
 from tenantry.kube.objects import Object
 from tenantry.kube.problems import Transient
 from tenantry.render.sources.credentials import registry_login
-from tenantry.render.sources.limits import Deadline
+from tenantry.render.sources.deadline import Deadline
 from tenantry.render.sources.reference import DIGEST, Reference
 from tenantry.render.sources.spec import Credentials, invalid
 from tenantry.render.sources.streams import Budget, Metered
@@ -63,7 +63,7 @@ class Registry:
             parts = manifest["manifests" if "manifests" in manifest else "layers"]
             if all(DIGEST.fullmatch(part["digest"]) for part in parts):
                 return manifest
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, RecursionError):
             pass
         raise invalid(f"{self._shown(version)} has no OCI or Docker v2 manifest")
 
@@ -75,7 +75,7 @@ class Registry:
                 expect_success(response, self.name)
                 try:
                     tags += map(str, json.loads(self._web.read(response))["tags"] or [])
-                except (ValueError, KeyError, TypeError):
+                except (ValueError, KeyError, TypeError, RecursionError):
                     raise Transient("SourceUnavailable", f"{self.name} lists no tags") from None
             if not (following := response.links.get("next")):
                 return tags

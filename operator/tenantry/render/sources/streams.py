@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tenantry.kube.problems import Transient
-from tenantry.render.sources.limits import Deadline, too_large
+from tenantry.render.limits import too_large
+from tenantry.render.sources.deadline import Deadline
 
 CHUNK = 2**16
 

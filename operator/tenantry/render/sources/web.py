@@ -16,8 +16,9 @@ import urllib3
 from requests.adapters import HTTPAdapter
 
 from tenantry.kube.problems import Transient
-from tenantry.render.sources import limits
+from tenantry.render import limits
 from tenantry.render.sources.credentials import authority, system_authorities
+from tenantry.render.sources.deadline import Deadline
 from tenantry.render.sources.spec import Credentials, invalid
 from tenantry.render.sources.streams import Budget, Metered
 
@@ -63,7 +64,7 @@ class _Adapter(HTTPAdapter):
 
 
 class Web(requests.Session):
-    def __init__(self, credentials: Credentials, deadline: limits.Deadline, *, plain: bool) -> None:
+    def __init__(self, credentials: Credentials, deadline: Deadline, *, plain: bool) -> None:
         """`plain` allows HTTP without TLS, for redirects and token services too."""
         super().__init__()
         self._deadline = deadline
