@@ -23,6 +23,7 @@ from tenantry.render.sources.spec import Credentials, invalid
 from tenantry.render.sources.streams import Budget, Metered
 
 _SILENCE = 30
+_MAX_REDIRECTS = 10
 _MAX_ANSWER = 4 * limits.MIB
 
 
@@ -69,7 +70,7 @@ class Web(requests.Session):
         super().__init__()
         self._deadline = deadline
         self._plain = plain
-        self.max_redirects = 10
+        self.max_redirects = _MAX_REDIRECTS
         self.headers["Accept-Encoding"] = "identity"
         # Without one, requests would look in ~/.netrc.
         self.auth = lambda request: request

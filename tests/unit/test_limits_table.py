@@ -1,0 +1,99 @@
+"""docs/limits.md says what the code and the CRDs do."""
+
+from pathlib import Path
+
+from tenantry.apply import record
+from tenantry.cli import identity, stack_init, stack_values
+from tenantry.kube import client, conditions, yaml
+from tenantry.kube.objects import dig
+from tenantry.kubevirt import strategy
+from tenantry.manager.initializer import packaged_manifests
+from tenantry.programs import tools
+from tenantry.render import limits
+from tenantry.render.engines import helm, helm_charts, helm_files, kustomize_guard
+from tenantry.render.engines import registry as engines
+from tenantry.render.engines.jinja import JinjaEngine
+from tenantry.render.sources import archive, folder, image, registry, sources, web
+from tenantry.tenants.syncer import server
+
+UNITS = {"KiB": 2**10, "MiB": 2**20}
+
+
+def figures(cell):
+    for figure in cell.split("; "):
+        number, _, unit = figure.partition(" ")
+        yield int(number.replace(",", "")) * UNITS.get(unit, 1)
+
+
+def stated():
+    page = (Path(__file__).parents[2] / "docs/limits.md").read_text()
+    rows = [line.split("|")[2:4] for line in page.splitlines() if line.startswith("| ")]
+    return [(what.strip(), list(figures(limit.strip()))) for what, limit in rows[1:]]
+
+
+def bound(kind, path, keyword):
+    (crd,) = (c for c in packaged_manifests("crds") if c["spec"]["names"]["kind"] == kind)
+    steps = (step for name in path.split(".") for step in ("properties", name))
+    return dig(crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"], *steps, keyword)
+
+
+def enforced():
+    """In the table's order, each with the first words of its row."""
+    jinja, defaults = JinjaEngine(), JinjaEngine.__init__.__kwdefaults__
+    assert limits.MAX_MANIFESTS == tools.MAX_OUTPUT == defaults["max_output"]
+    return [
+        ("Nesting", yaml.MAX_DEPTH),
+        ("Keys and values", yaml.MAX_VALUES),
+        ("What aliases", yaml.MAX_ALIASED),
+        ("One file", limits.MAX_MANIFESTS),
+        ("Unpacked content", limits.MAX_UNPACKED),
+        ("Files and folders", limits.MAX_FILES),
+        ("Folders within", folder._MAX_DEPTH),
+        ("A path", folder._MAX_PATH, folder._MAX_NAME),
+        ("The headers", archive._MAX_HEADERS),
+        ("A git fetch", limits.MAX_DOWNLOAD),
+        ("An image", limits.MAX_IMAGE_DOWNLOAD, limits.MAX_IMAGE_SCANNED),
+        ("Manifests from", image._MAX_NESTING),
+        ("An `index.yaml`", limits.MAX_INDEX),
+        ("A registry's", web._MAX_ANSWER),
+        ("Pages of tags", registry._MAX_TAG_PAGES),
+        ("Redirects", web._MAX_REDIRECTS),
+        ("One check", limits.FETCH_SECONDS, web._SILENCE),
+        ("Downloads at once", sources._FETCHES, sources._PINS),
+        ("The output", limits.MAX_MANIFESTS),
+        ("One render's", defaults["seconds"], jinja._patience),
+        ("A worker's", defaults["max_memory"]),
+        ("Renders at once", defaults["workers"], jinja._lanes._in_a_lane),
+        ("Renders at once", engines._AT_ONCE, engines._AT_ONCE_IN_A_LANE),
+        ("One run", tools.run_tool.__kwdefaults__["timeout"], tools.MAX_MEMORY),
+        ("A chart's files", limits.MAX_CHART),
+        ("Members", limits.MAX_FILES),
+        ("Subcharts within", helm_files._MAX_DEPTH),
+        ("One step", helm_charts._BUILD_TIMEOUT),
+        ("An instance's name", helm._RELEASE_NAME_LENGTH),
+        ("Bases within", kustomize_guard._MAX_DEPTH),
+        ("An inventory", record._LARGEST_SECRET),
+        ("Kinds", bound("StackConfiguration", "spec.behaviors.crds", "maxProperties")),
+        ("A configuration", stack_init._LARGEST),
+        ("Fields", stack_values._MOST_FIELDS),
+        ("Levels", stack_values._DEEPEST),
+        ("Its name", bound("VirtualCluster", "metadata.name", "maxLength")),
+        ("`extraSANs`", bound("VirtualCluster", "spec.extraSANs", "maxItems")),
+        ("`extraFlags`", bound("ClusterVersion", "spec.extraFlags.etcd", "maxProperties")),
+        ("`pool.size`", bound("ClusterVersion", "spec.pool.size", "maximum")),
+        (
+            "Entries of",
+            bound("ClusterVersion", "spec.workloads.quota", "maxProperties"),
+            bound("ClusterVersion", "spec.workloads.endpointRanges", "maxItems"),
+        ),
+        ("A user's", identity._LONGEST_NAME),
+        ("An admission", server._LARGEST_REVIEW),
+        ("An install strategy", strategy._LARGEST),
+        ("A condition's", conditions._LONGEST_MESSAGE),
+        ("One event", client._LONGEST_LINE),
+    ]
+
+
+def test_the_table_agrees_with_the_code():
+    for (what, documented), (start, *real) in zip(stated(), enforced(), strict=True):
+        assert (what[: len(start)], documented) == (start, real)
