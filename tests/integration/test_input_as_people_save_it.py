@@ -80,6 +80,7 @@ def test_a_folder_is_read_whatever_its_suffixes_and_litter(tmp_path):
         ("a:\n\tb: 1", "line 2: it is indented with a tab"),
         ("a:\n  b: 1\n\tc: 1", "line 3: it is indented with a tab"),
         ("```yaml\na: 1\n```", "line 1: it is a Markdown code fence"),
+        ("a:\xa01", "line 1: it has a no-break"),
         ("a:\xa01\nb: 2", "line 1: it has a no-break"),
         ("a: 1\nb:\xa02\n\nc: 3", "line 2: it has a no-break"),
         ("spec:\n  user:\xa0me", "line 2: it has a no-break"),

@@ -1,15 +1,16 @@
 """What an API server does with a CRD's schema, for where there is none to ask. No CEL rules."""
 
-import copy
 import operator
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any
 
 from tenantry.kube.objects import Object, dig
 from tenantry.kube.problems import NeedsChange
+from tenantry.kube.yaml import Allowance
 
 PRESERVE = "x-kubernetes-preserve-unknown-fields"
 INT_OR_STRING = "x-kubernetes-int-or-string"
@@ -43,6 +44,13 @@ _KEYWORDS: dict[str, type | tuple[type, ...]] = {
 _FAULTS_SHOWN = 5
 
 
+@dataclass
+class _Admission:
+    faults: list[str] = field(default_factory=list)
+    defaults: Allowance = field(default_factory=Allowance)
+    """Those of a list's items, within the list's own, multiply."""
+
+
 def schema_in(crd: Object | None, api_version: str) -> Object:
     """Without a CRD, anything goes."""
     for version in dig(crd, "spec", "versions", default=[]):
@@ -72,16 +80,16 @@ def check_schema(schema: Any, path: str) -> None:
 
 def admit(obj: Object, schema: Object, *, strict: bool = True) -> Object:
     """With the defaults filled in. A stored object is not `strict`: it only loses fields."""
-    faults: list[str] = []
+    admission = _Admission()
     root = {**schema, "properties": {**schema.get("properties", {}), **_ENVELOPE}}
-    admitted: Object = _walk({k: v for k, v in obj.items() if k != "status"}, root, "", faults)
-    if faults and strict:
+    admitted: Object = _walk({k: v for k, v in obj.items() if k != "status"}, root, "", admission)
+    if (faults := admission.faults) and strict:
         more = f"; and {len(faults) - _FAULTS_SHOWN} more" if len(faults) > _FAULTS_SHOWN else ""
         raise NeedsChange("Invalid", "; ".join(faults[:_FAULTS_SHOWN]) + more)
     return admitted
 
 
-def _walk(value: Any, schema: Object, path: str, faults: list[str]) -> Any:
+def _walk(value: Any, schema: Object, path: str, admission: _Admission) -> Any:
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:
         value = int(value)  # As Go writes it.
     if value is None and schema.get("nullable"):
@@ -90,18 +98,18 @@ def _walk(value: Any, schema: Object, path: str, faults: list[str]) -> Any:
     wanted = ["integer", "string"] if schema.get(INT_OR_STRING) else [schema.get("type", found)]
     if found not in wanted and (found, wanted) != ("integer", ["number"]):
         hint = " (quote it)" if "string" in wanted and isinstance(value, int | float) else ""
-        faults.append(f"{path} must be of type {' or '.join(wanted)}, not {found}{hint}")
+        admission.faults.append(f"{path} must be of type {' or '.join(wanted)}, not {found}{hint}")
         return value
     if isinstance(value, dict):
-        value = _fields(value, schema, f"{path}." if path else "", faults)
+        value = _fields(value, schema, f"{path}." if path else "", admission)
     elif isinstance(value, list):
         items = schema.get("items", _ANYTHING)
-        value = [_walk(item, items, f"{path}[{i}]", faults) for i, item in enumerate(value)]
-    faults += (f"{path} {fault}" for fault in _breaches(value, found, schema))
+        value = [_walk(item, items, f"{path}[{i}]", admission) for i, item in enumerate(value)]
+    admission.faults += (f"{path} {fault}" for fault in _breaches(value, found, schema))
     return value
 
 
-def _fields(value: Object, schema: Object, prefix: str, faults: list[str]) -> Object:
+def _fields(value: Object, schema: Object, prefix: str, admission: _Admission) -> Object:
     declared, others = schema.get("properties", {}), schema.get("additionalProperties")
     if not isinstance(others, dict):
         others = _ANYTHING if others or schema.get(PRESERVE) else None
@@ -109,14 +117,17 @@ def _fields(value: Object, schema: Object, prefix: str, faults: list[str]) -> Ob
     for name, item in value.items():
         if (child := declared.get(name, others)) is None:
             alike = "".join(f" (did you mean {n}?)" for n in get_close_matches(name, declared, 1))
-            faults.append(f"unknown field {prefix}{name}{alike}")
+            admission.faults.append(f"unknown field {prefix}{name}{alike}")
         elif item is not None or child.get("nullable"):
             given[name] = item
     for name, child in declared.items():
         if name not in given and child.get("default") is not None:
-            given[name] = copy.deepcopy(child["default"])
-    faults += (f"{prefix}{n} is required" for n in schema.get("required", ()) if n not in given)
-    return {n: _walk(v, declared.get(n, others), prefix + n, faults) for n, v in given.items()}
+            admission.defaults.admit(child["default"], source="the schema's defaults")
+            given[name] = child["default"]
+    admission.faults += (
+        f"{prefix}{n} is required" for n in schema.get("required", ()) if n not in given
+    )
+    return {n: _walk(v, declared.get(n, others), prefix + n, admission) for n, v in given.items()}
 
 
 def _breaches(value: Any, found: str, schema: Object) -> Iterator[str]:

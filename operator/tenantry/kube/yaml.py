@@ -159,7 +159,8 @@ class _Reader:
         while event := self._next():
             if type(event) is yaml.DocumentStartEvent:
                 self._anchors.clear()
-                yield self._node(self._next(), 0)
+                self._check_spaces(root := self._next())
+                yield self._node(root, 0)
 
     def _node(self, event: Any, depth: int) -> Any:
         self.event = event
