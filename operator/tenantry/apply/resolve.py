@@ -2,14 +2,17 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from tenantry.apply.changes import Ref
 from tenantry.apply.normalize import normalize
 from tenantry.apply.policy import autoscaled
-from tenantry.kube.discovery import Discovery
 from tenantry.kube.kinds import CRDS
 from tenantry.kube.objects import Key, Object, Resource, dig
 from tenantry.kube.problems import NeedsChange, Transient
+
+if TYPE_CHECKING:
+    from tenantry.kube.discovery import Discovery
 
 _REQUIRED = (("apiVersion",), ("kind",), ("metadata", "name"))
 
@@ -34,7 +37,7 @@ ANYWHERE = Scope()
 
 
 async def resolve(
-    manifests: Iterable[Object], discovery: Discovery, scope: Scope = ANYWHERE
+    manifests: Iterable[Object], discovery: "Discovery", scope: Scope = ANYWHERE
 ) -> dict[Ref, Wanted]:
     manifests = list(manifests)
     for manifest in manifests:

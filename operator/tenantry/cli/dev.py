@@ -4,7 +4,7 @@ import asyncio
 import os
 import signal
 import sys
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -60,14 +60,17 @@ def execute(command: Annotated[list[str], typer.Argument()], path: Folder = _DEF
     If the cluster has a node, the command runs in the node's network.
     """
     from tenantry.dev.folder import DevFolder
-    from tenantry.dev.node.namespaces import network_of
 
     folder = DevFolder.at(path)
     if not folder.kubeconfig.exists():
         raise NeedsChange("NoCluster", f"no cluster in {folder.path}; run `tenantry dev up` first")
     # Python ignores this signal, and the command would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    with network_of(folder) if folder.has_node else nullcontext():
+    with ExitStack() as stack:
+        if folder.has_node:
+            from tenantry.dev.node.namespaces import network_of
+
+            stack.enter_context(network_of(folder))
         try:
             os.execvpe(command[0], command, folder.environment())
         except OSError as error:

@@ -1,8 +1,10 @@
-"""The command tree, and the one place where an error becomes a line and an exit status."""
+"""The command tree, and the one place where an error becomes a line and an exit status.
+
+The modules that declare commands import what does the work only when a command runs.
+"""
 
 import logging
 import sys
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
@@ -22,6 +24,8 @@ app.add_typer(stack.app, name="stack")
 
 def _print_version(wanted: bool) -> None:
     if wanted:
+        from importlib.metadata import version
+
         print(f"tenantry {version('tenantry')}")
         raise typer.Exit
 

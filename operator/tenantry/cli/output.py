@@ -4,10 +4,7 @@ import json
 import re
 import sys
 
-from yaml import CSafeDumper, CSafeLoader, ScalarEvent, emit, parse
-
 from tenantry.cli.options import Format
-from tenantry.kube import yaml
 from tenantry.kube.conditions import READY, find_condition, is_true
 from tenantry.kube.durations import seconds_since
 from tenantry.kube.objects import Object, dig, is_deleting
@@ -39,6 +36,8 @@ def print_tenants(tenants: list[Object], style: Format | None, *, with_namespace
 
 
 def _print_document(document: Object, style: Format | None) -> None:
+    from tenantry.kube import yaml
+
     print(json.dumps(document, indent=2) if style == Format.JSON else yaml.dump(document).rstrip())
 
 
@@ -93,6 +92,10 @@ def print_table(rows: list[dict[str, str]]) -> None:
 
 def as_yaml(document: Object) -> str:
     """With text of several lines as blocks, which people can read and compare line by line."""
+    from yaml import CSafeDumper, CSafeLoader, ScalarEvent, emit, parse
+
+    from tenantry.kube import yaml
+
     events = list(parse(yaml.dump(document), CSafeLoader))
     for event in events:
         if isinstance(event, ScalarEvent) and _fits_a_block(event.value):

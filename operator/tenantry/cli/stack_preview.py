@@ -22,17 +22,12 @@ from tenantry.render.request import Lookup
 from tenantry.render.sources.spec import Pinned
 from tenantry.stacks import lock
 from tenantry.stacks.adoption import FROM_ANOTHER_CONFIGURATION, kept_by_a_namesake
-from tenantry.stacks.clusters import (
-    account_of,
-    capabilities_of,
-    scope_of,
-    tenant_in,
-    tenant_of,
-)
+from tenantry.stacks.clusters import capabilities_of, tenant_in
 from tenantry.stacks.crd import crd_for
 from tenantry.stacks.hooks import hooks_for
 from tenantry.stacks.names import CHILDREN, CONFIGURATIONS, SUSPEND
 from tenantry.stacks.output import Job, render_job
+from tenantry.stacks.placement import account_of, scope_of, tenant_of
 from tenantry.stacks.plan import GVK, Behavior, Reach
 from tenantry.stacks.revisions import Revisions
 

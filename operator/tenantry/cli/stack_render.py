@@ -11,8 +11,8 @@ from tenantry.cli.stack_schema import admit, schema_in
 from tenantry.cli.stack_sources import Workbench, open_workbench
 from tenantry.kube.objects import Object, dig
 from tenantry.kube.problems import NeedsChange
-from tenantry.stacks.clusters import scope_of, tenant_of
 from tenantry.stacks.output import Job, Output, render_job
+from tenantry.stacks.placement import scope_of, tenant_of
 
 # For an object that no server has seen yet.
 NO_UID = "00000000-0000-0000-0000-000000000000"

@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tenantry.cli.stack_files import Files, about, title_of
-from tenantry.kube.client import Client
 from tenantry.kube.objects import Object, dig, secret_data
 from tenantry.kube.problems import NeedsChange
 from tenantry.render.engines.registry import Engines
@@ -15,11 +15,14 @@ from tenantry.render.sources.sources import Sources
 from tenantry.render.sources.spec import Pinned
 from tenantry.stacks.source import as_files, read_credentials, with_config_map_read
 
+if TYPE_CHECKING:
+    from tenantry.kube.client import Client
+
 
 @dataclass(frozen=True)
 class Workbench:
     files: Files
-    host: Client | None
+    host: "Client | None"
     sources: Sources
     engines: Engines
     _pinned: dict[str, Pinned] = field(default_factory=dict)
@@ -63,7 +66,7 @@ class Workbench:
 
 
 @asynccontextmanager
-async def open_workbench(files: Files, host: Client | None = None) -> AsyncIterator[Workbench]:
+async def open_workbench(files: Files, host: "Client | None" = None) -> AsyncIterator[Workbench]:
     with tempfile.TemporaryDirectory(prefix="tenantry-sources-") as cache:
         engines = Engines()
         try:

@@ -5,13 +5,14 @@ import os
 import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tenantry.kube import connection
-from tenantry.kube.client import Client
 from tenantry.kube.objects import Object
 from tenantry.programs import packages
 from tenantry.programs.files import write_private
+
+if TYPE_CHECKING:
+    from tenantry.kube.client import Client
 
 _FORMAT_VERSION = 1
 
@@ -60,7 +61,11 @@ class DevFolder:
         state = {"version": _FORMAT_VERSION, **self.state, **fields}
         write_private(self.path / "state.json", json.dumps(state, sort_keys=True).encode())
 
-    def client(self) -> Client:
+    def client(self) -> "Client":
+        # `dev exec` needs no client.
+        from tenantry.kube import connection
+        from tenantry.kube.client import Client
+
         return Client(connection.from_inline(self.kubeconfig.read_bytes(), source="kubeconfig"))
 
     def environment(self) -> dict[str, str]:

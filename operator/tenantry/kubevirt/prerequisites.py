@@ -6,9 +6,10 @@ from tenantry.apply.ownership import OWNER_LABEL
 from tenantry.kube import kinds
 from tenantry.kube.client import Client
 from tenantry.kube.objects import Key, Object, dig
+from tenantry.kube.packaged import packaged_file
 from tenantry.kubevirt import names
 from tenantry.kubevirt.install import Install
-from tenantry.manager.initializer import DIGEST, CRDWaiter, Installer, packaged_file
+from tenantry.manager.initializer import DIGEST, CRDWaiter, Installer
 from tenantry.render.jinja import Templates
 
 PART = "prerequisites"

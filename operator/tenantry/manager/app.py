@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack
 from tenantry.kube import connection
 from tenantry.kube.kinds import CRDS
 from tenantry.kube.objects import Object
+from tenantry.kube.packaged import packaged_manifests
 from tenantry.kube.problems import Problem
 from tenantry.manager.context import ControllerContext
 from tenantry.manager.election import Election
@@ -22,7 +23,6 @@ from tenantry.manager.initializer import (
     LockObject,
     NamespaceObject,
     Step,
-    packaged_manifests,
 )
 from tenantry.manager.metrics import Metrics
 from tenantry.manager.registry import enabled_controllers

@@ -4,15 +4,14 @@ import asyncio
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
-from importlib import resources
 from typing import Protocol
 
-from tenantry.kube import yaml
 from tenantry.kube.client import Client
 from tenantry.kube.conditions import is_true
 from tenantry.kube.durations import format_duration
 from tenantry.kube.kinds import CRDS, NAMESPACES, POLICIES, POLICY_BINDINGS
 from tenantry.kube.objects import Key, Object, Resource, dig, digest, is_deleting
+from tenantry.kube.packaged import packaged_file
 from tenantry.kube.problems import ApiError, NeedsChange, Transient
 
 LOCKS = Resource("tenantry.dev/v1alpha1", "Lock", "locks", namespaced=False)
@@ -112,15 +111,6 @@ class CRDWaiter:
 class LockObject:
     async def run(self, client: Client) -> None:
         await _ensure_exists(client, LOCKS, "lock")
-
-
-def packaged_manifests(folder: str) -> list[Object]:
-    files = (resources.files("tenantry.manifests") / folder).iterdir()
-    return [obj for file in files for obj in packaged_file(f"{folder}/{file.name}")]
-
-
-def packaged_file(path: str) -> list[Object]:
-    return yaml.load_all((resources.files("tenantry.manifests") / path).read_bytes(), source=path)
 
 
 async def _established(client: Client, name: str) -> bool:

@@ -15,11 +15,12 @@ from tenantry.kube.discovery import Discovery
 from tenantry.kube.informer import Informer, InformerFactory
 from tenantry.kube.kinds import SECRETS
 from tenantry.kube.objects import Key, Object, dig, is_deleting, secret_data
-from tenantry.kube.problems import NeedsChange, NotYet
+from tenantry.kube.problems import NotYet
 from tenantry.manager.context import ControllerContext
 from tenantry.manager.tasks import Tasks
 from tenantry.render.request import Capabilities, Lookup
 from tenantry.stacks.names import VIRTUAL_CLUSTERS
+from tenantry.stacks.placement import account_of, scope_of, tenant_of
 from tenantry.stacks.plan import Behavior, Reach
 
 
@@ -28,31 +29,6 @@ class Destination:
     target: Target
     scope: Scope
     lookup: Lookup | None = None
-
-
-def home_of(instance: Object) -> str:
-    return Key.of(instance).namespace or "default"
-
-
-def scope_of(instance: Object, behavior: Behavior, reach: Reach) -> Scope:
-    """Whoever has a tenant may do anything in it already."""
-    if behavior.tenant_from:
-        return Scope("default")
-    return Scope(home_of(instance), confined=not reach.allow_cluster_scope)
-
-
-def tenant_of(instance: Object, behavior: Behavior) -> Key | None:
-    if not behavior.tenant_from:
-        return None
-    name = dig(instance, *behavior.tenant_from.lstrip(".").split("."))
-    if not isinstance(name, str) or not name:
-        raise NeedsChange("NoTarget", f"{behavior.tenant_from} must name a VirtualCluster")
-    return Key(home_of(instance), name)
-
-
-def account_of(instance: Object, reach: Reach) -> str | None:
-    name = reach.service_account
-    return f"system:serviceaccount:{home_of(instance)}:{name}" if name else None
 
 
 async def read_kubeconfig(host: Client, tenant: Key) -> bytes:

@@ -16,8 +16,9 @@ from tenantry.kube.subject import Subject
 from tenantry.manager.context import ControllerContext
 from tenantry.manager.workers import as_problem, is_stale_write
 from tenantry.stacks.adoption import is_owned_by_a, kept_by_a_namesake
-from tenantry.stacks.clusters import Clusters, Destination, tenant_in, tenant_of
+from tenantry.stacks.clusters import Clusters, Destination, tenant_in
 from tenantry.stacks.names import CHILDREN, SUSPEND
+from tenantry.stacks.placement import tenant_of
 from tenantry.stacks.plan import GVK, Reach
 from tenantry.stacks.release import Release, Renderer
 from tenantry.stacks.revisions import Revision

@@ -2,14 +2,17 @@
 
 import base64
 import re
+from typing import TYPE_CHECKING
 
-from tenantry.kube.client import Client
 from tenantry.kube.kinds import CONFIG_MAPS, SECRETS
 from tenantry.kube.objects import Key, Object, dig, secret_data
 from tenantry.kube.problems import NeedsChange, NotYet, Transient
 
+if TYPE_CHECKING:
+    from tenantry.kube.client import Client
 
-async def read_credentials(client: Client, namespace: str, name: str | None) -> dict[str, bytes]:
+
+async def read_credentials(client: "Client", namespace: str, name: str | None) -> dict[str, bytes]:
     if not name:
         return {}
     if (secret := await client.get(SECRETS, Key(namespace, name))) is None:
@@ -17,7 +20,7 @@ async def read_credentials(client: Client, namespace: str, name: str | None) -> 
     return secret_data(secret)
 
 
-async def with_config_map_read(client: Client, namespace: str, source: Object) -> Object:
+async def with_config_map_read(client: "Client", namespace: str, source: Object) -> Object:
     if "configMap" not in source:
         return source
     key = Key(namespace, source["configMap"]["name"])
