@@ -40,6 +40,15 @@ serviceMonitor:
   enabled: false
   interval: 30s
   labels: {}
+prometheusRule:
+  # The alerts in docs/monitoring.md. Needs the Prometheus operator's CRDs.
+  enabled: false
+  labels: {}
+dashboard:
+  # A ConfigMap that Grafana's sidecar loads.
+  enabled: false
+  labels: {grafana_dashboard: "1"}
+  annotations: {}
 rbac:
   # Lets everyone with the role "edit" or "admin" in a namespace have tenants there.
   aggregateToDefaultRoles: true

@@ -34,6 +34,8 @@ def test_create_list_kubeconfig_delete(host, tmp_path):
     assert as_json == as_yaml
     assert as_json["items"][0]["kind"] == "VirtualCluster"
     assert "already exists" in one_line_of_failure(host.cli("cluster", "create", "a", "-n", "team"))
+    over_it = one_line_of_failure(host.cli("cluster", "restore", "a", "--from=b", "-n", "team"))
+    assert "tenant team/a already exists; a restore makes a new tenant" in over_it
     assert "Tenantry is not installed" in one_line_of_failure(
         host.cli("cluster", "list", "--kubeconfig", tenant.kubeconfig)
     )
@@ -70,6 +72,11 @@ def test_create_says_why_it_cannot_finish(host):
         (["create", "x", "-n", "nowhere"], '"nowhere" not found'),
         (["create", "x", "--service-cidr", "10.0.0.1"], "such as 10.96.0.0/16"),
         (["create", "x", "--timeout", "soon"], "not a duration"),
+        (["create", "x", "--ttl", "2d"], "--ttl: '2d' is not a duration as Go writes them"),
+        (["create", "x", "--ttl", "8"], "'8' needs a unit"),
+        (["create", "x", "--sleep-after", "1 day"], "--sleep-after: '1 day' is not a duration"),
+        (["restore", "x", "--from=y", "--ttl", "1w"], "as Go writes them"),
+        (["kubeconfig", "x", "--user=a", "--ttl", "2d"], "as Go writes them"),
         (["create"], "Missing argument"),
         (["kubeconfig", "absent"], "no tenant default/absent"),
         (["delete", "absent"], "no tenant default/absent"),

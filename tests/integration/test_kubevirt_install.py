@@ -101,6 +101,10 @@ def test_the_kubevirt_reads_as_under_virt_operator(cluster):
     assert ours["status"] == theirs["status"]
 
 
+def test_status_counts_it_as_ready(cluster):
+    assert re.search(r"^KubeVirt +1/1$", cluster.cli("status").stdout, re.MULTILINE)
+
+
 def test_the_certificates_are_as_virt_operator_made_them(cluster):
     def load(name):
         return x509.load_pem_x509_certificate(cluster.secret(name, "kubevirt")["tls.crt"])

@@ -47,6 +47,10 @@ def test_a_cluster_without_control_plane_nodes_is_told_what_to_set(cluster):
     cluster("label", "node", "node-0", f"{CONTROL_PLANE}-")
     ask_for(cluster, "v1.8.4/full")
     cluster.wait_says("Progressing", "Job machines/", "cannot be scheduled", "infra.nodePlacement")
+    status = cluster.cli("status")
+    assert status.returncode == 1
+    assert "cannot be scheduled" in status.stdout.partition("KubeVirt/kubevirt")[2]
+    assert cluster.operator.metric("tenantry_not_ready_objects", kind="KubeVirt") == 1
 
 
 def test_a_failed_job_is_reported_and_tried_again(cluster):

@@ -33,7 +33,7 @@ def test_a_user_gets_a_short_lived_identity_with_no_rights(bare, operator):
 def test_a_new_ca_overlaps_with_the_old_although_the_operator_is_killed(bare, operator):
     old = bare.tenant("shop")
     robot_token = old("create", "token", "default")
-    cli(bare, "rotate-ca", "shop", "--overlap=1h", "--no-wait")
+    assert "getting a new CA" in cli(bare, "rotate-ca", "shop", "--overlap=1h", "--no-wait")
     eventually(lambda: bare.get("secret", "root-ca-next", old.root))
     operator.kill()
     successor = bare.secret("root-ca-next", old.root)
@@ -43,7 +43,10 @@ def test_a_new_ca_overlaps_with_the_old_although_the_operator_is_killed(bare, op
     user = client_with(old, "fresh", cli(bare, "kubeconfig", "shop", "--user=ann"))
     assert old("get", "namespaces").split()[0] == both("get", "namespaces").split()[0] == "NAME"
 
-    cli(bare, "rotate-ca", "shop", "--overlap=0s", "--no-wait")
+    again = cli(bare, "rotate-ca", "shop", "--overlap=2h")
+    ends = bare.get("vc", "shop")["status"]["caRotation"]["overlapEndsAt"]
+    assert again.endswith(f"no further CA: old kubeconfigs now work until {ends}.\n")
+    assert "no further CA" in cli(bare, "rotate-ca", "shop", "--overlap=0s", "--no-wait")
     eventually(lambda: bare.secret("root-ca", old.root) == successor)
     operator.kill()
     bare.start_operator()

@@ -64,8 +64,7 @@ def test_a_truncated_snapshot_and_a_wrong_key_are_refused_with_the_cause(origina
     host = original.host
     content = (host.store / "default/first.snapshot").read_bytes()
     (host.store / "default/cut.snapshot").write_bytes(content[:-1000])
-    for name, says in (("cut", "is truncated"), ("absent", "there is no")):
-        assert says in host.cli("cluster", "restore", name, "--from", name).stderr
+    assert "is truncated" in host.cli("cluster", "restore", "cut", "--from=cut").stderr
     key = ("secret", "snapshot-key")
     right = host.get(*key, "tenantry-system")["data"]
     host.patch(*key, {"data": encode_data({"key": b"x" * 40})}, "-n", "tenantry-system")
@@ -74,13 +73,24 @@ def test_a_truncated_snapshot_and_a_wrong_key_are_refused_with_the_cause(origina
         in host.cli("cluster", "restore", "keyed", "--from=first").stderr
     )
     host.patch(*key, {"data": right}, "-n", "tenantry-system")
-    host("delete", "vc", "cut", "absent", "keyed", "--wait=false")
+    host("delete", "vc", "cut", "keyed", "--wait=false")
 
     host("create", "namespace", "other")
     assert (
         "there is no"
         in host.cli("cluster", "restore", "thief", "--from=first", "-n", "other").stderr
     )
+
+
+def test_a_mistyped_snapshot_leaves_no_tenant(original):
+    host = original.host
+    refused = host.cli("cluster", "restore", "typo", "--from=frist")
+    assert refused.returncode == 1
+    assert "no snapshot frist (there is no " in refused.stderr.splitlines()[-1]
+    assert host.get("vc", "typo") is None
+    hasty = host.cli("cluster", "restore", "typo", "--from=frist", "--no-wait")
+    assert "warning: there is no ClusterSnapshot default/frist" in hasty.stderr
+    host("delete", "vc", "typo", "--wait=false")
 
 
 def test_a_schedule_keeps_the_newest_and_a_failure_pushes_none_out(original):

@@ -61,7 +61,7 @@ def read_folder(folder):
     return {str(path.relative_to(folder)): path.read_text() for path in files}
 
 
-def _program(name, package):
+def debian_program(name, package):
     if found := shutil.which(name) or shutil.which(name, path="/usr/sbin"):
         return found
     stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
@@ -197,7 +197,11 @@ def git_server(tmp_path, *, auth=False, tls=False, modern=True):
 @contextmanager
 def ssh_git_server(tmp_path):
     """`.credentials` lets a client in."""
-    sshd, folder, port = _program("sshd", "openssh-server"), _folder(tmp_path, "ssh"), free_port()
+    sshd, folder, port = (
+        debian_program("sshd", "openssh-server"),
+        _folder(tmp_path, "ssh"),
+        free_port(),
+    )
     for key in ("host", "client"):
         subprocess.run(["ssh-keygen", "-qted25519", "-N", "", "-f", folder / key], check=True)
     if os.geteuid() == 0:
@@ -275,7 +279,7 @@ class Registry:
 
 @contextmanager
 def registry(tmp_path, *, auth=False, tls=False):
-    program = _program("docker-registry", "docker-registry")
+    program = debian_program("docker-registry", "docker-registry")
     folder, port = _folder(tmp_path, "registry"), free_port()
     address, certificate = f"{LOOPBACK}:{port}", tls and _certificate(folder)
     config = {

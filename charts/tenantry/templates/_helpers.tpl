@@ -21,6 +21,13 @@ labels:
   {{- include "tenantry.labels" . | nindent 2 }}
 {{- end }}
 
+{{/* Takes (list $ file), of monitoring/. RELEASE there stands for the labels that the ServiceMonitor gives our series. */}}
+{{- define "tenantry.monitoring" -}}
+{{- $root := first . -}}
+{{- $series := printf "job=%q, namespace=%q" (include "tenantry.name" $root) $root.Release.Namespace -}}
+{{- $root.Files.Get (printf "monitoring/%s" (last .)) | replace "RELEASE" $series -}}
+{{- end }}
+
 {{- define "tenantry.namespace" -}}
 {{- .Values.namespace | default .Release.Namespace -}}
 {{- end }}

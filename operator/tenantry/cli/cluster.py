@@ -16,6 +16,7 @@ from tenantry.cli.options import (
     Output,
     Timeout,
     Wait,
+    duration_field,
     seconds_of,
 )
 
@@ -59,8 +60,8 @@ def create(
         "serviceCidr": service_cidr,
         "pkiExpireDays": pki_expire_days,
         "extraSANs": extra_san,
-        "ttl": ttl,
-        "sleepAfter": sleep_after,
+        "ttl": duration_field(ttl, "--ttl"),
+        "sleepAfter": duration_field(sleep_after, "--sleep-after"),
         "restoreFrom": restore_from,
     }
     spec = {field: value for field, value in fields.items() if value is not None}
@@ -109,13 +110,16 @@ def print_kubeconfig(
     if user is None and (group or ttl):
         raise typer.BadParameter("--group and --ttl need --user")
     seconds = seconds_of(ttl or "8h", "--ttl")
-    content = run_on_tenants(lambda t: t.kubeconfig(name), namespace, kubeconfig, context)
-    if user is not None:
+
+    async def fetch(tenants: "Tenants") -> bytes:
+        if user is None:
+            return await tenants.kubeconfig(await tenants.get(name))
         from tenantry.cli.identity import user_kubeconfig
 
-        run_on_tenants(lambda t: t.awake(name), namespace, kubeconfig, context)
-        content = asyncio.run(user_kubeconfig(content, name, user, group or [], seconds))
-    sys.stdout.buffer.write(content)
+        admin = await tenants.kubeconfig(await tenants.awake(name))
+        return await user_kubeconfig(admin, name, user, group or [], seconds)
+
+    sys.stdout.buffer.write(run_on_tenants(fetch, namespace, kubeconfig, context))
 
 
 @app.command()
@@ -129,7 +133,11 @@ def delete(
 ) -> None:
     """Delete a tenant with all its data, and wait until it has gone."""
     patience = patience_of(wait, timeout)
-    run_on_tenants(lambda t: t.delete(name, patience), namespace, kubeconfig, context)
+
+    async def remove(tenants: "Tenants") -> None:
+        await tenants.delete(await tenants.get(name), patience)
+
+    run_on_tenants(remove, namespace, kubeconfig, context)
     print(f"Tenant {name} is {'deleted' if wait else 'being deleted'}.")
 
 

@@ -142,11 +142,14 @@ def rotate_ca(
     from tenantry.cli import tenant_care
 
     limit, seconds = patience_of(wait, timeout), seconds_of(overlap, "--overlap")
-    tenant = run_on_tenants(
+    tenant, was_overlapping = run_on_tenants(
         lambda t: tenant_care.rotate_ca(t, name, seconds, limit), namespace, kubeconfig, context
     )
-    if wait:
-        ends = tenant["status"]["caRotation"]["overlapEndsAt"]
+    ends = tenant["status"]["caRotation"]["overlapEndsAt"] if wait else None
+    if was_overlapping:
+        end = f"old kubeconfigs now work until {ends}" if wait else "its end is being moved"
+        print(f"Tenant {name} is still in an overlap, so it gets no further CA: {end}.")
+    elif wait:
         print(
             f"Tenant {name} has a new CA. Fetch its kubeconfig again: old ones work until {ends}."
         )

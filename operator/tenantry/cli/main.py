@@ -3,13 +3,15 @@
 The modules that declare commands import what does the work only when a command runs.
 """
 
+import asyncio
 import logging
 import sys
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
 from tenantry.cli import cluster, cluster_care, dev, kubevirt, stack
+from tenantry.cli.options import OPERATOR_NAMESPACE, Context, Kubeconfig, OperatorNamespace
 from tenantry.kube.problems import Problem
 
 _MAY_LEAD = ("-n", "--namespace", "--context", "--kubeconfig")
@@ -53,6 +55,28 @@ def run(context: typer.Context) -> None:
     run_operator(context.args)
 
 
+@app.command()
+def status(
+    namespace: Annotated[
+        str | None, typer.Option("--namespace", "-n", help="Only the objects in this namespace.")
+    ] = None,
+    operator_namespace: OperatorNamespace = OPERATOR_NAMESPACE,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Show the operator, and whatever is not Ready.
+
+    Exits with 1 if something is amiss, and with 2 if it cannot tell.
+    """
+    from tenantry.cli.status import print_status
+
+    try:
+        verdict = asyncio.run(print_status(namespace, operator_namespace, kubeconfig, context))
+    except Problem as problem:
+        _fail(str(problem), 2)
+    raise typer.Exit(verdict)
+
+
 def main() -> None:
     # Or libraries' warnings would repeat, in their own words, what our one line says.
     logging.lastResort = logging.NullHandler()
@@ -80,6 +104,6 @@ def _flags_last(arguments: list[str]) -> list[str]:
     return arguments + leading
 
 
-def _fail(message: str, status: int) -> None:
+def _fail(message: str, status: int) -> NoReturn:
     print("error:", *message.split(), file=sys.stderr)
     sys.exit(status)

@@ -35,3 +35,13 @@ def seconds_of(duration: str, flag: str = "--timeout") -> float:
         return parse_duration(duration)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint=flag) from None
+
+
+def duration_field(duration: str | None, flag: str) -> str | None:
+    """For a spec. A bare number is refused: `--ttl 8` must not delete a tenant in 8 seconds."""
+    if duration is None:
+        return None
+    seconds_of(duration, flag)
+    if not (duration := duration.strip())[-1].isalpha():
+        raise typer.BadParameter(f"{duration!r} needs a unit: h, m or s", param_hint=flag)
+    return duration

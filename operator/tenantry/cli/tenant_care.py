@@ -16,6 +16,7 @@ from tenantry.tenants.names import (
     VIRTUAL_CLUSTERS,
     WAKE,
     follows_cluster_api,
+    is_overlapping,
 )
 
 # A snapshot that has one of these is not taken until somebody acts.
@@ -58,8 +59,11 @@ async def wake(tenants: Tenants, name: str, patience: float | None) -> Object:
     return await _ask(tenants, name, patch, lambda t: is_true(t, READY), "", patience, "Ready")
 
 
-async def rotate_ca(tenants: Tenants, name: str, overlap: float, patience: float | None) -> Object:
-    await tenants.awake(name)
+async def rotate_ca(
+    tenants: Tenants, name: str, overlap: float, patience: float | None
+) -> tuple[Object, bool]:
+    """Also returns whether an overlap was running, of which this only moves the end."""
+    was_overlapping = is_overlapping(dig(await tenants.awake(name), "status", default={}))
     request = f"{format_duration(overlap)}@{now().isoformat()}"
 
     def is_done(tenant: Object) -> bool:
@@ -67,9 +71,9 @@ async def rotate_ca(tenants: Tenants, name: str, overlap: float, patience: float
         return rotation.get("request") == request and "overlapEndsAt" in rotation
 
     patch = {"metadata": {"annotations": {ROTATE_CA: request}}}
-    return await _ask(
-        tenants, name, patch, is_done, "RotationRefused", patience, "using its new CA"
-    )
+    goal = "using its new CA"
+    tenant = await _ask(tenants, name, patch, is_done, "RotationRefused", patience, goal)
+    return tenant, was_overlapping
 
 
 async def snapshot(tenants: Tenants, name: str, title: str | None, patience: float | None) -> str:

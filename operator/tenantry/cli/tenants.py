@@ -4,10 +4,11 @@ import asyncio
 import builtins
 import sys
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
 
 from tenantry.apply.ownership import OWNER_LABEL
+from tenantry.cli.output import print_note
 from tenantry.kube import connection
 from tenantry.kube.client import Client, Selection
 from tenantry.kube.conditions import READY, find_condition, is_true
@@ -20,6 +21,7 @@ from tenantry.kube.problems import ApiError, NeedsChange, NotYet
 from tenantry.tenants.names import (
     ASLEEP,
     KUBECONFIG_KEY,
+    SNAPSHOTS,
     VIRTUAL_CLUSTERS,
     Phase,
     follows_cluster_api,
@@ -27,6 +29,8 @@ from tenantry.tenants.names import (
 )
 
 _UNTOUCHED = "waiting for the operator to pick it up"
+_NO_SNAPSHOT = "SnapshotNotFound"
+_RESTORE_ELSEWHERE = "; a restore makes a new tenant, so choose another name, or delete it first"
 _RESTORE_AGAIN = "; to try another snapshot or --cluster-version, delete the tenant first"
 
 
@@ -52,30 +56,58 @@ class Tenants:
 
     async def create(self, name: str, spec: Object, patience: float | None) -> Object:
         key = Key(self._namespace, name)
-        tenant = await self.client.create(VIRTUAL_CLUSTERS, VIRTUAL_CLUSTERS.new(key, spec=spec))
+        source = spec.get("restoreFrom")
+        try:
+            tenant = await self.client.create(
+                VIRTUAL_CLUSTERS, VIRTUAL_CLUSTERS.new(key, spec=spec)
+            )
+        except ApiError as error:
+            if error.reason != "AlreadyExists":
+                raise
+            advice = _RESTORE_ELSEWHERE if source else ""
+            raise NeedsChange(error.reason, f"tenant {key} already exists{advice}") from None
 
         def is_ready(tenant: Object | None) -> bool:
             if tenant is None or is_deleting(tenant):
                 raise NeedsChange("Deleted", f"tenant {key} was deleted before it was Ready")
+            if dig(find_condition(tenant, READY), "reason") == _NO_SNAPSHOT:
+                raise NeedsChange(_NO_SNAPSHOT, state_of(tenant))
             if dig(tenant, "status", "phase") == Phase.ERROR:
-                advice = _RESTORE_AGAIN if "restoreFrom" in spec else ""
+                advice = _RESTORE_AGAIN if source else ""
                 message = f"tenant {key} was created, but: {state_of(tenant)}{advice}"
                 raise NeedsChange("Error", message)
             return is_true(tenant, READY)
 
         if patience is None:
+            if source:
+                await self._warn_unless_known(Key(key.namespace, source))
             return tenant
-        return {
-            **tenant,
-            **(await self.follow(VIRTUAL_CLUSTERS, key, is_ready, patience, "Ready") or {}),
-        }
+        try:
+            ready = await self.follow(VIRTUAL_CLUSTERS, key, is_ready, patience, "Ready")
+        except NeedsChange as problem:
+            if problem.reason != _NO_SNAPSHOT:
+                raise
+            # Only the operator sees the store, which may hold what has no ClusterSnapshot.
+            await self.delete(tenant, patience)
+            message = f"no snapshot {source} ({problem}), so tenant {key} was not kept"
+            raise NeedsChange(
+                _NO_SNAPSHOT, f"{message}; see `kubectl get clustersnapshots`"
+            ) from None
+        return {**tenant, **(ready or {})}
+
+    async def _warn_unless_known(self, snapshot: Key) -> None:
+        with suppress(ApiError):  # Restoring takes no right to read snapshots.
+            if await self.client.get(SNAPSHOTS, snapshot, metadata_only=True) is None:
+                print_note(
+                    f"warning: there is no ClusterSnapshot {snapshot};"
+                    " unless the store has it, the tenant will be in Error"
+                )
 
     async def list(self, all_namespaces: bool) -> builtins.list[Object]:
         namespace = "" if all_namespaces else self._namespace
         return await self.client.list(Selection(VIRTUAL_CLUSTERS, namespace))
 
-    async def kubeconfig(self, name: str) -> bytes:
-        tenant = await self.get(name)
+    async def kubeconfig(self, tenant: Object) -> bytes:
         secret = await self.client.get(SECRETS, kubeconfig_secret(tenant))
         # A Secret of that name may be somebody else's, which is then why the tenant is not Ready.
         owner = dig(secret, "metadata", "labels", OWNER_LABEL)
@@ -85,8 +117,7 @@ class Tenants:
             raise NotYet("NoKubeconfig", message)
         return content
 
-    async def delete(self, name: str, patience: float | None) -> None:
-        tenant = await self.get(name)
+    async def delete(self, tenant: Object, patience: float | None) -> None:
         key, uid = Key.of(tenant), tenant["metadata"]["uid"]
         await self.client.delete(VIRTUAL_CLUSTERS, key, uid=uid)
         if patience is not None:

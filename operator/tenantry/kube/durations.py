@@ -14,7 +14,7 @@ def parse_duration(text: str) -> float:
     if re.fullmatch(_NUMBER, text):
         return float(text)
     if not text or _TERM.sub("", text):
-        raise ValueError(f"{text!r} is not a duration such as 90s, 10m or 1h30m")
+        raise ValueError(f"{text!r} is not a duration as Go writes them, such as 90s, 10m or 48h")
     return sum(float(number) * _SECONDS[unit] for number, unit in _TERM.findall(text))
 
 

@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Awaitable
 from contextlib import AsyncExitStack
+from importlib.metadata import version
 
 from tenantry.kube import connection
 from tenantry.kube.kinds import CRDS
@@ -29,6 +30,7 @@ from tenantry.manager.registry import enabled_controllers
 from tenantry.manager.settings import Settings
 from tenantry.manager.tasks import Tasks
 from tenantry.manager.workers import as_problem
+from tenantry.programs import presence
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +52,9 @@ class App:
         self._cleanup = AsyncExitStack()
         self._started: set[str] = set()
         self._ready = False
+        self._leads = not settings.leader_elect
+        self._version = version("tenantry")
+        self._awaited: dict[str, str] = {}
         self._election: Election | None = None
         self.required_kinds = {LOCKS, *(r for c in self.controllers.values() for r in c.requires)}
         packaged = {crd["metadata"]["name"]: crd for crd in packaged_manifests("crds")}
@@ -61,6 +66,10 @@ class App:
         try:
             await self._serve_http()
             self.context = await self._create_controller_context()
+            server = self.context.client.connection.server
+            await self._cleanup.enter_async_context(
+                presence.announcing(server, self._describe_self)
+            )
             await Initializer(self.context.client, self._steps_of_every_replica()).init()
             if self._election:
                 self._tasks.spawn("election", _or_exit(self._stand_by(self._election)))
@@ -95,7 +104,7 @@ class App:
         )
         self._cleanup.push_async_callback(context.client.close)
         if self.settings.leader_elect:
-            self._election = Election(context.client, self.settings)
+            self._election = Election(context.client, self.settings, self._describe_self)
             self._cleanup.push_async_callback(self._election.resign)
         self._cleanup.push_async_callback(context.cleanup.aclose)
         self._cleanup.push_async_callback(self._tasks.cancel)
@@ -124,6 +133,7 @@ class App:
 
     async def _stand_by(self, election: Election) -> None:
         await election.win()
+        self._leads = True
         self._tasks.spawn("lease", _or_exit(election.hold()))
         await self._lead()
 
@@ -139,6 +149,7 @@ class App:
         await self._wait_for_own_kinds()
         for name, controller in self.controllers.items():
             if absent := [r for r in controller.requires if r not in context.available_resources]:
+                self._awaited[name] = f"waiting for {absent[0].qualified_name}"
                 log.info("Controller %s waits for %s", name, absent[0].qualified_name)
                 context.spawn(f"start of {name}", self._start(name))
             else:
@@ -160,6 +171,17 @@ class App:
         await self.controllers[name].init(self.context)
         self._started.add(name)
         log.info("Started controller %s", name)
+
+    def _describe_self(self) -> Object:
+        states = self._awaited | dict.fromkeys(self._started, presence.RUNNING)
+        return {
+            "version": self._version,
+            "pid": os.getpid(),
+            "identity": self._election and self._election.identity,
+            "leads": self._leads,
+            "controllers": {name: states.get(name, presence.STARTING) for name in self.controllers},
+            "deaths": self._tasks.deaths,
+        }
 
     def _describe(self, name: str) -> Object | None:
         # A controller may run others, named `its name/theirs`.

@@ -113,6 +113,7 @@ class ControllerContext:
                 queue.add(key)
 
         source.subscribe(changed)
+        self.metrics.not_ready.sources[name] = source
         self.run_queue(name, queue, reconcile, everything=lambda: source.objects)
         return queue
 
@@ -144,5 +145,6 @@ class ControllerContext:
         task = self._controllers.pop(name)
         del self.queues[name]
         self.metrics.queue_depth.remove(name)
+        self.metrics.not_ready.sources.pop(name, None)
         task.cancel()
         await asyncio.wait([task])

@@ -5,10 +5,12 @@ when it saw the last renewal. The leader gives up sooner, counting from before i
 """
 
 import asyncio
+import json
 import logging
 import math
 import socket
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 
 from tenantry.kube.client import Client
@@ -18,15 +20,17 @@ from tenantry.kube.objects import Key, Object, dig
 from tenantry.kube.problems import NeedsChange, Transient
 from tenantry.manager.settings import Settings
 from tenantry.manager.workers import is_stale_write
+from tenantry.programs.presence import DESCRIPTION, LEASE_NAME
 
 log = logging.getLogger(__name__)
 
 
 class Election:
-    def __init__(self, client: Client, settings: Settings) -> None:
+    def __init__(self, client: Client, settings: Settings, describe: Callable[[], Object]) -> None:
         self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
         self._client = client
-        self._key = Key(settings.namespace, "tenantry")
+        self._describe = describe
+        self._key = Key(settings.namespace, LEASE_NAME)
         self._duration = settings.leader_elect_lease_duration
         self._deadline = settings.leader_elect_renew_deadline
         self._period = settings.leader_elect_retry_period
@@ -72,6 +76,8 @@ class Election:
             if not self._is_ours_to_take(dig(lease, "spec", default={})):
                 return False
             wanted = {**(lease or LEASES.new(self._key)), "spec": self._renewal()}
+            annotations = wanted["metadata"].setdefault("annotations", {})
+            annotations[DESCRIPTION] = json.dumps(self._describe())
             await (self._client.replace if lease else self._client.create)(LEASES, wanted)
         except Transient as error:
             if not is_stale_write(error):

@@ -2,11 +2,15 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
+from tenantry.manager.readiness_metric import NotReadyObjects
+
 
 class Metrics:
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
+        self.not_ready = NotReadyObjects()
+        self.registry.register(self.not_ready)
         self.reconcile_seconds = Histogram(
             "tenantry_reconcile_seconds",
             "How long a pass takes.",

@@ -3,6 +3,7 @@
 import hashlib
 from enum import StrEnum
 
+from tenantry.kube.durations import seconds_since
 from tenantry.kube.objects import Key, Object, Resource, dig, is_deleting
 
 VIRTUAL_CLUSTERS = Resource("tenancy.x-k8s.io/v1alpha1", "VirtualCluster", "virtualclusters")
@@ -54,6 +55,12 @@ def is_protected(tenant: Object) -> bool:
 def is_leaving(tenant: Object) -> bool:
     """A deletion that got past the admission policy waits for the protection to go."""
     return is_deleting(tenant) and not is_protected(tenant)
+
+
+def is_overlapping(status: Object) -> bool:
+    """Whether an old and a new CA are both to be trusted."""
+    ends = dig(status, "caRotation", "overlapEndsAt")
+    return "caRotation" in status and (ends is None or seconds_since(ends) < 0)
 
 
 def follows_cluster_api(tenant: Object) -> bool:

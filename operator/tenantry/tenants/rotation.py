@@ -5,7 +5,7 @@ from datetime import timedelta
 from tenantry.kube.durations import now, parse_duration, seconds_since, timestamp
 from tenantry.kube.objects import Object, dig
 from tenantry.kube.subject import Subject
-from tenantry.tenants.names import ROTATE_CA
+from tenantry.tenants.names import ROTATE_CA, is_overlapping
 from tenantry.tenants.provisioners.protocol import Rotation
 from tenantry.tenants.status import is_short_form
 
@@ -13,10 +13,9 @@ _LONGEST_OVERLAP = timedelta(days=365).total_seconds()
 
 
 def stage_of(status: Object) -> Rotation | None:
-    if (rotation := status.get("caRotation")) is None:
+    if "caRotation" not in status:
         return None
-    is_over = "overlapEndsAt" in rotation and seconds_since(rotation["overlapEndsAt"]) >= 0
-    return Rotation.FINISH if is_over else Rotation.OVERLAP
+    return Rotation.OVERLAP if is_overlapping(status) else Rotation.FINISH
 
 
 def is_rolling(status: Object) -> bool:

@@ -1,0 +1,73 @@
+"""`tenantry status`: prints what was found, and gives the verdict as an exit status."""
+
+from tenantry.cli.output import print_note, print_table
+from tenantry.cli.status_objects import Census, take_census
+from tenantry.cli.status_operator import Operators, find_operators
+from tenantry.kube import connection
+from tenantry.kube.client import Client
+
+_WELL, _AMISS, _UNKNOWN = 0, 1, 2
+_ROLES = {True: "Leader", False: "Standby", None: "Replica"}
+
+
+async def print_status(
+    namespace: str | None, operator_namespace: str, kubeconfig: str | None, context: str | None
+) -> int:
+    async with Client(await connection.from_environment(kubeconfig, context)) as client:
+        operators = await find_operators(client, operator_namespace)
+        census = await take_census(client, namespace or "")
+    print(f"Cluster:      {client.connection.server}")
+    _print_operators(operators, operator_namespace)
+    _print_census(census)
+    for gap in (*operators.gaps, *census.gaps, *census.notes):
+        print_note(f"warning: {gap}")
+
+    if operators.faults or census.is_amiss or not (operators.leaders or operators.gaps):
+        return _AMISS
+    return _WELL if operators.leaders and not census.gaps else _UNKNOWN
+
+
+def _print_operators(operators: Operators, namespace: str) -> None:
+    lines = []
+    for replica in sorted(operators.replicas, key=lambda replica: not replica.leads):
+        version = f", version {replica.version}" if replica.version else ""
+        lines.append((_ROLES[replica.leads], f"{replica.name}{version}"))
+        if replica.leads:
+            lines.append(("Controllers", replica.controllers or "none"))
+    if not operators.leaders:
+        nobody = (
+            f"none: no operator is running, by the Lease and the pods in {namespace}"
+            " and the processes on this machine"
+        )
+        if operators.replicas:
+            nobody = "none"
+        lines.insert(0, ("Leader", "unknown" if operators.gaps else nobody))
+    lines += [("Problem", fault) for fault in operators.faults]
+    for title, text in lines:
+        print(f"{title + ':':<13} {_one_line(text)}")
+
+
+def _print_census(census: Census) -> None:
+    if census.totals:
+        print()
+        print_table(
+            [{"KIND": k, "READY": f"{census.ready[k]}/{n}"} for k, n in census.totals.items()]
+        )
+    if census.not_ready:
+        print()
+        print_table(
+            [
+                {
+                    "NOT READY": f"{found.kind}/{found.key.name}",
+                    "NAMESPACE": found.key.namespace or "-",
+                    "REASON": _one_line(found.reason),
+                    "MESSAGE": _one_line(found.message),
+                }
+                for found in census.not_ready
+            ]
+        )
+
+
+def _one_line(text: str) -> str:
+    """A message may quote a tenant's strings, which must not steer the reader's terminal."""
+    return " ".join("".join(c if c.isprintable() else " " for c in text).split())
