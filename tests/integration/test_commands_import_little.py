@@ -38,7 +38,7 @@ def test_a_command(host, command, unused):
 
 
 def test_the_operator(host):
-    operator = host.start_operator("--controllers=*,kubevirt", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    operator = host.start_operator("--provisioner=native", env={"PYTHONPROFILEIMPORTTIME": "1"})
     loaded = modules_in(operator.log)
     assert "kopf" in loaded
     of_commands = {"tenantry.dev", "tenantry.cli.tenants", "tenantry.cli.stack_files"}

@@ -127,6 +127,7 @@ class TestUnderKopfRun:
 def test_an_elected_leader_is_known_by_its_lease_alone(bare, tmp_path):
     quiet = ("--operator-namespace=elected", "-n", "kube-public")
     flags = ("--leader-elect", "--namespace=elected", "--controllers=capi")
+    flags += ("--leader-elect-lease-duration=1h", "--leader-elect-renew-deadline=30m")
     leader = bare.start_operator(*flags)
     eventually(lambda: leader.metric("tenantry_leader"))
     standby = bare.start_operator(*flags)
