@@ -3,6 +3,9 @@ BIN := .venv/bin
 TENANTRY := $(BIN)/tenantry
 KUBECTL := $(TENANTRY) dev exec -- kubectl
 
+# The tests start hundreds of Python programs, and each would compile its modules again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install demo down test e2e lint format bench chart-files docs
 
 # A virtual environment works only where it was made, so a checkout that moved gets a new one.
@@ -37,7 +40,7 @@ down: install
 	$(TENANTRY) dev down
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 e2e: install
 	$(BIN)/pytest tests/e2e

@@ -24,6 +24,10 @@ def pytest_configure(config):
     packages.KUBERNETES_VERSION = config.getoption("--kubernetes")
 
 
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.get_closest_marker("long") is None)
+
+
 @pytest.fixture(scope="session")
 def upstream_data():
     """Real inputs from the upstream projects, which are kept beside the checkout."""

@@ -4,20 +4,22 @@ import asyncio
 import time
 
 POLL = 0.1
+_LONGEST_POLL = 0.5
 
 
 def eventually(check, timeout=120):
     """The first true result of `check`. A failed assertion inside it counts as "not yet"."""
-    deadline = time.monotonic() + timeout
+    started = time.monotonic()
     while True:
         try:
             result = check()
             assert result, f"still {result!r} after {timeout}s"
             return result
         except AssertionError:
-            if time.monotonic() > deadline:
+            if (waited := time.monotonic() - started) > timeout:
                 raise
-        time.sleep(POLL)
+        # Most checks run kubectl, which would otherwise take the cores from what they wait for.
+        time.sleep(min(POLL + waited / 10, _LONGEST_POLL))
 
 
 async def soon(check, timeout=60):
