@@ -6,7 +6,7 @@ KUBECTL := $(TENANTRY) dev exec -- kubectl
 # The tests start hundreds of Python programs, and each would compile its modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo down test e2e lint format bench chart-files docs
+.PHONY: install demo down test e2e faults lint format bench chart-files docs
 
 # A virtual environment works only where it was made, so a checkout that moved gets a new one.
 INSTALLED := .venv/.installed-$(firstword $(shell pwd | cksum))
@@ -44,6 +44,12 @@ test: install
 
 e2e: install
 	$(BIN)/pytest tests/e2e
+
+FAULTS ?= 200
+SEED ?= 1
+
+faults: install
+	FAULTS=$(FAULTS) SEED=$(SEED) BREAK=$(BREAK) $(BIN)/pytest --capture=no tests/faults -k outlasts
 
 lint: install
 	$(BIN)/ruff check .

@@ -19,17 +19,28 @@ class FaultyProxy:
         """May return a response to give in place of the server's."""
         self.on_reply = lambda request: None
         """Called when the server has carried a request out, before the caller hears of it."""
+        self.loses_reply = lambda request: False
+        """Asked after a success. If it says so, the caller only sees its connection break."""
+        self.on_chunk = lambda request, chunk, is_passed_on: None
         self._upstream = upstream
-        self._silenced = 0
+        self._open = {}
+        self._silenced = set()
 
-    def silence(self):
+    def silence(self, is_chosen=lambda request: True):
         """Connections that are open now stay open, and pass on nothing more."""
-        self._silenced = len(self.requests)
+        self._silenced |= {number for number, request in self._open.items() if is_chosen(request)}
 
-    def write_kubeconfig(self, path):
+    def cut_silenced(self):
+        for number in self._silenced & self._open.keys():
+            _cut(self._open[number])
+
+    def write_kubeconfig(self, path, token=None):
         cluster = {"name": "proxy", "cluster": {"server": self.connection.server}}
         context = {"name": "proxy", "context": {"cluster": "proxy"}}
         config = {"clusters": [cluster], "contexts": [context], "current-context": "proxy"}
+        if token:
+            context["context"]["user"] = "proxy"
+            config["users"] = [{"name": "proxy", "user": {"token": token}}]
         path.write_text(json.dumps(config))
         return str(path)
 
@@ -51,6 +62,13 @@ class FaultyProxy:
     async def _handle(self, request):
         self.requests.append((request.method, request.rel_url))
         number = len(self.requests)
+        self._open[number] = request
+        try:
+            return await self._respond(request, number)
+        finally:
+            del self._open[number]
+
+    async def _respond(self, request, number):
         if self.refusing:
             return web.Response(status=503)
         if (response := self.answer(request)) is not None:
@@ -69,15 +87,23 @@ class FaultyProxy:
                 data=await request.read() or None,
             ) as reply:
                 self.on_reply(request)
+                if reply.ok and self.loses_reply(request):
+                    return _cut(request)
                 response = web.StreamResponse(status=reply.status)
                 response.content_type = reply.content_type
                 await response.prepare(request)
                 async for chunk in reply.content.iter_any():
-                    if number > self._silenced:
+                    self.on_chunk(request, chunk, number not in self._silenced)
+                    if number not in self._silenced:
                         await response.write(chunk)
         except aiohttp.ClientError:
-            request.transport.abort()
-            return web.Response(status=502)
-        if number <= self._silenced:
+            return _cut(request)
+        if number in self._silenced:
             await asyncio.Event().wait()
         return response
+
+
+def _cut(request):
+    if request.transport:
+        request.transport.abort()
+    return web.Response(status=502)

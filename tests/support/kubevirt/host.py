@@ -44,8 +44,8 @@ def virtual_machine(name="vm", **metadata):
 
 
 @contextmanager
-def virt_host(path, data, *, nodes=3, namespace="kubevirt"):
-    host = VirtHost(path, data, namespace)
+def virt_host(path, data, *, nodes=3, namespace="kubevirt", api_server_flags=None):
+    host = VirtHost(path, data, namespace, api_server_flags or {})
     with ExitStack() as stack:
         # A socket's path must be short.
         sockets = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="virt-")))
@@ -55,16 +55,22 @@ def virt_host(path, data, *, nodes=3, namespace="kubevirt"):
 
 
 class VirtHost(Host):
-    def __init__(self, path, data, namespace):
+    def __init__(self, path, data, namespace, api_server_flags):
         super().__init__(path)
         self.data = data
         self.namespace = namespace
+        self._flags = api_server_flags
+
+    def up(self, *, operator=False):
+        """Always with the flag that keeps the API server from calling made-up addresses."""
+        asyncio.run(start_host(self.folder, api_server_flags=self._flags))
+        return self
 
     def start(self, stack, sockets, nodes):
         self.folder.path.mkdir(exist_ok=True)
         asyncio.run(cluster.install_programs(lambda step: None))
-        flags = {"egress-selector-config-file": write_egress_config(sockets)}
-        asyncio.run(start_host(self.folder, api_server_flags=flags))
+        self._flags = {**self._flags, "egress-selector-config-file": write_egress_config(sockets)}
+        self.up()
         program = packages.kubernetes_server(packages.KUBERNETES_VERSION).bin / "kube-scheduler"
         flags = [f"--kubeconfig={self.kubeconfig}", "--leader-elect=false", "--secure-port=0"]
         scheduler = stack.enter_context(
@@ -102,7 +108,7 @@ class VirtHost(Host):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
     @contextmanager
-    def recording(self, *resources, **selection):
+    def recording(self, *resources, may_be_absent=False, **selection):
         """Yields a list that grows by every state of these kinds, in the order of their writes."""
         history, tasks = [], []
 
@@ -114,7 +120,8 @@ class VirtHost(Host):
                 informer = Informer(self.client, Selection(resource, **selection))
                 informer.subscribe(record)
                 tasks.append(asyncio.create_task(informer.run()))
-                await informer.wait_synced()
+                if not may_be_absent:
+                    await informer.wait_synced()
 
         self.call(start())
         try:

@@ -1,0 +1,55 @@
+"""Runs the operator for the fault test: with less patience and, if BREAK says so, a broken applier.
+
+`patch` fails on a name that has gone, so none of this can silently stop working.
+"""
+
+import os
+import sys
+from unittest.mock import AsyncMock, patch
+
+from tenantry.apply.applier import OwnedObjects
+from tenantry.apply.ownership import Owner
+from tenantry.cli.run import run_operator
+from tenantry.kube.informer import Informer
+
+_WATCH_SECONDS = 8
+_LONGEST_BACKOFF = 4
+
+
+def _no_ownership_check():
+    return patch.object(Owner, "has", lambda *_: True)
+
+
+def _no_pruning():
+    async def apply(self, *args, **options):
+        changes = await self.add(*args, **options)
+        await self.save()
+        return changes
+
+    return patch.object(OwnedObjects, "apply", apply)
+
+
+def _no_inventory_before_create():
+    enter = OwnedObjects._enter
+
+    async def enter_in_memory(self, *args, **options):
+        with patch.object(self, "save", AsyncMock()):
+            return await enter(self, *args, **options)
+
+    return patch.object(OwnedObjects, "_enter", enter_in_memory)
+
+
+BREAKS = {
+    "ownership": _no_ownership_check,
+    "pruning": _no_pruning,
+    "inventory": _no_inventory_before_create,
+}
+
+if __name__ == "__main__":
+    assert "watch_seconds" in Informer.__init__.__kwdefaults__
+    Informer.__init__.__kwdefaults__["watch_seconds"] = _WATCH_SECONDS
+    patch("tenantry.handlers.startup._WATCH_SECONDS", _WATCH_SECONDS).start()
+    patch("tenantry.kube.queue.LONGEST_BACKOFF", _LONGEST_BACKOFF).start()
+    if name := os.environ.get("BREAK"):
+        BREAKS[name]().start()
+    run_operator(sys.argv[1:])

@@ -1,0 +1,45 @@
+"""docs/reliability.md describes this test. `make faults` sets FAULTS, SEED and BREAK."""
+
+import os
+
+import pytest
+
+from tests.faults.manifests import SHOP
+from tests.faults.run import running
+from tests.faults.safety import Harm
+from tests.support.kubevirt.data import Data
+from tests.support.kubevirt.host import virt_host
+
+KINDS_OF_FAULT = 10
+FAULTS = int(os.environ.get("FAULTS", KINDS_OF_FAULT))
+SEED = int(os.environ.get("SEED", 1))
+
+
+@pytest.fixture(scope="module")
+def host(tmp_path_factory, upstream_data):
+    # The API server's cache would keep a compaction from ever reaching a watch.
+    flags = {"watch-cache": "false"}
+    folder = tmp_path_factory.mktemp("faults")
+    with virt_host(folder, Data(upstream_data), nodes=2, api_server_flags=flags) as host:
+        host("create", "namespace", SHOP)
+        yield host
+
+
+def test_the_operator_outlasts_every_kind_of_fault(host):
+    with running(host, seed=SEED, broken=os.environ.get("BREAK", "")) as run:
+        run.workload.begin()
+        run.suffer(FAULTS)
+        run.workload.end()
+        run.settle()
+
+    for counts in (run.hits, run.workload.done, run.checked, run.replicas.exits):
+        run.say(dict(sorted(counts.items())))
+    assert len(run.hits) == min(FAULTS, KINDS_OF_FAULT)
+    assert all(run.checked.values())
+
+
+def test_an_applier_that_takes_what_is_not_its_own_is_caught(host):
+    with running(host, seed=SEED, broken="ownership") as run:
+        run.workload.squat()
+        with pytest.raises(Harm, match="stranger's ConfigMap shop/site-squatted-a was touched"):
+            run.settle()

@@ -1,0 +1,158 @@
+"""The users: they create, change and delete things in an order that the seed alone decides.
+
+A step changes `wanted`, and `push` tells the API server, as far as that is possible yet.
+"""
+
+import itertools
+from collections import Counter
+from contextlib import suppress
+
+from tenantry.kube.objects import Key, is_deleting
+from tenantry.kube.problems import Transient
+from tenantry.kubevirt.names import KUBEVIRTS
+from tenantry.stacks.names import CONFIGURATIONS
+from tenantry.tenants.names import VIRTUAL_CLUSTERS
+from tests.faults import manifests
+from tests.faults.manifests import KEEPER, SHOP, SQUATTED, STACKS
+from tests.support.objects import virtual_cluster
+
+RESOURCES = {r.kind: r for r in (VIRTUAL_CLUSTERS, CONFIGURATIONS, KUBEVIRTS, *STACKS.values())}
+KUBEVIRT = ("KubeVirt", Key("kubevirt", "kubevirt"))
+_VISITOR = ("VirtualCluster", Key(SHOP, "visitor"))
+
+
+def name_of(obj):
+    return obj["kind"], Key.of(obj)
+
+
+def configuration_of(kind):
+    return "StackConfiguration", Key("tenantry-system", kind.lower())
+
+
+class Workload:
+    def __init__(self, host, random):
+        self.wanted = {}
+        self.done = Counter()
+        """What the API server has accepted, by kind and verb."""
+        self._host = host
+        self._random = random
+        self._sent = {}
+        self.doomed = set()
+        self._words = (f"w{number}" for number in itertools.count())
+        self._beats = itertools.count()
+        self._deck = []
+
+    def begin(self):
+        self._want(virtual_cluster(KEEPER, SHOP))
+        for kind in STACKS:
+            self._want(manifests.configuration(kind, next(self._words)))
+            self._want(self._instance(kind, "one"))
+        self.squat()
+        self._visitor()
+        self._kubevirt()
+
+    def squat(self):
+        self._want(manifests.configuration("Site", next(self._words)))
+        self._want(manifests.instance("Site", SQUATTED, ["a"], "mine"))
+
+    def step(self):
+        """From a deck, so that even a short run has steps of each sort."""
+        if not self._deck:
+            self._deck = [self._keeper, self._edition, self._chart_configuration]
+            self._deck += [self._visitor, self._kubevirt] * 2 + [self._some_instance] * 20
+            self._random.shuffle(self._deck)
+        self._deck.pop()()
+        self.push()
+
+    def beat(self):
+        """Gives the operator something to write, and leaves the seeded order alone."""
+        beat = next(self._beats)
+        self._want(manifests.instance("Site", "beat", ["a", f"b{beat}"], f"b{beat}"))
+        self.push()
+
+    def end(self):
+        for name in list(self.wanted):
+            self._drop(name)
+
+    def push(self):
+        """Whether all has been told. A name is free again only once its last holder has gone."""
+        for name in sorted(self.doomed, key=lambda name: name[0] not in STACKS):
+            with suppress(Transient):
+                self._delete(name)
+        for name, obj in self.wanted.items():
+            waits = {name, configuration_of(name[0])} & self.doomed
+            if self._sent.get(name) != obj and not waits:
+                with suppress(Transient):
+                    self._host.call(self._apply(obj))
+                    self.done[name[0], "changed" if name in self._sent else "created"] += 1
+                    self._sent[name] = obj
+        return not self.doomed and self._sent == self.wanted
+
+    def _apply(self, obj):
+        return self._host.client.request(
+            "PATCH",
+            RESOURCES[obj["kind"]].path(Key.of(obj)),
+            params={"fieldManager": "user", "force": "true"},
+            body=obj,
+            content_type="application/apply-patch+yaml",
+        )
+
+    def _delete(self, name):
+        client, resource = self._host.client, RESOURCES[name[0]]
+        live = self._host.call(client.get(resource, name[1], metadata_only=True))
+        if live is None:
+            self.doomed.remove(name)
+        elif not is_deleting(live):
+            self._host.call(client.delete_object(resource, live))
+            self.done[name[0], "deleted"] += 1
+
+    def _want(self, obj):
+        self.wanted[name_of(obj)] = obj
+
+    def _drop(self, name):
+        del self.wanted[name]
+        self._sent.pop(name, None)
+        self.doomed.add(name)
+
+    def _change_or_drop(self, obj, odds_of_dropping):
+        if name_of(obj) in self.wanted and self._random.random() < odds_of_dropping:
+            self._drop(name_of(obj))
+        else:
+            self._want(obj)
+
+    def _tenant(self, name):
+        return virtual_cluster(name, SHOP, extraSANs=[f"{next(self._words)}.example.com"])
+
+    def _keeper(self):
+        self._want(self._tenant(KEEPER))
+
+    def _visitor(self):
+        self._change_or_drop(self._tenant(_VISITOR[1].name), 0.6)
+
+    def _kubevirt(self):
+        version = self._random.choice(["v1.8.4", "v1.9.0"])
+        spec = {"imageTag": version, "infra": {"replicas": self._random.randint(1, 2)}}
+        self._change_or_drop(self._host.data.kubevirt(version, **spec), 0.35)
+
+    def _kinds(self):
+        return [kind for kind in STACKS if configuration_of(kind) in self.wanted]
+
+    def _edition(self):
+        self._want(manifests.configuration(self._random.choice(self._kinds()), next(self._words)))
+
+    def _chart_configuration(self):
+        self._change_or_drop(manifests.configuration("Chart", next(self._words)), 0.7)
+        if "Chart" not in self._kinds():
+            for name in [name for name in self.wanted if name[0] == "Chart"]:
+                self._drop(name)
+
+    def _instance(self, kind, name):
+        parts = sorted(self._random.sample("abcdef", self._random.randint(1, 4)))
+        return manifests.instance(
+            kind, name, ["a"] if name == SQUATTED else parts, next(self._words)
+        )
+
+    def _some_instance(self):
+        kind = self._random.choice(self._kinds())
+        name = self._random.choice(["one", "two", SQUATTED if kind == "Site" else "three"])
+        self._change_or_drop(self._instance(kind, name), 0.4)
