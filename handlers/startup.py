@@ -11,6 +11,7 @@ import kopf
 from tenantry.kube.problems import Problem
 from tenantry.manager.app import App
 from tenantry.manager.logs import configure_logging
+from tenantry.manager.missed_deletions import forgetting_the_unlisted
 from tenantry.manager.whole_discovery import insisting_on
 
 _WATCH_SECONDS = 60
@@ -40,7 +41,10 @@ def register(app: App) -> None:
         if next(logins):
             await asyncio.sleep(_RETRY_SECONDS)  # kopf asks again after every 401, at once.
         client = app.context.client
-        session = client.connection.open_session(insisting_on(app.required_kinds, client))
+        session = client.connection.open_session(
+            insisting_on(app.required_kinds, client),
+            forgetting_the_unlisted(app.required_kinds, app.context.informer_factory),
+        )
         return kopf.AiohttpSession(server=client.connection.server, aiohttp_session=session)
 
     @kopf.on.cleanup(id="stop")
