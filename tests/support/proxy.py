@@ -28,7 +28,9 @@ class FaultyProxy:
 
     def silence(self, is_chosen=lambda request: True):
         """Connections that are open now stay open, and pass on nothing more."""
-        self._silenced |= {number for number, request in self._open.items() if is_chosen(request)}
+        self._silenced |= {
+            number for number, request in dict(self._open).items() if is_chosen(request)
+        }
 
     def cut_silenced(self):
         for number in self._silenced & self._open.keys():

@@ -14,7 +14,7 @@ from typing import Any, Self
 import aiohttp
 
 from tenantry.kube.connection import Connection
-from tenantry.kube.objects import Key, Object, Resource, dig, json_for_go
+from tenantry.kube.objects import Key, Object, Resource, dig, is_deleting, json_for_go
 from tenantry.kube.problems import ApiError, Unreachable
 
 FIELD_MANAGER = "tenantry"
@@ -193,7 +193,12 @@ class Client:
         try:
             await self.request("DELETE", resource.path(key), body=options)
         except ApiError as error:
-            if error.code not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+            if error.code == HTTPStatus.CONFLICT:
+                # Usually the UID did not match, but the code alone does not say so.
+                live = await self.get(resource, key, metadata_only=True)
+                if live and live["metadata"]["uid"] == uid and not is_deleting(live):
+                    raise
+            elif error.code != HTTPStatus.NOT_FOUND:
                 raise
 
     async def delete_object(self, resource: Resource, live: Object) -> None:

@@ -211,7 +211,9 @@ class RenderPhaseReconciler:
             if notes.get("reported") != (told := digest([reason, message])):
                 await instance.emit(reason, message, warning=standing.failed)
                 notes["reported"] = told
-                await owned.save()
+                # The instance may be gone already, and nothing would delete a new inventory.
+                if owned.inventory.entries or not is_deleting(obj):
+                    await owned.save()
         # Or the next pass could come before the watch has caught up, and write the same again.
         cached = dig(self.instances.objects.get(instance.key), "metadata", "resourceVersion")
         if cached in instance.versions_replaced:

@@ -62,6 +62,7 @@ class Revisions:
 
     async def keep_only(self, ids: Collection[str]) -> None:
         for unused in self._records.keys() - set(ids):
+            if self.by_id.pop(unused, None) is None:
+                await self._records[unused].load()  # Its last write may have gone unanswered.
             await self._records[unused].delete()
             del self._records[unused]
-            self.by_id.pop(unused, None)

@@ -1,0 +1,97 @@
+"""A reply or an event that never arrives, each at the one moment when it could leave something."""
+
+import asyncio
+import json
+import uuid
+
+import pytest
+from aiohttp import web
+
+from tenantry.apply.ownership import Owner
+from tenantry.kube.client import Client, Selection
+from tenantry.kube.kinds import CONFIG_MAPS, SECRETS
+from tenantry.kube.objects import Key
+from tenantry.kube.problems import ApiError, Unreachable
+from tenantry.render.sources.spec import Pinned
+from tenantry.stacks.plan import Behavior
+from tenantry.stacks.revisions import Revision, Revisions
+from tests.support.objects import cluster_version, config_map, crd, virtual_cluster
+from tests.support.proxy import FaultyProxy
+from tests.support.stacks import HOME, Stack, config_map_template
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+async def proxy(client):
+    async with FaultyProxy(client.connection) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def env(proxy, tmp_path):
+    return {"KUBECONFIG": proxy.write_kubeconfig(tmp_path / "kubeconfig")}
+
+
+async def test_a_delete_that_met_a_conflict_is_not_taken_for_done(client, proxy):
+    live = await client.create(CONFIG_MAPS, config_map("contested"))
+    proxy.answer = lambda request: web.Response(status=409) if request.method == "DELETE" else None
+    async with Client(proxy.connection) as proxied:
+        await proxied.delete(CONFIG_MAPS, Key.of(live), uid="of-a-namesake")
+        with pytest.raises(ApiError):
+            await proxied.delete_object(CONFIG_MAPS, live)
+
+
+async def test_a_revision_whose_write_went_unanswered_is_deleted_all_the_same(client, proxy):
+    owner = Owner("StackConfiguration", Key("default", "unanswered"), str(uuid.uuid4()))
+    stored = Selection(SECRETS, labels=f"tenantry.dev/revision={owner.uid}")
+    proxy.loses_reply = lambda request: request.method == "POST"
+    async with Client(proxy.connection) as proxied:
+        revisions = Revisions(proxied, "default", owner)
+        with pytest.raises(Unreachable):
+            await revisions.add(Revision(Behavior([]), Pinned("sha256:0", {}), None, ""))
+        assert await client.list(stored)
+        await revisions.keep_only(())
+    assert await client.list(stored) == []
+
+
+async def test_an_instance_with_no_room_for_status_leaves_no_inventory(bare, proxy, env):
+    def scenario():
+        operator = bare.start_operator("--controllers=stacks", env=env)
+        bare.apply(crd("Mute"))
+        files = {"map.yaml.j2": config_map_template(text="one")}
+        stack = Stack(bare, "Mute", files, crd={"schema": None}).install()
+        stack.put("mute")
+        eventually(lambda: "applied and healthy" in bare("events", "--for=mute/mute"))
+        inventory = f"inventory-{bare.get('mute', 'mute')['metadata']['uid']}"
+        assert bare.get("secret", inventory, HOME)
+
+        def is_idle():
+            queue = json.loads(operator.http("/debug/controllers/stacks/Mute.example.com")[1])
+            return not any(queue["queue"].values())
+
+        proxy.loses_reply = lambda request: request.path.endswith("/mutes/mute")
+        stack.delete("mute")
+        eventually(is_idle)
+        assert "the connection was lost" in operator.log
+        assert bare.get("secret", inventory, HOME) is None
+
+    await asyncio.to_thread(scenario)
+
+
+async def test_a_tenant_that_went_while_the_watch_was_away_is_no_longer_counted(bare, proxy, env):
+    def counted(tenants):
+        eventually(lambda: bare.get("cv", "default").get("status", {}).get("tenants") == tenants)
+
+    def scenario():
+        bare.start_operator("--controllers=clusterversion", env=env)
+        bare.apply(cluster_version(), virtual_cluster("unseen"))
+        counted(1)
+        proxy.refusing = True
+        proxy.silence()
+        bare("delete", "vc", "unseen")
+        # A new API server remembers no events from before its start.
+        bare.restart_api_server()
+        proxy.refusing = False
+        counted(0)
+
+    await asyncio.to_thread(scenario)
