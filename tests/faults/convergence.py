@@ -10,6 +10,7 @@ from tenantry.kube import kinds
 from tenantry.kube.client import Selection
 from tenantry.kube.objects import Key, Resource, dig
 from tenantry.kube.problems import ApiError
+from tenantry.tenants.names import CLUSTER_VERSIONS
 from tests.faults import manifests
 from tests.faults.manifests import KEEPER, SHOP, SQUATTED, STACKS
 from tests.faults.workload import KUBEVIRT, RESOURCES, configuration_of, name_of
@@ -34,6 +35,8 @@ def assert_converged(run):
     for name, obj in live.items():
         (_assert_deployed if name == KUBEVIRT else _assert_ready)(run, obj)
     tenants = [obj for (kind, _), obj in live.items() if kind == "VirtualCluster"]
+    [version] = _list(run, CLUSTER_VERSIONS)
+    assert dig(version, "status", "tenants") == len(tenants)
     _assert_children(run, live)
     _assert_control_planes(run, tenants)
     _assert_no_orphans(run, live)

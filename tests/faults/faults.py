@@ -1,8 +1,11 @@
 """The faults. Each returns only once it has really hit the operator."""
 
 import json
+import re
 import signal
 import threading
+import time
+from collections import Counter
 
 from aiohttp import web
 
@@ -10,11 +13,14 @@ from tenantry.kube import kinds
 from tenantry.kube.objects import Key
 from tenantry.programs import packages
 from tenantry.tenants.names import CLUSTER_VERSIONS
+from tests.faults.workload import REST, TENANTS, VIRT
 from tests.support.host import succeed
 from tests.support.objects import cluster_version
 
 _METRICS = "metrics.example.com"
-_LATEST_REQUEST = 8
+_STALE = re.compile(rb'metrics\.example\.com.{0,100}"Stale"')
+_LATEST_REQUEST = {TENANTS: 12, VIRT: 40, REST: 8}
+_AIMING_SECONDS = 3
 
 
 def is_work(request):
@@ -30,12 +36,21 @@ def is_watch(request):
     return "watch" in request.query
 
 
+def part_of(request):
+    if re.search("virtualclusters|/shop-|-kubeconfig", request.path):
+        return TENANTS
+    return VIRT if "virt" in request.path else REST
+
+
 class Faults:
     def __init__(self, run, random):
+        self.landed = Counter()
+        """What the requests that were hit were about."""
         self._run = run
         self._host = run.host
         self._replicas = run.replicas
         self._random = random
+        self._part = REST
 
     def deck(self, size):
         """Each kind once, if there is room, and then mostly the quick ones.
@@ -126,11 +141,11 @@ class Faults:
                 operator.kill()
             self._replicas.hurry_the_lease()
 
-        def asked(proxy, request):
-            return _METRICS in request.path and self._hit()
+        def told(proxy, request, chunk, is_passed_on):
+            return request.path == "/apis" and _STALE.search(chunk) and self._hit()
 
         api = call(client.create(kinds.API_SERVICES, api))
-        self._hook("on_reply", asked, first=restart)
+        self._hook("on_chunk", told, first=restart)
         self._run.until(self._replicas.leaders)
         probe = call(client.create(CLUSTER_VERSIONS, cluster_version("probe")))
         self._run.until(lambda: self._get(CLUSTER_VERSIONS, probe).get("status"))
@@ -169,13 +184,22 @@ class Faults:
         return victims[0]
 
     def _countdown(self, is_eligible):
-        """True for one request, a random number of eligible ones from now."""
-        left = self._random.randint(1, _LATEST_REQUEST)
+        """True for one request: the nth about one part of the workload or, if that is quiet, any.
+
+        Unaimed, nearly all would hit the stacks, which answer soonest.
+        """
+        self._part = part = self._random.choice([TENANTS, VIRT, REST, REST])
+        left = self._random.randint(1, _LATEST_REQUEST[part])
+        aims_until = None
 
         def is_due(request):
-            nonlocal left
-            left -= is_eligible(request)
-            return is_eligible(request) and left == 0
+            nonlocal left, aims_until
+            if not left or not is_eligible(request):
+                return False
+            aims_until = aims_until or time.monotonic() + _AIMING_SECONDS
+            left = 0 if time.monotonic() > aims_until else left - (part_of(request) == part)
+            self.landed[part_of(request)] += not left
+            return not left
 
         return is_due
 
@@ -196,7 +220,7 @@ class Faults:
                 self._run.workload.beat()
             return self._has_hit.is_set()
 
-        (first or self._run.workload.step)()
+        first() if first else self._run.workload.stir(self._part)
         self._run.until(has_hit)
         for proxy, hook_before in usual.items():
             setattr(proxy, name, hook_before)

@@ -51,7 +51,7 @@ def configuration(kind, edition):
     parts = template.replace("PREFIX", kind.lower()).replace("EDITION", edition)
     if kind == "Chart":
         files = {"Chart.yaml": CHART_YAML, "templates/parts.yaml": parts}
-        stack = Stack(None, kind, files, engine="helm")
+        stack = Stack(None, kind, files, engine="helm", trustInstances=True)
     elif kind == "Addon":
         target = {"target": {"virtualClusterFrom": "spec.cluster"}}
         stack = Stack(None, kind, {"parts.yaml.j2": parts}, crd=target)

@@ -19,6 +19,7 @@ from tests.support.waiting import eventually
 
 _ROUND = 50
 _PATIENCE = 300
+_QUIET_SECONDS = 15
 
 
 @contextmanager
@@ -49,22 +50,29 @@ class Run:
         """Every state that was seen of Secrets, events and the operator's own kinds."""
         self.hits = Counter()
         self.checked = Counter()
-        self._faults = Faults(self, Random(f"faults {seed}"))
+        self.faults = Faults(self, Random(f"faults {seed}"))
         self._began = time.monotonic()
 
     def until(self, check):
+        """Like `eventually`, but operators are restarted meanwhile, and a long wait says why."""
+        next_word = time.monotonic() + _QUIET_SECONDS
+
         def tended():
+            nonlocal next_word
             self.replicas.restart_the_dead()
             try:
                 return check()
-            except (Transient, OSError) as error:
+            except (AssertionError, Transient, OSError) as error:
+                if time.monotonic() > next_word:
+                    next_word = time.monotonic() + _QUIET_SECONDS
+                    self.say(f"waiting: {str(error)[:400]}")
                 raise AssertionError(error) from error
 
         return eventually(tended, _PATIENCE)
 
     def suffer(self, count):
         while (left := count - self.hits.total()) > 0:
-            for fault in self._faults.deck(min(left, _ROUND)):
+            for fault in self.faults.deck(min(left, _ROUND)):
                 self.workload.step()
                 self.tenant_data.write()
                 fault()

@@ -32,7 +32,7 @@ def test_the_operator_outlasts_every_kind_of_fault(host):
         run.workload.end()
         run.settle()
 
-    for counts in (run.hits, run.workload.done, run.checked, run.replicas.exits):
+    for counts in (run.hits, run.faults.landed, run.workload.done, run.checked, run.replicas.exits):
         run.say(dict(sorted(counts.items())))
     assert len(run.hits) == min(FAULTS, KINDS_OF_FAULT)
     assert all(run.checked.values())

@@ -18,7 +18,7 @@ from tests.support.objects import virtual_cluster
 
 RESOURCES = {r.kind: r for r in (VIRTUAL_CLUSTERS, CONFIGURATIONS, KUBEVIRTS, *STACKS.values())}
 KUBEVIRT = ("KubeVirt", Key("kubevirt", "kubevirt"))
-_VISITOR = ("VirtualCluster", Key(SHOP, "visitor"))
+TENANTS, VIRT, REST = "tenants", "KubeVirt", "stacks and inventories"
 
 
 def name_of(obj):
@@ -59,9 +59,13 @@ class Workload:
         """From a deck, so that even a short run has steps of each sort."""
         if not self._deck:
             self._deck = [self._keeper, self._edition, self._chart_configuration]
-            self._deck += [self._visitor, self._kubevirt] * 2 + [self._some_instance] * 20
+            self._deck += [self._visitor, self._kubevirt] + [self._some_instance] * 12
             self._random.shuffle(self._deck)
         self._deck.pop()()
+        self.push()
+
+    def stir(self, part):
+        {TENANTS: self._visitor, VIRT: self._kubevirt, REST: self._some_instance}[part]()
         self.push()
 
     def beat(self):
@@ -127,7 +131,7 @@ class Workload:
         self._want(self._tenant(KEEPER))
 
     def _visitor(self):
-        self._change_or_drop(self._tenant(_VISITOR[1].name), 0.6)
+        self._change_or_drop(self._tenant("visitor"), 0.6)
 
     def _kubevirt(self):
         version = self._random.choice(["v1.8.4", "v1.9.0"])
