@@ -1,5 +1,6 @@
 """One run: rounds of faults over a workload, each followed by all the checks."""
 
+import textwrap
 import time
 from collections import Counter
 from contextlib import contextmanager
@@ -65,7 +66,7 @@ class Run:
             except (AssertionError, Transient, OSError) as error:
                 if time.monotonic() > next_word:
                     next_word = time.monotonic() + _QUIET_SECONDS
-                    self.say(f"waiting: {str(error)[:400]}")
+                    self.say(f"waiting: {textwrap.shorten(str(error), 200)}")
                 raise AssertionError(error) from error
 
         return eventually(tended, _PATIENCE)
