@@ -9,6 +9,8 @@ from tests.support.care import cli, client_with, with_certificate_of, with_token
 from tests.support.objects import cluster_version, config_map
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 def operator(bare):

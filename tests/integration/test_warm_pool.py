@@ -1,7 +1,11 @@
+import pytest
+
 from tenantry.kube.objects import dig
 from tests.support.host import assert_nothing_is_left, processes_under
 from tests.support.objects import cluster_version, config_map, virtual_cluster
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.long
 
 
 def roots(host):
