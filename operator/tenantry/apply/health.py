@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from tenantry.apply.pods import has_ended
 from tenantry.kube.conditions import READY, find_condition
 from tenantry.kube.objects import Object, Resource, dig, is_deleting
 
@@ -84,9 +85,8 @@ def _job(obj: Object) -> Ailment | None:
 
 
 def _pod(obj: Object) -> Ailment | None:
-    phase = dig(obj, "status", "phase")
-    if phase in ("Succeeded", "Failed"):
-        return ("has failed", True) if phase == "Failed" else None
+    if has_ended(obj):
+        return ("has failed", True) if obj["status"]["phase"] == "Failed" else None
     for container in dig(obj, "status", "containerStatuses", default=[]):
         if (reason := dig(container, "state", "waiting", "reason")) in _STUCK:
             return f"is in {reason}", False

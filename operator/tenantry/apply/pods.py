@@ -1,7 +1,9 @@
 """Whether a pod is up and, if it is not, why, in words for a status."""
 
+from collections.abc import Iterable
+
 from tenantry.kube.conditions import READY, find_condition
-from tenantry.kube.objects import Object, dig, is_deleting
+from tenantry.kube.objects import Key, Object, dig, is_deleting
 from tenantry.programs.processes import without_time
 
 STARTING = "Starting"
@@ -85,6 +87,19 @@ def _containers(pod: Object) -> list[Object]:
 
 def is_ready(pod: Object) -> bool:
     return not is_deleting(pod) and dig(find_condition(pod, READY), "status") == "True"
+
+
+def has_ended(pod: Object) -> bool:
+    return dig(pod, "status", "phase") in ("Succeeded", "Failed")
+
+
+def first_stuck(pods: Iterable[Object]) -> str | None:
+    """Which of them has not started, and why, if that is more than a matter of time."""
+    for pod in pods:
+        reason, cause = why_not_ready(pod, [])
+        if reason != STARTING:
+            return f"pod {Key.of(pod)} {cause}"
+    return None
 
 
 def has_crashed(pod: Object) -> bool:

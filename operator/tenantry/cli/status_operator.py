@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
-from tenantry.apply.pods import is_ready, why_not_ready
+from tenantry.apply.pods import has_ended, is_ready, why_not_ready
 from tenantry.kube.client import Client, Selection
 from tenantry.kube.durations import seconds_since
 from tenantry.kube.kinds import LEASES, PODS
@@ -108,7 +108,7 @@ async def _is_renewed(client: Client, lease: Object) -> bool:
 
 def _add_pod(found: Operators, pod: Object, holder: str | None) -> None:
     name = pod["metadata"]["name"]
-    if is_deleting(pod) or dig(pod, "status", "phase") in ("Succeeded", "Failed"):
+    if is_deleting(pod) or has_ended(pod):
         return
     arguments = pod["spec"]["containers"][0].get("args", [])
     flags = dict(argument.partition("=")[::2] for argument in arguments)

@@ -1,12 +1,9 @@
 """The operator as a process beside the embedded cluster, with the `local` provisioner."""
 
 import sys
-from contextlib import suppress
-
-import aiohttp
 
 from tenantry.dev.folder import DevFolder
-from tenantry.dev.waiting import until
+from tenantry.dev.waiting import answers, until
 from tenantry.kube.problems import Transient
 from tenantry.programs import processes
 from tenantry.programs.ports import LOOPBACK, free_port, is_free
@@ -30,19 +27,10 @@ async def start_operator(folder: DevFolder) -> None:
         argv = [sys.executable, "-P", "-m", "tenantry", "run", *command_line(flags)]
         operator = processes.start(folder.path, _NAME, argv, env=folder.environment())
 
-    async with aiohttp.ClientSession() as session:
+    async def is_ready() -> bool:
+        if not operator.alive:
+            cause = processes.last_words(folder.path, _NAME).removeprefix("error: ")
+            raise Transient("ProgramExited", f"the operator exited: {cause}")
+        return await answers(folder.state["httpPort"], "/readyz")
 
-        async def is_ready() -> bool:
-            if not operator.alive:
-                cause = processes.last_words(folder.path, _NAME).removeprefix("error: ")
-                raise Transient("ProgramExited", f"the operator exited: {cause}")
-            with suppress(aiohttp.ClientError):
-                async with session.get(f"{operator_url(folder)}/readyz") as response:
-                    return response.ok
-            return False
-
-        await until(is_ready)
-
-
-def operator_url(folder: DevFolder) -> str:
-    return f"http://{LOOPBACK}:{folder.state['httpPort']}"
+    await until(is_ready)

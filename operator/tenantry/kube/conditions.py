@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tenantry.kube.durations import now, timestamp
-from tenantry.kube.objects import Key, Object, dig
+from tenantry.kube.objects import Object, dig
 
 READY = "Ready"
 _LONGEST_MESSAGE = 1024
@@ -17,9 +17,9 @@ def cut(message: str) -> str:
     return encoded[: _LONGEST_MESSAGE - 3].decode(errors="ignore") + "..."
 
 
-def first_few(keys: Sequence[Key]) -> str:
+def first_few(names: Sequence[object]) -> str:
     """For a message about any number of objects."""
-    shown, rest = ", ".join(map(str, keys[:_NAMES_SHOWN])), len(keys) - _NAMES_SHOWN
+    shown, rest = ", ".join(map(str, names[:_NAMES_SHOWN])), len(names) - _NAMES_SHOWN
     return f"{shown} and {rest} more" if rest > 0 else shown
 
 

@@ -16,7 +16,7 @@ from tenantry.kubevirt.reconcile import ReconcileKubeVirt
 from tenantry.kubevirt.takeover import OPERATOR_DEPLOYMENTS
 from tenantry.kubevirt.wanted import SCHEDULABLE_NODES
 from tenantry.manager import Controller, ControllerContext
-from tenantry.manager.initializer import PolicyInstaller, Step
+from tenantry.manager.initializer import Step, policy_steps
 from tenantry.manager.settings import Settings
 
 
@@ -71,8 +71,7 @@ def _inputs(kubevirt: Object) -> object:
 
 
 def _steps(settings: Settings) -> list[Step]:
-    policy = [PolicyInstaller("kubevirt")] if settings.install_crds else []
-    return [*policy, KubeVirtCRD(settings.crd_timeout)]
+    return [*policy_steps("kubevirt", settings), KubeVirtCRD(settings.crd_timeout)]
 
 
 KUBEVIRT_CONTROLLER = Controller(

@@ -13,6 +13,7 @@ from tenantry.kube.kinds import CRDS, NAMESPACES, POLICIES, POLICY_BINDINGS
 from tenantry.kube.objects import Key, Object, Resource, dig, digest, is_deleting
 from tenantry.kube.packaged import packaged_file
 from tenantry.kube.problems import ApiError, NeedsChange, Transient
+from tenantry.manager.settings import Settings
 
 LOCKS = Resource("tenantry.dev/v1alpha1", "Lock", "locks", namespaced=False)
 DIGEST = "tenantry.dev/digest"
@@ -85,6 +86,11 @@ class PolicyInstaller:
         policy, binding = packaged_file(f"policies/{self.name}.yaml")
         await Installer(POLICIES, [policy]).run(client)
         await Installer(POLICY_BINDINGS, [binding]).run(client)
+
+
+def policy_steps(name: str, settings: Settings) -> list[Step]:
+    """Whoever installs the CRDs installs the policies too."""
+    return [PolicyInstaller(name)] if settings.install_crds else []
 
 
 @dataclass(frozen=True)

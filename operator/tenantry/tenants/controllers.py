@@ -1,12 +1,11 @@
 """The init functions of the tenant controllers: who hears of which change."""
 
-from collections.abc import Callable
 from functools import partial
 
 from tenantry.kube.objects import Key, Object, dig
 from tenantry.kube.store import Store
 from tenantry.manager import Controller, ControllerContext
-from tenantry.manager.initializer import PolicyInstaller, Step
+from tenantry.manager.initializer import policy_steps
 from tenantry.manager.settings import Settings
 from tenantry.tenants import spares
 from tenantry.tenants.capi import ReconcileCAPIVirtualCluster
@@ -77,10 +76,6 @@ async def _init_cluster_api(context: ControllerContext) -> None:
     queue = context.run_controller("capi", tenants, reconciler.reconcile)
 
 
-def _installing(policy: str) -> Callable[[Settings], list[Step]]:
-    return lambda settings: [PolicyInstaller(policy)] if settings.install_crds else []
-
-
 def _check_provisioner(settings: Settings) -> None:
     get_provisioner(settings.provisioner)
 
@@ -94,11 +89,11 @@ VIRTUAL_CLUSTER_CONTROLLER = Controller(
     init=_init_virtual_clusters,
     requires=_KINDS,
     check=_check_provisioner,
-    steps=_installing("protection"),
+    steps=partial(policy_steps, "protection"),
 )
 CLUSTER_VERSION_CONTROLLER = Controller(
     init=_init_cluster_versions, requires=_KINDS, check=_check_provisioner
 )
 CLUSTER_API_CONTROLLER = Controller(
-    init=_init_cluster_api, requires=(VIRTUAL_CLUSTERS,), steps=_installing("cluster-api")
+    init=_init_cluster_api, requires=(VIRTUAL_CLUSTERS,), steps=partial(policy_steps, "cluster-api")
 )

@@ -206,7 +206,7 @@ class ReconcileVirtualCluster:
             raise NeedsChange("OtherProvisioner", message)
 
     def _forget(self, key: Key) -> None:
-        # kopf reports no deletion that happened while its watch was down.
+        # Our first list can enter a tenant that kopf has already seen go.
         self._context.informer_factory.feed(VIRTUAL_CLUSTERS).forget(key)
         self._expiry_metric.remove(key)
         self._restores.forget(key)

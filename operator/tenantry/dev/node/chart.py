@@ -6,6 +6,7 @@ import time
 from collections.abc import Coroutine
 from contextlib import suppress
 
+from tenantry.apply.pods import is_ready
 from tenantry.dev.folder import DevFolder
 from tenantry.dev.node.checkout import Checkout
 from tenantry.dev.node.commands import run
@@ -13,7 +14,6 @@ from tenantry.dev.node.images import Image
 from tenantry.dev.node.layout import SNAPSHOTS
 from tenantry.dev.waiting import until
 from tenantry.kube.client import Client, Selection
-from tenantry.kube.conditions import READY, is_true
 from tenantry.kube.kinds import DEPLOYMENTS, PODS, SECRETS
 from tenantry.kube.objects import Key, Object, dig, digest, is_deleting
 from tenantry.kube.problems import Transient
@@ -101,11 +101,11 @@ async def _is_available(client: Client) -> bool:
     """By its pods, since a Deployment's status lags behind a restart of the node."""
     wanted = sum(deployment["spec"]["replicas"] for deployment in await client.list(_DEPLOYMENTS))
     pods = await client.list(_PODS)
-    return bool(sum(is_true(pod, READY) and not is_deleting(pod) for pod in pods) >= wanted)
+    return bool(sum(map(is_ready, pods)) >= wanted)
 
 
 def _failure(pod: Object) -> str | None:
-    if is_deleting(pod) or is_true(pod, READY):
+    if is_deleting(pod) or is_ready(pod):
         return None
     for status in dig(pod, "status", "containerStatuses", default=[]):
         if dig(status, "state", "waiting", "reason") in _HOPELESS:

@@ -3,19 +3,16 @@
 import json
 import os
 import shutil
-from contextlib import suppress
 from functools import partial
 from importlib import resources
 from pathlib import Path
 
-import aiohttp
-
 from tenantry.dev.folder import DevFolder
 from tenantry.dev.host import read_secrets
 from tenantry.dev.node import layout
+from tenantry.dev.waiting import answers
 from tenantry.programs import packages
 from tenantry.programs.files import write_private
-from tenantry.programs.ports import LOOPBACK
 from tenantry.programs.supervisor import Check, Program, always
 from tenantry.render.flags import command_line
 from tenantry.tenants.credentials import TRUST_BUNDLE
@@ -58,19 +55,12 @@ def configure(folder: DevFolder) -> list[Program]:
 
     return [
         program(Path("containerd"), _has_socket),
-        program(server / "kubelet", partial(_answers, 10248, "/healthz")),
+        program(server / "kubelet", partial(answers, 10248, "/healthz")),
         program(server / "kube-scheduler", always),
-        program(server / "kube-proxy", partial(_answers, 10256, "/healthz")),
-        program(packages.COREDNS.bin / "coredns", partial(_answers, 8181, "/ready")),
+        program(server / "kube-proxy", partial(answers, 10256, "/healthz")),
+        program(packages.COREDNS.bin / "coredns", partial(answers, 8181, "/ready")),
     ]
 
 
 async def _has_socket() -> bool:
     return _SOCKET.exists()
-
-
-async def _answers(port: int, path: str) -> bool:
-    with suppress(aiohttp.ClientError):
-        async with aiohttp.request("GET", f"http://{LOOPBACK}:{port}{path}") as response:
-            return response.ok
-    return False

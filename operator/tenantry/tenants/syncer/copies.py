@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from tenantry.apply.pods import has_ended
 from tenantry.kube import kinds
 from tenantry.kube.objects import Key, Object, Resource, dig, is_deleting
 from tenantry.tenants.names import SYNCED_LABEL, workload_namespace_name
@@ -69,9 +70,8 @@ class Copy:
     @property
     def addresses(self) -> list[str]:
         """Of a pod, for as long as they are its own."""
-        status = self.obj.get("status", {})
-        has_ended = status.get("phase") in ("Succeeded", "Failed")
-        return [] if has_ended else [address["ip"] for address in status.get("podIPs", [])]
+        held = dig(self.obj, "status", "podIPs", default=[])
+        return [] if has_ended(self.obj) else [address["ip"] for address in held]
 
     def note(self, annotation: str) -> str:
         return str(dig(self.obj, "metadata", "annotations", annotation, default=""))

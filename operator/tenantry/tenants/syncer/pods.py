@@ -2,6 +2,7 @@
 
 import json
 
+from tenantry.apply.pods import has_ended
 from tenantry.kube import kinds
 from tenantry.kube.conditions import bare_condition, find_condition
 from tenantry.kube.objects import Key, Object, dig, digest, is_deleting
@@ -21,7 +22,6 @@ NO_DNS = "WaitingForDNS"
 _BOUND = "tenantry.dev/bound"
 # The labels and annotations that are ours to remove again, unlike what the host has added.
 _KEYS = "tenantry.dev/keys"
-_ENDED = ("Succeeded", "Failed")
 
 
 async def sync_pod(tenant: Tenant, key: Key, pod: Object | None) -> None:
@@ -34,7 +34,7 @@ async def sync_pod(tenant: Tenant, key: Key, pod: Object | None) -> None:
         await _create(tenant, resumed)
     elif is_deleting(pod) or dig(pod, "metadata", "annotations", _BOUND) == pod["metadata"]["uid"]:
         await _finish(tenant, pod)
-    elif pod["status"].get("phase") not in _ENDED and not pod["spec"].get("schedulingGates"):
+    elif not has_ended(pod) and not pod["spec"].get("schedulingGates"):
         try:
             await _create(tenant, pod)
         except Refused as refusal:
@@ -48,11 +48,7 @@ def _resumed(tenant: Tenant, pod: Object) -> Object | None:
     has_slept = metadata["creationTimestamp"] < tenant.site.woke_at
     is_alone = not any(owner.get("controller") for owner in metadata.get("ownerReferences", []))
     node = tenant.host.nodes.objects.get(Key("", spec.pop("nodeName", "")))
-    is_wanted = (
-        spec["restartPolicy"] == "Always"
-        and not is_deleting(pod)
-        and pod["status"]["phase"] not in _ENDED
-    )
+    is_wanted = spec["restartPolicy"] == "Always" and not is_deleting(pod) and not has_ended(pod)
     if not (
         has_slept
         and is_alone
@@ -100,7 +96,7 @@ async def _follow(tenant: Tenant, pod: Object, copy: Copy) -> None:
         # With none at all, the host would forget the pod while it still runs.
         await tenant.remove(copy, grace=max(grace, 1))
     elif copy.is_deleting:
-        if pod["status"].get("phase") not in _ENDED:
+        if not has_ended(pod):
             await tenant.client.delete(kinds.PODS, key, uid=uid)
             return
     elif (node := copy.obj["spec"].get("nodeName")) and not pod["spec"].get("nodeName"):
@@ -134,13 +130,12 @@ async def _update(tenant: Tenant, pod: Object, copy: Copy) -> None:
 async def _finish(tenant: Tenant, pod: Object) -> None:
     """It has no copy any more: it was deleted here, or evicted there."""
     key, uid = Key.of(pod), pod["metadata"]["uid"]
-    has_ended = pod["status"].get("phase") in _ENDED
-    if has_ended and not is_deleting(pod):
+    if has_ended(pod) and not is_deleting(pod):
         return
     live = await tenant.host.client.get(kinds.PODS, tenant.site.host_key(kinds.PODS, key))
     if live and (copy := Copy.of(kinds.PODS, live)).source_uid == uid and copy.root:
         raise NotYet("Behind", "the watch has not seen the host's pod yet", retry_in=5)
-    if not has_ended and pod["metadata"].get("finalizers"):
+    if not has_ended(pod) and pod["metadata"].get("finalizers"):
         # A Job waits for its pods to end before it lets them go.
         patch = {"metadata": {"uid": uid}, "status": {"phase": "Failed"}}
         await tenant.client.patch(kinds.PODS, key, patch, subresource="status")

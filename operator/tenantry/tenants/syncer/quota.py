@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from decimal import Decimal
 
+from tenantry.apply.pods import has_ended
 from tenantry.kube import kinds
 from tenantry.kube.objects import Object, Resource, dig
 from tenantry.kube.quantities import parse_quantity
@@ -18,7 +19,7 @@ _ONE = Decimal(1)
 def usage_of(resource: Resource, obj: Object) -> Usage:
     """Under the names that a ResourceQuota has."""
     if resource == kinds.PODS:
-        if dig(obj, "status", "phase") in ("Succeeded", "Failed"):
+        if has_ended(obj):
             return {"count/pods": _ONE}
         needs = {**_needs(obj["spec"], "requests"), **_needs(obj["spec"], "limits")}
         return {"count/pods": _ONE, "pods": _ONE, **needs}

@@ -6,6 +6,7 @@ from http import HTTPStatus
 
 from tenantry.kube import kinds
 from tenantry.kube.client import Selection
+from tenantry.kube.conditions import first_few
 from tenantry.kube.objects import Key, Object, dig, is_deleting
 from tenantry.kube.problems import ApiError
 from tenantry.tenants.syncer import data
@@ -75,7 +76,7 @@ async def sync_endpoints(tenant: Tenant, key: Key, endpoints: Object | None) -> 
     await ensure_namespace(tenant, key.namespace)
     await tenant.put(kinds.ENDPOINT_SLICES, manifest)
     if refused:
-        what = [f"endpoints that are not pods of this cluster ({', '.join(refused[:5])})"]
+        what = [f"endpoints that are not pods of this cluster ({first_few(refused)})"]
         await tenant.warn_of_ignored(kinds.ENDPOINT_SLICES, endpoints, what)
         if service := await tenant.client.get(kinds.SERVICES, service_key):
             await tenant.warn_of_ignored(kinds.SERVICES, service, what)

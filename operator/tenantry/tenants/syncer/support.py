@@ -1,6 +1,6 @@
 """What workloads need beside the control plane: its DNS, and a way to its API on port 443."""
 
-from tenantry.apply.pods import STARTING, why_not_ready
+from tenantry.apply.pods import first_stuck
 from tenantry.kube import kinds
 from tenantry.kube.client import Client, Selection
 from tenantry.kube.objects import Key, Object, dig, digest, is_deleting
@@ -86,12 +86,9 @@ def corefile(plane: ControlPlane, layout: Layout, policy: Workloads, api_address
 
 
 async def dns_fault(client: Client, root: str) -> str | None:
-    """Why it has not started, if that is more than a matter of time."""
-    for pod in await client.list(Selection(kinds.PODS, root, labels=f"component-name={DNS_NAME}")):
-        reason, cause = why_not_ready(pod, [])
-        if reason != STARTING:
-            return f"pod {Key.of(pod)} {cause}"
-    return None
+    return first_stuck(
+        await client.list(Selection(kinds.PODS, root, labels=f"component-name={DNS_NAME}"))
+    )
 
 
 async def stop_pods(client: Client, root: str) -> None:

@@ -3,9 +3,10 @@
 from datetime import datetime
 from http import HTTPStatus
 
+from tenantry.apply.pods import has_ended
 from tenantry.kube import kinds
 from tenantry.kube.durations import now, seconds_since, timestamp
-from tenantry.kube.objects import Key, Object, Resource, dig, encode_data
+from tenantry.kube.objects import Key, Object, Resource, encode_data
 from tenantry.kube.problems import ApiError
 from tenantry.tenants.syncer.copies import RENEW_AT, Copy
 from tenantry.tenants.syncer.site import Refused, only
@@ -59,7 +60,7 @@ async def sync_tokens(tenant: Tenant, key: Key) -> float | None:
         secret, copy = _secret(tenant, key.namespace, uid), tenant.copy_of(kinds.PODS, pod_key)
         if copy is None or copy.source_uid != uid:
             await tenant.discard(secret)
-        elif dig(copy.obj, "status", "phase") in ("Succeeded", "Failed"):
+        elif has_ended(copy.obj):
             pass
         elif (left := _seconds_left(secret)) > 0:
             return left

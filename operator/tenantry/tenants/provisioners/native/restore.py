@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from aiohttp import web
 from yarl import URL
 
-from tenantry.apply.pods import STARTING, why_not_ready
+from tenantry.apply.pods import first_stuck
 from tenantry.kube import kinds
 from tenantry.kube.client import Selection
 from tenantry.kube.objects import Key, Object, digest
@@ -63,7 +63,7 @@ class Restorer:
         await owned.apply(_CLAIMS, claims)
         await owned.apply(_JOBS, [m for m in manifests if m not in claims], revision=revision)
         for ref, (state, is_final) in (await owned.ailments(_JOBS)).items():
-            cause = await self._cause(plane.root) or state
+            cause = first_stuck(await self._pods(plane.root)) or state
             if is_final:
                 del self._offers[plane.root]
             raise NotYet(_RESTORING, f"{ref} restores the snapshot, and {cause}", retry_in=5)
@@ -74,13 +74,6 @@ class Restorer:
         await build.owned.remove(_JOBS)
         for pod in await self._pods(build.plane.root):
             raise NotYet(_RESTORING, f"waiting for pod {Key.of(pod)} to go", retry_in=1)
-
-    async def _cause(self, root: str) -> str | None:
-        for pod in await self._pods(root):
-            reason, cause = why_not_ready(pod, [])
-            if reason != STARTING:
-                return f"its pod {cause}"
-        return None
 
     async def _pods(self, root: str) -> list[Object]:
         selection = Selection(kinds.PODS, root, labels="component-name=restore")
