@@ -6,8 +6,8 @@ from tenantry.apply import record
 from tenantry.cli import identity, stack_init, stack_values
 from tenantry.kube import client, conditions, yaml
 from tenantry.kube.objects import dig
+from tenantry.kube.packaged import packaged_manifests
 from tenantry.kubevirt import strategy
-from tenantry.manager.initializer import packaged_manifests
 from tenantry.programs import tools
 from tenantry.render import limits
 from tenantry.render.engines import helm, helm_charts, helm_files, kustomize_guard
