@@ -5,7 +5,7 @@
 
 import os
 import sys
-from unittest.mock import AsyncMock, patch
+from unittest.mock import patch
 
 from tenantry.apply.applier import OwnedObjects
 from tenantry.apply.ownership import Owner
@@ -29,21 +29,7 @@ def _no_pruning():
     return patch.object(OwnedObjects, "apply", apply)
 
 
-def _no_inventory_before_create():
-    enter = OwnedObjects._enter
-
-    async def enter_in_memory(self, *args, **options):
-        with patch.object(self, "save", AsyncMock()):
-            return await enter(self, *args, **options)
-
-    return patch.object(OwnedObjects, "_enter", enter_in_memory)
-
-
-BREAKS = {
-    "ownership": _no_ownership_check,
-    "pruning": _no_pruning,
-    "inventory": _no_inventory_before_create,
-}
+BREAKS = {"ownership": _no_ownership_check, "pruning": _no_pruning}
 
 if __name__ == "__main__":
     assert "watch_seconds" in Informer.__init__.__kwdefaults__

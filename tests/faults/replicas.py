@@ -3,10 +3,12 @@
 import secrets
 import sys
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 from tenantry.kube import kinds
 from tenantry.kube.objects import Key
+from tenantry.kube.problems import Transient
 from tests.support.host import Host
 from tests.support.proxy import FaultyProxy
 
@@ -33,6 +35,8 @@ class Replicas:
 
     def close(self):
         self._host.kill_operators()
+        with suppress(Transient):
+            self.hurry_the_lease()
         for proxy in self.proxies:
             self._host.call(proxy.__aexit__())
 
