@@ -78,6 +78,22 @@ async def test_an_instance_with_no_room_for_status_leaves_no_inventory(bare, pro
     await asyncio.to_thread(scenario)
 
 
+def test_a_crd_that_no_status_lists_goes_with_its_configuration_after_its_instances(bare):
+    operator = bare.start_operator("--controllers=stacks")
+    stack = Stack(bare, "Unlisted", {"map.yaml.j2": config_map_template(text="one")}).install()
+    operator.kill()
+    configuration = ("stackconfiguration", stack.name)
+    bare.patch(*configuration, {"status": None}, "--subresource=status", "-n", HOME)
+    stack.put("early")
+    bare("delete", *configuration, "-n", HOME, "--wait=false")
+
+    bare.start_operator("--controllers=stacks")
+    stack.wait(status="False", reason="InUse", says="default/early")
+    stack.delete("early")
+    bare.wait_gone(*configuration, HOME)
+    assert bare.get("crd", "unlisteds.example.com") is None
+
+
 async def test_a_tenant_that_went_while_the_watch_was_away_is_no_longer_counted(bare, proxy, env):
     def counted(tenants):
         eventually(lambda: bare.get("cv", "default").get("status", {}).get("tenants") == tenants)

@@ -88,6 +88,11 @@ def _within(schema: Object) -> Object:
     return {**schema, "properties": children}
 
 
+def gvk_of(crd: Object) -> GVK:
+    spec = crd["spec"]
+    return GVK(spec["names"]["kind"], spec["group"], spec["versions"][0]["name"])
+
+
 def status_room(crd: Object | None, version: str) -> set[str]:
     """Which of our status fields the server would keep."""
     versions = dig(crd, "spec", "versions", default=[])

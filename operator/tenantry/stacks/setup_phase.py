@@ -12,6 +12,7 @@ from tenantry.apply.changes import Action
 from tenantry.apply.ownership import Owner
 from tenantry.kube.client import Selection
 from tenantry.kube.conditions import first_few
+from tenantry.kube.durations import seconds_since
 from tenantry.kube.kinds import CRDS
 from tenantry.kube.objects import Key, Resource, dig, is_deleting
 from tenantry.kube.problems import NeedsChange, NotYet, Problem
@@ -20,7 +21,7 @@ from tenantry.manager.context import ControllerContext
 from tenantry.manager.workers import as_problem, is_stale_write
 from tenantry.stacks import lock
 from tenantry.stacks.adoption import FROM_ANOTHER_CONFIGURATION
-from tenantry.stacks.crd import crd_for, status_room
+from tenantry.stacks.crd import crd_for, gvk_of, status_room
 from tenantry.stacks.grants import set_grant
 from tenantry.stacks.kinds import Controllers
 from tenantry.stacks.names import CONFIGURATIONS
@@ -31,6 +32,7 @@ from tenantry.stacks.render_phase import Binding, RenderPhaseReconciler
 from tenantry.stacks.revisions import Revision, Revisions
 
 FINALIZER = "tenantry.dev/instances"
+_NEW_CRD_SECONDS = 10
 _RECHECK_SECONDS = 10
 
 
@@ -83,7 +85,9 @@ class SetupPhaseReconciler:
             Owner.of(configuration.obj), adoption=FROM_ANOTHER_CONFIGURATION
         )
         problems: list[Problem] = []
-        if not is_deleting(configuration.obj):
+        if is_deleting(configuration.obj):
+            await self._list_forgotten(configuration, owned)
+        else:
             with _collecting(problems):
                 problems += await self._accept(configuration, revisions, owned)
         problems += await self._serve_all(configuration, revisions, owned)
@@ -124,6 +128,15 @@ class SetupPhaseReconciler:
             NeedsChange("KindTaken", f"{name} is owned by StackConfiguration {owners[name]}")
             for name in sorted(wanted - {gvk.name for gvk in ours})
         ]
+
+    async def _list_forgotten(self, configuration: Subject, owned: OwnedObjects) -> None:
+        """A pass that was cut short may have made a CRD, and not yet have listed its kind."""
+        listed = {gvk.name for gvk in _listed(configuration)}
+        unlisted = [e.key for e in owned.inventory.entries.values() if e.part not in listed]
+        for key in unlisted:
+            if (crd := await self._client.get(CRDS, key)) and not is_deleting(crd):
+                kinds = [*configuration.status.get("kinds", []), {"name": str(gvk_of(crd))}]
+                await configuration.update_status(kinds=kinds)
 
     async def _serve_all(
         self, configuration: Subject, revisions: Revisions, owned: OwnedObjects
@@ -202,6 +215,9 @@ class SetupPhaseReconciler:
         for entry in list(owned.inventory.entries.values()):
             crd = await self._client.get(CRDS, entry.key, metadata_only=True)
             if crd and not is_deleting(crd):
+                if seconds_since(crd["metadata"]["creationTimestamp"]) < _NEW_CRD_SECONDS:
+                    message = f"its instances cannot be counted until the CRD {entry.key} is served"
+                    raise NotYet("WaitingForCRD", message, retry_in=1)
                 owned.let_go(entry.part)
         if left := (await owned.delete()).having(Action.DELETING):
             raise NotYet("Deleting", f"waiting for {left[0]} to go", retry_in=_RECHECK_SECONDS)
