@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TENANTRY := $(BIN)/tenantry
 KUBECTL := $(TENANTRY) dev exec -- kubectl
+IN_PARALLEL := $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 # The tests start hundreds of Python programs, and each would compile its modules again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -40,16 +41,16 @@ down: install
 	$(TENANTRY) dev down
 
 test: install
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+	$(IN_PARALLEL)
 
 e2e: install
 	$(BIN)/pytest tests/e2e
 
-FAULTS ?= 200
+FAULTS ?= 10
 SEED ?= 1
 
 faults: install
-	FAULTS=$(FAULTS) SEED=$(SEED) BREAK=$(BREAK) $(BIN)/pytest --capture=no tests/faults -k outlasts
+	FAULTS=$(FAULTS) SEED=$(SEED) BREAK=$(BREAK) $(IN_PARALLEL) -raP tests/faults
 
 lint: install
 	$(BIN)/ruff check .

@@ -10,8 +10,6 @@ from tests.faults.safety import Harm
 from tests.support.kubevirt.data import Data
 from tests.support.kubevirt.host import virt_host
 
-pytestmark = pytest.mark.long
-
 KINDS_OF_FAULT = 10
 FAULTS = int(os.environ.get("FAULTS", KINDS_OF_FAULT))
 SEED = int(os.environ.get("SEED", 1))

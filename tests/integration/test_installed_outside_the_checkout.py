@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.host import CHECKOUT, Host, assert_is_a_cluster_of_its_own, succeed
 
+pytestmark = pytest.mark.long
+
 FOLDERS = {
     "operator/tenantry": "tenantry",
     "handlers": "tenantry/handlers",

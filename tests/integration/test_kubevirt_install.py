@@ -13,6 +13,8 @@ from tests.support.kubevirt.data import Data
 from tests.support.kubevirt.host import conditions, virt_host, virtual_machine
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.long
+
 ABSENT_ON_PURPOSE = {
     "ValidatingWebhookConfiguration/virt-operator-validator": "we serve no webhook",
     "Service/kubevirt-operator-webhook": "we serve no webhook",

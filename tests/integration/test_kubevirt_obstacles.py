@@ -11,6 +11,8 @@ from tests.support.kubevirt.kubelet import CONTROL_PLANE, CRASH, HOLD, RUN
 from tests.support.objects import crd
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.long
+
 ROLE = "tenantry-kubevirt"
 
 

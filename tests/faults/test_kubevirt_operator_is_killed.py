@@ -9,8 +9,6 @@ from tests.support.kubevirt.host import conditions, virt_host
 from tests.support.proxy import FaultyProxy
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.long
-
 _UNDER = re.compile(r"/apis?/(?:[^/]+/)?v\w+/(?:namespaces/[^/]+/(?=.))?([^/]+)/?([^/]*)")
 
 

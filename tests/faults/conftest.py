@@ -1,0 +1,1 @@
+from tests.integration.conftest import bare, bare_cluster  # noqa: F401
