@@ -71,12 +71,17 @@ def _setting_rows() -> Iterator[Sequence[str]]:
         yield _code(flag_name(name)), _code(default), field.description or ""
 
 
+def _argument(parameter: Any) -> str:
+    name: str = parameter.metavar or parameter.name.upper()
+    return name if parameter.required or name.startswith("[") else f"[{name}]"
+
+
 def _command_rows(command: Any, words: list[str]) -> Iterator[Sequence[str]]:
     context = typer.Context(command)
     options = [p for p in command.params if p.param_type_name == "option"]
     is_group = hasattr(command, "list_commands")
     if options or not is_group:
-        arguments = [p.metavar or p.name.upper() for p in command.params if p not in options]
+        arguments = [_argument(p) for p in command.params if p not in options]
         flags = ["/".join(map(_code, [*p.opts, *p.secondary_opts])) for p in options]
         summary = " ".join(command.help.partition("\n\n")[0].split())
         yield _code(" ".join(["tenantry", *words, *arguments])), summary, ", ".join(flags)

@@ -181,3 +181,14 @@ def test_the_output_is_utf_8_in_any_locale():
     result = run(*command, input=instance, env=env)
     assert result.returncode == 0, result.stderr
     assert yaml.load_all(result.stdout, source="")[0]["data"] == {"index.html": WORDS}
+
+
+@pytest.mark.parametrize(
+    ("name", "says"),
+    [("kustomization.yaml", "kubectl kustomize"), ("apps/shop.yaml", "within it are not read")],
+)
+def test_a_folder_that_would_be_misread_is_refused(tmp_path, name, says):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("kind: Kustomization")
+    with pytest.raises(NeedsChange, match=says):
+        objects_at(str(tmp_path))

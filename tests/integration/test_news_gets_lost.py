@@ -12,6 +12,8 @@ from tenantry.kube.client import Client, Selection
 from tenantry.kube.kinds import CONFIG_MAPS, SECRETS
 from tenantry.kube.objects import Key
 from tenantry.kube.problems import ApiError, Unreachable
+from tenantry.kube.subject import Subject
+from tenantry.manager.workers import is_stale_write
 from tenantry.render.sources.spec import Pinned
 from tenantry.stacks.plan import Behavior
 from tenantry.stacks.revisions import Revision, Revisions
@@ -39,6 +41,15 @@ async def test_a_delete_that_met_a_conflict_is_not_taken_for_done(client, proxy)
         await proxied.delete(CONFIG_MAPS, Key.of(live), uid="of-a-namesake")
         with pytest.raises(ApiError):
             await proxied.delete_object(CONFIG_MAPS, live)
+
+
+async def test_releasing_an_object_that_has_just_gone_is_no_failure(client):
+    live = await client.create(CONFIG_MAPS, config_map("released"))
+    await client.delete_object(CONFIG_MAPS, live)
+    live["metadata"]["finalizers"] = ["example.com/held"]
+    with pytest.raises(ApiError) as refusal:
+        await Subject(client, CONFIG_MAPS, live).remove_finalizers("example.com/held")
+    assert is_stale_write(refusal.value)
 
 
 async def test_a_revision_whose_write_went_unanswered_is_deleted_all_the_same(client, proxy):

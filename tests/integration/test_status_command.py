@@ -31,12 +31,13 @@ def kubeconfig_of(host, account, path):
 
 def test_a_cluster_without_tenantry(bare):
     text = status(bare, exits=1)
-    assert "no operator is running" in text
+    assert "Leader: none found" in text
     assert "none of Tenantry's CRDs" in text
 
 
 def test_a_cluster_that_cannot_be_asked(bare, tmp_path):
     assert "no kubeconfig at" in status(bare, "--kubeconfig=/no/such/file", exits=2)
+    assert "there is no namespace typo" in status(bare, "-n", "typo", exits=2)
     stale = kubeconfig_of(bare, None, tmp_path / "kubeconfig")
     assert status(bare, stale, exits=2) == "error: Unauthorized\n"
 
@@ -118,7 +119,7 @@ class TestUnderKopfRun:
         operator.kill()
         bare_cluster.apply(virtual_cluster("unseen"))
         text = status(bare_cluster, exits=1)
-        assert "no operator is running" in text
+        assert "Leader: none found" in text
         assert "VirtualCluster/unseen default NotObserved" in text
         ann = kubeconfig_of(bare_cluster, "ann", tmp_path / "kubeconfig")
         assert "Leader: unknown\n" in status(bare_cluster, ann, exits=2)

@@ -18,6 +18,12 @@ def objects_at(path: str) -> list[Object]:
         # Not hidden ones, such as the `._` files that macOS leaves beside the real ones.
         files = (file for file in Path(path).glob("[!.]*") if has_suffix(file.name))
         paths = [str(file) for file in sorted(files) if file.is_file()]
+        if any(Path(file).stem.lower() == "kustomization" for file in paths):
+            message = f"{path} holds a kustomization: pipe `kubectl kustomize` in, and give - here"
+            raise NeedsChange("Unreadable", message)
+        if not paths:
+            message = f"{path} holds no YAML or JSON file, and folders within it are not read"
+            raise NeedsChange("Unreadable", message)
     return [obj for p in paths for obj in objects_in(_documents(p, allowance), source=_title(p))]
 
 

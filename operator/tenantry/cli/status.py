@@ -1,10 +1,15 @@
 """`tenantry status`: prints what was found, and gives the verdict as an exit status."""
 
+from contextlib import suppress
+
 from tenantry.cli.output import print_note, print_table
 from tenantry.cli.status_objects import Census, take_census
 from tenantry.cli.status_operator import Operators, find_operators
 from tenantry.kube import connection
 from tenantry.kube.client import Client
+from tenantry.kube.kinds import NAMESPACES
+from tenantry.kube.objects import Key
+from tenantry.kube.problems import ApiError, NeedsChange
 
 _WELL, _AMISS, _UNKNOWN = 0, 1, 2
 _ROLES = {True: "Leader", False: "Standby", None: "Replica"}
@@ -14,6 +19,8 @@ async def print_status(
     namespace: str | None, operator_namespace: str, kubeconfig: str | None, context: str | None
 ) -> int:
     async with Client(await connection.from_environment(kubeconfig, context)) as client:
+        if namespace:
+            await _check_exists(client, namespace)
         operators = await find_operators(client, operator_namespace)
         census = await take_census(client, namespace or "")
     print(f"Cluster:      {client.connection.server}")
@@ -27,6 +34,13 @@ async def print_status(
     return _WELL if operators.leaders and not census.gaps else _UNKNOWN
 
 
+async def _check_exists(client: Client, namespace: str) -> None:
+    """Or a typo would pass for a namespace in which all is well."""
+    with suppress(ApiError):  # Most users may not read namespaces.
+        if await client.get(NAMESPACES, Key("", namespace), metadata_only=True) is None:
+            raise NeedsChange("NotFound", f"there is no namespace {namespace}")
+
+
 def _print_operators(operators: Operators, namespace: str) -> None:
     lines = []
     for replica in sorted(operators.replicas, key=lambda replica: not replica.leads):
@@ -36,7 +50,7 @@ def _print_operators(operators: Operators, namespace: str) -> None:
             lines.append(("Controllers", replica.controllers or "none"))
     if not operators.leaders:
         nobody = (
-            f"none: no operator is running, by the Lease and the pods in {namespace}"
+            f"none found, by the Lease and the pods in {namespace}"
             " and the processes on this machine"
         )
         if operators.replicas:

@@ -63,10 +63,8 @@ async def from_environment(kubeconfig: str | None = None, context: str | None = 
     paths = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
     found = any(Path(path).expanduser().is_file() for path in paths.split(os.pathsep))
     if not found and (kubeconfig or "KUBERNETES_SERVICE_HOST" not in os.environ):
-        raise NeedsChange(
-            "NoKubeconfig",
-            f"no kubeconfig at {paths}: set KUBECONFIG, or run through `tenantry dev exec --`",
-        )
+        advice = "" if kubeconfig else ": set KUBECONFIG, or run through `tenantry dev exec --`"
+        raise NeedsChange("NoKubeconfig", f"no kubeconfig at {paths}{advice}")
     try:
         return await _load(paths if found else None, context)
     except Exception as error:  # The loader lets any error from a malformed file through.

@@ -5,12 +5,13 @@ Every write names the version that was read, so a pass that acted on old news fa
 
 import logging
 from collections.abc import Collection, Mapping
+from http import HTTPStatus
 
 from tenantry.kube.client import Client
 from tenantry.kube.conditions import READY, condition, cut
 from tenantry.kube.events import record_event, reference_to
 from tenantry.kube.objects import Key, Object, Resource, dig
-from tenantry.kube.problems import NotYet, Problem
+from tenantry.kube.problems import ApiError, NotYet, Problem
 
 log = logging.getLogger(__name__)
 
@@ -94,7 +95,12 @@ class Subject:
     async def _patch_metadata(self, **fields: object) -> None:
         version = self.obj["metadata"]["resourceVersion"]
         patch = {"metadata": {**fields, "resourceVersion": version}}
-        self._became(await self._client.patch(self._resource, self.key, patch))
+        try:
+            self._became(await self._client.patch(self._resource, self.key, patch))
+        except ApiError as error:
+            if error.code == HTTPStatus.NOT_FOUND:  # That it has gone is old news like any other.
+                raise ApiError(HTTPStatus.CONFLICT, "Conflict", error.message) from None
+            raise
 
     def _became(self, obj: Object) -> None:
         self.versions_replaced.add(self.obj["metadata"]["resourceVersion"])
