@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable
 
-from tenantry.kube.conditions import READY, find_condition
+from tenantry.kube.conditions import READY, find_condition, without_time
 from tenantry.kube.objects import Key, Object, dig, is_deleting
-from tenantry.programs.processes import without_time
 
 STARTING = "Starting"
 _IMAGE_FAULTS = {"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"}

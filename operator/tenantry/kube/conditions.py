@@ -1,5 +1,6 @@
 """Standard conditions, so that `kubectl wait` works on everything that we report on."""
 
+import re
 from collections.abc import Sequence
 
 from tenantry.kube.durations import now, timestamp
@@ -8,6 +9,12 @@ from tenantry.kube.objects import Object, dig
 READY = "Ready"
 _LONGEST_MESSAGE = 1024
 _NAMES_SHOWN = 5
+_LOG_PREFIX = re.compile(r"^([IWEF]\d{4} [\d:.]+ +\d+ \S+\] |\d{4}[-/]\d\d[-/]\d\d[ T][\d:.,Z]+ )")
+
+
+def without_time(log_line: str) -> str:
+    """So that the same failure reads the same each time, and changes no status."""
+    return _LOG_PREFIX.sub("", log_line)
 
 
 def cut(message: str) -> str:

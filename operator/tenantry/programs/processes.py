@@ -6,7 +6,6 @@ at which a process exists unrecorded.
 
 import asyncio
 import os
-import re
 import subprocess
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -16,12 +15,13 @@ from pathlib import Path
 
 import psutil
 
+from tenantry.kube.conditions import without_time
+
 _HOME = "_TENANTRY_FOLDER"
 _NAME = "_TENANTRY_PROGRAM"
 _REVISION = "_TENANTRY_REVISION"
 _GROUP = "_TENANTRY_GROUP"
 _POLL = 0.02
-_LOG_PREFIX = re.compile(r"^([IWEF]\d{4} [\d:.]+ +\d+ \S+\] |\d{4}[-/]\d\d[-/]\d\d[ T][\d:.,Z]+ )")
 
 
 @dataclass(frozen=True)
@@ -117,8 +117,3 @@ def last_words(folder: Path, name: str) -> str:
         if lines := log.read().decode(errors="replace").strip().splitlines():
             return without_time(lines[-1])
     return "it logged nothing"
-
-
-def without_time(log_line: str) -> str:
-    """So that the same failure reads the same each time, and changes no status."""
-    return _LOG_PREFIX.sub("", log_line)
