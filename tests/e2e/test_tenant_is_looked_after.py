@@ -29,8 +29,8 @@ pytestmark = pytest.mark.usefixtures("no_tenant_is_left")
 def test_a_tenant_from_the_pool_sleeps_wakes_and_is_restored(host):
     host.apply(cluster_version("pooled", pool={"size": 1}))
     eventually(lambda: dig(host.get("cv", "pooled"), "status", "pool", "ready"))
-    for dns in host.list("deployments", "-A", "--field-selector=metadata.name=dns"):
-        host.wait_for_dns(dns["metadata"]["namespace"])
+    # A spare's DNS pod is made after it counts as ready.
+    eventually(lambda: "-pool " in host("get", "pods", "-A", "-l", "component-name=dns"))
     pods = {p["metadata"]["uid"] for p in host.list("pods", "-A")}
     tenant = host.create_tenant("shop", clusterVersionName="pooled")
     host.patch("cv", "pooled", {"spec": {"pool": None}})

@@ -57,7 +57,17 @@ class Kubelet:
                 lease = kinds.LEASES.new(Key("kube-node-lease", name), spec=spec)
                 with suppress(Transient):
                     await self._client.apply(kinds.LEASES, lease)
+                    await self._come_back(Key("", name))
             await asyncio.sleep(10)
+
+    async def _come_back(self, key):
+        """A node whose beats were late stays tainted until its kubelet says that it is Ready."""
+        node = await self._client.get(kinds.NODES, key)
+        conditions = dig(node, "status", "conditions", default=[])
+        if any(c["type"] == "Ready" and c["status"] == "Unknown" for c in conditions):
+            ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": timestamp(now())}
+            patch = {"status": {"conditions": [ready]}}
+            await self._client.patch(kinds.NODES, key, patch, subresource="status")
 
     async def _work(self):
         while True:
