@@ -5,6 +5,7 @@ import copy
 import json
 import os
 import random
+import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
@@ -25,6 +26,8 @@ _ATTEMPTS = 6
 _LONGEST_PAUSE = 10
 # A watch event is one line, and holds an object of up to 3 MiB, which escaping can multiply.
 _LONGEST_LINE = 32 * 2**20
+# The server adds this to a refusal by a CRD's schema, where it reads like a second mistake.
+_RULES_NOT_CHECKED = re.compile(r", <nil>: [^,]*: some validation rules were not checked[^]]*")
 
 
 @dataclass(frozen=True)
@@ -143,13 +146,8 @@ class Client:
             "timeout": timeout,
         }
         async with self._open(method, path, **options) as response:
-            pending = b""
-            async for chunk in response.content.iter_any():
-                *lines, pending = (pending + chunk).split(b"\n")
-                if len(pending) > _LONGEST_LINE:
-                    raise Unreachable(f"{self.connection.server} sent an endless line")
-                for line in lines:
-                    yield line
+            async for line in lines_of(response.content):
+                yield line
 
     async def create(self, resource: Resource, obj: Object) -> Object:
         path = resource.collection_path(dig(obj, "metadata", "namespace", default=""))
@@ -250,6 +248,9 @@ class Client:
                     if response.status < HTTPStatus.MULTIPLE_CHOICES:
                         yield response
                         return
+                    if response.status == HTTPStatus.UNAUTHORIZED:
+                        message = f"{server} refuses the token or certificate, as wrong or expired"
+                        raise ApiError(response.status, "Unauthorized", message)
                     pause = _pause_before_retry(response)
                     if pause is None or not attempts_left:
                         raise _refusal(response.status, await _status_of(response))
@@ -257,6 +258,16 @@ class Client:
         except (aiohttp.ClientError, TimeoutError) as error:
             self._on_response(method, 0)
             raise Unreachable(f"cannot reach {server}: {_cause(error)}") from error
+
+
+async def lines_of(body: aiohttp.StreamReader) -> AsyncIterator[bytes]:
+    pending = b""
+    async for chunk in body.iter_any():
+        *lines, pending = (pending + chunk).split(b"\n")
+        if len(pending) > _LONGEST_LINE:
+            raise Unreachable("the server sent an endless line")
+        for line in lines:
+            yield line
 
 
 def _pause_before_retry(response: aiohttp.ClientResponse) -> float | None:
@@ -278,7 +289,8 @@ async def _status_of(response: aiohttp.ClientResponse) -> Object:
 def _refusal(code: int, status: Object) -> ApiError:
     causes = dig(status, "details", "causes", default=[])
     fields = tuple(cause["field"] for cause in causes if cause.get("field"))
-    return ApiError(code, status.get("reason", ""), status.get("message") or f"HTTP {code}", fields)
+    message = _RULES_NOT_CHECKED.sub("", status.get("message") or f"HTTP {code}")
+    return ApiError(code, status.get("reason", ""), message, fields)
 
 
 def _cause(error: Exception) -> str:

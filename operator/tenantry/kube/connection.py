@@ -2,12 +2,14 @@
 
 import base64
 import os
+import re
 import ssl
 import tempfile
 import time
 from asyncio import sslproto
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,7 @@ from tenantry.kube.problems import NeedsChange
 
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _TOKEN_REFRESH_SECONDS = 60
+_NO_ENTRY = re.compile(r".*Expected object with name (.*) in .*/(context|cluster)s list")
 _INLINE_FIELDS = {
     "cluster": {"server", "certificate-authority-data", "tls-server-name", "extensions"},
     "user": {"client-certificate-data", "client-key-data", "token", "extensions"},
@@ -44,7 +47,7 @@ class Connection:
     def open_session(self, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=self.tls, limit=0),
-            headers={"User-Agent": f"tenantry/{version('tenantry')}"},
+            headers={"User-Agent": _user_agent()},
             proxy=self.proxy,
             middlewares=[*middlewares, self._sign],
         )
@@ -58,6 +61,11 @@ class Connection:
         return await send(request)
 
 
+@cache
+def _user_agent() -> str:
+    return f"tenantry/{version('tenantry')}"
+
+
 async def from_environment(kubeconfig: str | None = None, context: str | None = None) -> Connection:
     """Look where kubectl does: the given file, `KUBECONFIG`, `~/.kube/config`, then the pod."""
     paths = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
@@ -69,7 +77,7 @@ async def from_environment(kubeconfig: str | None = None, context: str | None = 
         return await _load(paths if found else None, context)
     except Exception as error:  # The loader lets any error from a malformed file through.
         # A YAML error's own text quotes the file, which holds keys.
-        cause = getattr(error, "problem", None) or error
+        cause = getattr(error, "problem", None) or _NO_ENTRY.sub(r"it has no \2 \1", str(error))
         source = f"the kubeconfig {paths}" if found else "the pod's service account"
         raise NeedsChange("BadKubeconfig", f"cannot use {source}: {cause}") from None
 

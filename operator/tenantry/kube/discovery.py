@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tenantry.kube.client import Client
 from tenantry.kube.objects import Object, Resource
 
-_AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
+AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 
 
 class Discovery:
@@ -49,7 +49,7 @@ class Discovery:
     async def _read(self) -> dict[tuple[str, str], list[Resource]]:
         served: dict[tuple[str, str], list[Resource]] = {}
         for path in ("/api", "/apis"):
-            listing = await self._client.request("GET", path, accept=_AGGREGATED)
+            listing = await self._client.request("GET", path, accept=AGGREGATED)
             for resource in _resources_in(listing):
                 served.setdefault((resource.group, resource.kind), []).append(resource)
         return served

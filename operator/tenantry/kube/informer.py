@@ -156,6 +156,15 @@ class InformerFactory:
             store.synced.set()
         return store
 
+    async def fetch(self, resource: Resource, key: Key) -> Object | None:
+        """From the server. Our list and kopf's are not in step, so a fed store may keep a ghost."""
+        store = self._fed.get(resource) or Store()
+        cached = store.objects.get(key)
+        obj = await self._client.get(resource, key)
+        if obj is None and store.objects.get(key) is cached:
+            store.forget(key)
+        return obj
+
     def _run(self, informer: Informer) -> None:
         name = f"informer {informer.selection.resource.qualified_name}"
         self._tasks[informer] = self._spawn(name, informer.run())

@@ -1,5 +1,8 @@
 """The three ways in which work can stop short. Each reads well in a status or on a terminal."""
 
+from collections.abc import Iterable
+from difflib import get_close_matches
+
 
 class Problem(Exception):
     """`reason` is a CamelCase word for programs; `message` names the object and the cause."""
@@ -35,3 +38,8 @@ class ApiError(Transient):
         super().__init__(reason or "ApiError", message)
         self.code = code
         self.fields = fields
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """The end of a message about a word that may be misspelt."""
+    return "".join(f" (did you mean {alike}?)" for alike in get_close_matches(word, [*known], 1))

@@ -4,7 +4,7 @@ Every write names the version that was read, so a pass that acted on old news fa
 """
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Awaitable, Collection, Mapping
 from http import HTTPStatus
 
 from tenantry.kube.client import Client
@@ -65,7 +65,7 @@ class Subject:
         status = {k: v for k, v in {**self.status, **fields}.items() if v is not None}
         if status != self.status:
             wanted = {**self.obj, "status": status}
-            self._became(await self._client.replace(self._resource, wanted, subresource="status"))
+            await self._write(self._client.replace(self._resource, wanted, subresource="status"))
 
     async def report(self, outcome: Problem | tuple[str, str], **fields: object) -> None:
         """Set Ready from a problem, or from the reason and message of success, in one write."""
@@ -95,13 +95,14 @@ class Subject:
     async def _patch_metadata(self, **fields: object) -> None:
         version = self.obj["metadata"]["resourceVersion"]
         patch = {"metadata": {**fields, "resourceVersion": version}}
+        await self._write(self._client.patch(self._resource, self.key, patch))
+
+    async def _write(self, request: Awaitable[Object]) -> None:
         try:
-            self._became(await self._client.patch(self._resource, self.key, patch))
+            written = await request
         except ApiError as error:
             if error.code == HTTPStatus.NOT_FOUND:  # That it has gone is old news like any other.
                 raise ApiError(HTTPStatus.CONFLICT, "Conflict", error.message) from None
             raise
-
-    def _became(self, obj: Object) -> None:
         self.versions_replaced.add(self.obj["metadata"]["resourceVersion"])
-        self.obj = obj
+        self.obj = written
