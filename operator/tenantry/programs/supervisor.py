@@ -1,6 +1,7 @@
 """Keeps an ordered list of programs running in a folder, taking over those that already run."""
 
 import asyncio
+import os
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -13,12 +14,13 @@ from tenantry.programs.processes import Process
 
 Check = Callable[[], Awaitable[bool]]
 
-_POLL_WHILE_STARTING = 0.025
+_FIRST_POLL = 0.025
 _POLL = 0.5
-_QUICK_START_SECONDS = 30
+_SHARE_OF_THE_WAIT = 0.015
 _STEADY_SECONDS = 10
 _LONGEST_PAUSE = 10
 _GRACE = 2
+_INHERITED = ("GOGC", "GOMAXPROCS")
 
 
 @dataclass(frozen=True)
@@ -113,8 +115,9 @@ class Supervisor:
 
     def _pause(self) -> float:
         latest = max((run.started_at for run in self._runs.values()), default=0)
-        starting = self.problem and time.monotonic() - latest < _QUICK_START_SECONDS
-        return _POLL_WHILE_STARTING if starting else _POLL
+        # A slow start is a busy machine, which each probe makes busier.
+        pause = (time.monotonic() - latest) * _SHARE_OF_THE_WAIT
+        return min(max(pause, _FIRST_POLL), _POLL) if self.problem else _POLL
 
     async def _advance(self, program: Program, run: _Run) -> bool:
         if run.process and not run.process.alive:
@@ -140,11 +143,15 @@ class Supervisor:
                 program.argv,
                 revision=program.revision,
                 group=self._group,
+                env={name: os.environ[name] for name in _INHERITED if name in os.environ},
             )
         except OSError as error:
             self._back_off(run, f"cannot start {program.name}: {error}")
 
     def _note_exit(self, program: Program, run: _Run) -> None:
+        if not (run.ready or run.started_at):
+            run.process = None  # It was on its way out when we took it over.
+            return
         if run.ready and time.monotonic() - run.started_at > _STEADY_SECONDS:
             run.crashes = 0
         # The log of one that had been serving seldom says why it was killed.
