@@ -14,6 +14,7 @@ from tenantry.apply.target import Target
 from tenantry.kube.client import Client
 from tenantry.kube.discovery import Discovery
 from tenantry.kube.informer import InformerFactory
+from tenantry.kube.kinds import CONFIG_MAPS
 from tenantry.kube.objects import Key
 from tenantry.kube.problems import NeedsChange, NotYet, Transient
 from tenantry.manager.tasks import Tasks
@@ -121,6 +122,30 @@ async def test_drift_is_heard_of_and_repaired(bare, rig, tampering):
     repaired = bare.get("configmap", name)
     assert repaired["data"] == {"text": "wanted"}
     assert repaired["metadata"]["labels"] == {"tenantry.dev/owner-uid": rig.owner.uid}
+
+
+@pytest.mark.parametrize("is_deleted", [False, True])
+async def test_of_what_outruns_the_reply_to_a_creation_only_drift_is_news(client, rig, is_deleted):
+    drift, key = rig.applier.target.drift, Key("default", f"early-{rig.owner.uid}")
+
+    async def until_watch_has_it(wanted):
+        async with asyncio.timeout(60):
+            while bool(await drift.last_seen(CONFIG_MAPS, key)) != wanted:
+                await asyncio.sleep(0.01)
+
+    async def slow_reply():
+        live = await client.apply(CONFIG_MAPS, rig.owner.mark(config_map(key.name)))
+        await until_watch_has_it(True)
+        if is_deleted:
+            await client.delete_object(CONFIG_MAPS, live)
+            await until_watch_has_it(False)
+        return live
+
+    await drift.last_seen(CONFIG_MAPS, key)
+    rig.drifted.clear()
+    await drift.own_creation(CONFIG_MAPS, key, slow_reply())
+    assert rig.drifted == [rig.owner.key] * is_deleted
+    assert (await drift.last_seen(CONFIG_MAPS, key) is None) == is_deleted
 
 
 async def test_a_namespace_and_a_crd_come_before_what_needs_them(bare, rig):

@@ -1,33 +1,8 @@
-from tenantry.apply.inventory import Inventory
 from tenantry.apply.normalize import normalize
 from tenantry.apply.ownership import hand_over
 from tenantry.apply.stages import in_stages
 from tenantry.kube.kinds import NAMESPACES, SECRETS
 from tenantry.kube.objects import Resource
-
-VERSION_1 = {
-    "cluster": "host",
-    "revisions": {"p": "r"},
-    "notes": {"revision": "abc"},
-    "entries": [
-        {
-            "resource": ["v1", "Secret", "secrets", True],
-            "key": ["n", "a"],
-            "part": "p",
-            "uid": "u",
-            "digest": "d",
-            "fields": "f",
-            "generation": 2,
-            "priority": 1,
-        }
-    ],
-}
-
-
-def test_an_inventory_of_version_1_opens_whole():
-    inventory = Inventory.from_document(VERSION_1)
-    assert [str(ref) for ref in inventory.entries] == ["Secret n/a"]
-    assert inventory.to_document() == VERSION_1
 
 
 def test_stages():

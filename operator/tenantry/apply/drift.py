@@ -1,7 +1,7 @@
 """Watches everything that was applied, and tells its owner of drift and of changes in health."""
 
-from collections import deque
-from collections.abc import Callable, Container
+from collections.abc import Awaitable, Callable, Container
+from functools import partial
 
 from tenantry.apply.health import has_health
 from tenantry.apply.ownership import OWNER_LABEL, summarize
@@ -11,6 +11,7 @@ from tenantry.kube.objects import Key, Object, Resource
 
 # From an owner's kind to who wants the keys of such owners.
 Listeners = dict[str, Callable[[Key], None]]
+_Change = tuple[Object | None, Object | None]
 
 
 class DriftWatch:
@@ -18,8 +19,8 @@ class DriftWatch:
         self.listeners = {} if listeners is None else listeners
         self._factory = informers
         self._informers: dict[Resource, Informer] = {}
-        # An object's whole life can pass in the watch before the reply to its creation is read.
-        self._recently_gone: deque[str] = deque(maxlen=256)
+        self._held_back: dict[tuple[Resource, Key], list[_Change]] = {}
+        """For each object that we are creating, what the watch has shown of it meanwhile."""
 
     def subscribe(self, owner_kind: str, listener: Callable[[Key], None]) -> None:
         """`listener` gets the key of an owner of that kind whose object has changed or gone."""
@@ -32,7 +33,7 @@ class DriftWatch:
                 resource, labels=OWNER_LABEL, metadata_only=not has_health(resource)
             )
             self._informers[resource] = self._factory.informer(selection, trim=summarize)
-            self._informers[resource].subscribe(self._notify)
+            self._informers[resource].subscribe(partial(self._changed, resource))
         informer = self._informers[resource]
         await informer.wait_synced()
         return informer.objects.get(key)
@@ -45,16 +46,33 @@ class DriftWatch:
             for key in list(informer.objects):
                 informer.forget(key)
 
-    def note_own_write(self, resource: Resource, live: Object) -> Object:
-        """Its summary. A new object is entered at once, so that its event is no news."""
-        summary = summarize(live)
-        if resource in self._informers and summary["uid"] not in self._recently_gone:
-            self._informers[resource].objects.setdefault(Key.of(live), summary)
-        return summary
+    async def own_creation(
+        self, resource: Resource, key: Key, request: Awaitable[Object]
+    ) -> Object:
+        """Its event is no news to its owner, whether that comes before the reply or after it."""
+        if (resource, key) in self._held_back:  # Two owners want one name.
+            return await request
+        changes = self._held_back[resource, key] = []
+        created = None
+        try:
+            created = summarize(live := await request)
+        finally:
+            for change in self._held_back.pop((resource, key)):
+                if change != (None, created):
+                    self._notify(*change)
+        if not changes and resource in self._informers:
+            self._informers[resource].objects.setdefault(key, created)
+        return live
 
-    def _notify(self, _: Key, old: Object | None, new: Object | None) -> None:
-        if old and not new:
-            self._recently_gone.append(old["uid"])
+    def _changed(
+        self, resource: Resource, key: Key, old: Object | None, new: Object | None
+    ) -> None:
+        if (resource, key) in self._held_back:
+            self._held_back[resource, key].append((old, new))
+        else:
+            self._notify(old, new)
+
+    def _notify(self, old: Object | None, new: Object | None) -> None:
         for reference in {summary["owner"] or "" for summary in (old, new) if summary}:
             kind, *key = reference.split("/")
             if kind in self.listeners and len(key) == 2:

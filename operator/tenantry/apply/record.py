@@ -57,7 +57,10 @@ class Record:
             raise NeedsChange("TooLarge", message)
         data = encode_data({self._data_key: packed})
         if self._secret:
-            self._secret = await self._client.replace(SECRETS, {**self._secret, "data": data})
+            # With `managedFields` cleared, the server no longer works out who owns which field.
+            metadata = {**self._secret["metadata"], "managedFields": [{}]}
+            secret = {**self._secret, "metadata": metadata, "data": data}
+            self._secret = await self._client.replace(SECRETS, secret)
         else:
             label = f"tenantry.dev/{self._purpose}"
             metadata = {

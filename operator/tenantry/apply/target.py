@@ -47,8 +47,8 @@ class Target:
     async def put(
         self, entry: Entry, wanted: Wanted, owner: Owner, adoption: Adoption | None
     ) -> tuple[Entry, Action]:
-        manifest = owner.mark(wanted.manifest)
-        if entry.digest == digest(manifest) and await self.is_intact(entry):
+        applying = digest(manifest := owner.mark(wanted.manifest))
+        if entry.digest == applying and await self.is_intact(entry):
             return entry, Action.UNCHANGED
         # The watch has to be running before the object changes.
         await self.drift.last_seen(entry.resource, entry.key)
@@ -58,9 +58,9 @@ class Target:
             )
         except ApiError as error:
             raise refusals.explain(entry.ref, error) from None
-        seen = self.drift.note_own_write(entry.resource, live)
+        seen = summarize(live)
         applied = {name: seen[name] for name in ("uid", "fields", "generation")}
-        return replace(entry, digest=digest(manifest), **applied), action
+        return replace(entry, digest=applying, **applied), action
 
     async def remove(self, entry: Entry, owner: Owner, *, spare: set[str]) -> Action:
         """DELETED and KEPT both mean that nothing of the owner's is left under that name."""
@@ -91,7 +91,9 @@ class Target:
         live = await self.client.get(entry.resource, entry.key) if entry.uid else None
         if live is None:
             try:
-                return await self._send(entry, wanted.manifest, ONLY_IF_ABSENT), Action.CREATED
+                request = self._send(entry, wanted.manifest, ONLY_IF_ABSENT)
+                live = await self.drift.own_creation(entry.resource, entry.key, request)
+                return live, Action.CREATED
             except ApiError as error:
                 # What is there may also make the server call our manifest invalid.
                 if (live := await self.client.get(entry.resource, entry.key)) is None:
