@@ -10,6 +10,7 @@ import kopf
 
 from tenantry.kube.problems import Problem
 from tenantry.manager.app import App
+from tenantry.manager.broken_replies import outlasting_broken_replies
 from tenantry.manager.logs import configure_logging
 from tenantry.manager.missed_deletions import forgetting_the_unlisted
 from tenantry.manager.whole_discovery import insisting_on
@@ -42,6 +43,7 @@ def register(app: App) -> None:
             await asyncio.sleep(_RETRY_SECONDS)  # kopf asks again after every 401, at once.
         client = app.context.client
         session = client.connection.open_session(
+            outlasting_broken_replies,
             insisting_on(app.required_kinds, client),
             forgetting_the_unlisted(app.required_kinds, app.context.informer_factory),
         )

@@ -8,6 +8,7 @@ from cryptography import x509
 
 from tenantry.kube import kinds
 from tenantry.kube.client import Selection
+from tenantry.kube.discovery import AGGREGATED
 from tenantry.kube.objects import Key, Resource, dig
 from tenantry.kube.problems import ApiError
 from tenantry.tenants.names import CLUSTER_VERSIONS
@@ -23,7 +24,6 @@ _PROGRAMS = ["etcd", "kube-apiserver", "kube-controller-manager"]
 # Upstream's controllers make these, and remove them in their own time.
 _NOT_OURS = {"Event", "Pod", "ReplicaSet", "ControllerRevision", "Endpoints", "EndpointSlice"}
 _TEMPORARY = re.compile("tmp-webhook|-job|-backup-[0-9a-f]{8}")
-_AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 
 
 def assert_converged(run):
@@ -137,7 +137,7 @@ def _assert_no_orphans(run, live):
 
 def _listable(run):
     for path in ("/api", "/apis"):
-        listing = run.host.call(run.host.client.request("GET", path, accept=_AGGREGATED))
+        listing = run.host.call(run.host.client.request("GET", path, accept=AGGREGATED))
         for group in listing["items"]:
             version = group["versions"][0]
             api_version = f"{group['metadata'].get('name', '')}/{version['version']}".lstrip("/")

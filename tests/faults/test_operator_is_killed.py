@@ -1,19 +1,10 @@
 import json
 
-import pytest
-
 from tests.support.host import assert_nothing_is_left, processes_under
-from tests.support.objects import cluster_version, config_map, virtual_cluster
+from tests.support.objects import config_map, virtual_cluster
 from tests.support.waiting import eventually
 
 KEYS = ("root-ca", "etcd-signer", "serviceaccount-rsa", "encryption-config")
-
-
-@pytest.fixture
-def operator(bare):
-    operator = bare.start_operator()
-    bare.apply(cluster_version())
-    return operator
 
 
 def keys_in(host, root):

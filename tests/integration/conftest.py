@@ -3,6 +3,8 @@
 import pytest
 
 from tests.support.host import Host
+from tests.support.objects import cluster_version
+from tests.support.proxy import FaultyProxy
 
 
 def _cluster(tmp_path_factory, *, operator):
@@ -32,6 +34,19 @@ def bare(bare_cluster):
 
 
 @pytest.fixture
+def operator(bare):
+    operator = bare.start_operator()
+    bare.apply(cluster_version())
+    return operator
+
+
+@pytest.fixture
 async def client(bare_cluster):
     async with bare_cluster.folder.client() as client:
         yield client
+
+
+@pytest.fixture
+async def proxy(client):
+    async with FaultyProxy(client.connection) as proxy:
+        yield proxy

@@ -19,12 +19,6 @@ CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
 
 
 @pytest.fixture
-async def proxy(client):
-    async with FaultyProxy(client.connection) as proxy:
-        yield proxy
-
-
-@pytest.fixture
 async def proxied(proxy):
     async with Client(proxy.connection) as client:
         yield client

@@ -1,13 +1,10 @@
-import asyncio
 import json
 
 import pytest
-from aiohttp import web
 
 from tests.support.host import CHECKOUT
 from tests.support.objects import cluster_version, crd, virtual_cluster
-from tests.support.proxy import FaultyProxy
-from tests.support.waiting import eventually, soon
+from tests.support.waiting import eventually
 
 PLUGIN = {"PYTHONPATH": str(CHECKOUT / "tests/support/plugin")}
 
@@ -67,37 +64,3 @@ def test_a_tenant_of_another_provisioner_is_left_alone(bare):
     bare.start_operator()
     bare.wait_ready("vc", "foreign", status="False", says="built by the provisioner stuck")
     assert not bare.folder.tenants.exists()
-
-
-def test_it_carries_on_after_the_hosts_api_server_restarts(bare):
-    operator = bare.start_operator()
-    bare.restart_api_server()
-    bare.apply(cluster_version("after-restart"))
-    bare.wait_ready("cv", "after-restart")
-    assert operator.http("/healthz")[0] == 200
-
-
-@pytest.mark.parametrize(
-    ("path", "status", "partial"),
-    [
-        ("/apis", 200, {"groups": []}),
-        ("/apis/tenancy.x-k8s.io/v1alpha1", 404, {}),
-        ("/apis/tenancy.x-k8s.io/v1alpha1", 200, {"resources": []}),
-    ],
-)
-async def test_it_is_not_left_deaf_by_the_partial_discovery_of_a_server_that_is_starting(
-    bare, client, tmp_path, path, status, partial
-):
-    answers = [web.json_response(partial, status=status)]
-
-    def answer(request):
-        is_kopfs = request.path == path and "apidiscovery" not in request.headers["Accept"]
-        return answers.pop() if is_kopfs and answers else None
-
-    async with FaultyProxy(client.connection) as proxy:
-        proxy.answer = answer
-        bare.launch_operator(env={"KUBECONFIG": proxy.write_kubeconfig(tmp_path / "kubeconfig")})
-        await soon(lambda: not answers)
-        name = f"heard-{status}-{len(path)}"
-        bare.apply(cluster_version(name))
-        await asyncio.to_thread(bare.wait_ready, "cv", name)

@@ -9,24 +9,21 @@ from aiohttp import web
 
 from tenantry.apply.ownership import Owner
 from tenantry.kube.client import Client, Selection
+from tenantry.kube.informer import InformerFactory
 from tenantry.kube.kinds import CONFIG_MAPS, SECRETS
-from tenantry.kube.objects import Key
+from tenantry.kube.objects import Key, Resource
 from tenantry.kube.problems import ApiError, Unreachable
 from tenantry.kube.subject import Subject
+from tenantry.manager.tasks import Tasks
 from tenantry.manager.workers import is_stale_write
 from tenantry.render.sources.spec import Pinned
 from tenantry.stacks.plan import Behavior
 from tenantry.stacks.revisions import Revision, Revisions
 from tests.support.objects import cluster_version, config_map, crd, virtual_cluster
-from tests.support.proxy import FaultyProxy
 from tests.support.stacks import HOME, Stack, config_map_template
 from tests.support.waiting import eventually
 
-
-@pytest.fixture
-async def proxy(client):
-    async with FaultyProxy(client.connection) as proxy:
-        yield proxy
+QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
 
 
 @pytest.fixture
@@ -43,13 +40,26 @@ async def test_a_delete_that_met_a_conflict_is_not_taken_for_done(client, proxy)
             await proxied.delete_object(CONFIG_MAPS, live)
 
 
-async def test_releasing_an_object_that_has_just_gone_is_no_failure(client):
-    live = await client.create(CONFIG_MAPS, config_map("released"))
-    await client.delete_object(CONFIG_MAPS, live)
-    live["metadata"]["finalizers"] = ["example.com/held"]
-    with pytest.raises(ApiError) as refusal:
-        await Subject(client, CONFIG_MAPS, live).remove_finalizers("example.com/held")
-    assert is_stale_write(refusal.value)
+async def test_writing_to_an_object_that_has_just_gone_is_no_failure(client):
+    live = await client.create(QUOTAS, QUOTAS.new(Key("default", "released")))
+    await client.delete_object(QUOTAS, live)
+    subject = Subject(client, QUOTAS, live)
+    for write in (subject.add_finalizer("example.com/held"), subject.update_status(used={})):
+        with pytest.raises(ApiError) as refusal:
+            await write
+        assert is_stale_write(refusal.value)
+
+
+async def test_a_fetch_drops_a_ghost_but_not_what_arrived_meanwhile(client):
+    informers, key = InformerFactory(client, Tasks().spawn), Key("default", "ghost")
+    store = informers.feed(CONFIG_MAPS)
+    store.observe(None, CONFIG_MAPS.new(key))
+    assert await informers.fetch(CONFIG_MAPS, key) is None
+    assert key not in store.objects
+
+    asyncio.get_running_loop().call_soon(store.observe, "ADDED", CONFIG_MAPS.new(key))
+    assert await informers.fetch(CONFIG_MAPS, key) is None
+    assert key in store.objects
 
 
 async def test_a_revision_whose_write_went_unanswered_is_deleted_all_the_same(client, proxy):

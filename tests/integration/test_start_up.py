@@ -116,3 +116,22 @@ def test_the_operator_stops_while_it_waits(bare):
 async def test_the_waiter_can_be_cancelled(client):
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(CRDWaiter(["never.example.com"], period=3600).run(client), 0.2)
+
+
+def test_it_removes_the_temporary_files_of_a_killed_operator_and_of_no_other(bare, tmp_path):
+    def start():
+        before = set(tmp_path.iterdir())
+        operator = bare.start_operator("--controllers=stacks", env={"TMPDIR": str(tmp_path)})
+        [folder] = set(tmp_path.iterdir()) - before
+        return operator, folder
+
+    (killed, abandoned), (living, in_use) = start(), start()
+    killed.kill()
+    assert any(b"PRIVATE KEY" in file.read_bytes() for file in abandoned.glob("tmp*"))
+
+    successor, fresh = start()
+    assert set(tmp_path.iterdir()) == {in_use, fresh}
+    for operator in (living, successor):
+        operator.process.terminate()
+        assert operator.process.wait(30) == 0
+    assert not any(tmp_path.iterdir())

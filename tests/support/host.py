@@ -21,6 +21,7 @@ from tenantry.programs import packages, processes
 from tenantry.programs.ports import free_port
 from tests.support.kubectl import Kubectl
 from tests.support.objects import crd, virtual_cluster
+from tests.support.reader import Reader
 from tests.support.waiting import eventually
 
 BIN = Path(sys.executable).parent
@@ -122,7 +123,11 @@ class Host(Kubectl):
     def __init__(self, path, launcher=()):
         self.folder = DevFolder.at(path)
         self.operators = []
+        self._reader = Reader(self.folder.kubeconfig)
         super().__init__(self.folder.kubeconfig, launcher)
+
+    def get(self, kind, name, namespace="default"):
+        return (super() if self.launcher else self._reader).get(kind, name, namespace)
 
     def up(self, *, operator):
         asyncio.run(cluster.up(self.folder, operator=operator))

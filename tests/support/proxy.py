@@ -21,6 +21,8 @@ class FaultyProxy:
         """Called when the server has carried a request out, before the caller hears of it."""
         self.loses_reply = lambda request: False
         """Asked after a success. If it says so, the caller only sees its connection break."""
+        self.breaks_off = lambda request: False
+        """If it says so, the caller gets the headers and the start of the body."""
         self.on_chunk = lambda request, chunk, is_passed_on: None
         self._upstream = upstream
         self._open = {}
@@ -94,6 +96,9 @@ class FaultyProxy:
                 response = web.StreamResponse(status=reply.status)
                 response.content_type = reply.content_type
                 await response.prepare(request)
+                if self.breaks_off(request):
+                    await response.write(b"{")
+                    return _cut(request)
                 async for chunk in reply.content.iter_any():
                     self.on_chunk(request, chunk, number not in self._silenced)
                     if number not in self._silenced:

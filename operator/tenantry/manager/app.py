@@ -31,6 +31,7 @@ from tenantry.manager.settings import Settings
 from tenantry.manager.tasks import Tasks
 from tenantry.manager.workers import as_problem
 from tenantry.programs import presence
+from tenantry.programs.scratch import holding_temporary_files
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +65,7 @@ class App:
     async def run(self) -> None:
         """Returns when the operator is up, or stands by. It then runs until `stop`."""
         try:
+            self._cleanup.enter_context(holding_temporary_files())
             await self._serve_http()
             self.context = await self._create_controller_context()
             server = self.context.client.connection.server

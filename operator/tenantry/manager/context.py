@@ -17,6 +17,7 @@ from tenantry.kube.informer import InformerFactory
 from tenantry.kube.objects import Key, Object, Resource
 from tenantry.kube.queue import K, WorkQueue
 from tenantry.kube.store import Store
+from tenantry.kube.subject import Subject
 from tenantry.manager.available import AvailableResources
 from tenantry.manager.metrics import Metrics
 from tenantry.manager.settings import Settings
@@ -96,6 +97,11 @@ class ControllerContext:
 
     def watch(self, resource: Resource) -> Store:
         return self.informer_factory.informer(Selection(resource))
+
+    async def subject(self, resource: Resource, key: Key) -> Subject | None:
+        """What a pass is about, as the server has it now."""
+        obj = await self.informer_factory.fetch(resource, key)
+        return None if obj is None else Subject(self.client, resource, obj)
 
     def run_controller(
         self,

@@ -1,7 +1,8 @@
 """Keeps kopf from believing a discovery that lacks one of our kinds.
 
 kopf reads discovery once, and again only when a CRD changes. An API server that is starting, or has
-not caught up with a new CRD, leaves kinds out, and kopf would then never watch them.
+not caught up with a new CRD, leaves kinds out, and kopf would then never watch them. It also
+refuses to list them, over which kopf would exit.
 """
 
 from collections.abc import Collection
@@ -45,7 +46,7 @@ async def _leaves_out(response: aiohttp.ClientResponse, kind: Resource) -> bool:
     elif response.url.path.endswith(f"/apis/{kind.api_version}"):
         field, name = "resources", kind.plural
     else:
-        return False
+        return response.status == 404 and response.url.path.endswith(kind.collection_path(""))
     if not response.ok:
         return response.status == 404
     return all(item["name"] != name for item in (await response.json()).get(field) or [])

@@ -1,8 +1,8 @@
 """Takes keys from a queue, runs a pass for each, and decides when the key comes back."""
 
 import logging
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from http import HTTPStatus
 
 from tenantry.kube.objects import Key
@@ -34,6 +34,18 @@ def as_problem() -> Iterator[None]:
         log.exception("A pass crashed")
         message = f"the operator hit {type(error).__name__}; see its log"
         raise Transient("InternalError", message) from error
+
+
+@asynccontextmanager
+async def reporting(report: Callable[[Problem], Awaitable[None]]) -> AsyncIterator[None]:
+    """Whatever stops the work inside is reported, unless it is a stale write, and then raised."""
+    try:
+        with as_problem():
+            yield
+    except Problem as problem:
+        if not is_stale_write(problem):
+            await report(problem)
+        raise
 
 
 async def work(
