@@ -27,7 +27,7 @@ from tenantry.kubevirt.uninstall import delete_all, delete_crds
 from tenantry.kubevirt.wanted import Surroundings, Wanted, wanted_objects
 from tenantry.kubevirt.workloads import check_ready
 from tenantry.manager.context import ControllerContext
-from tenantry.manager.workers import as_problem, is_stale_write
+from tenantry.manager.workers import as_problem, reporting
 
 _FINALIZERS = (names.FINALIZER, names.OLD_FINALIZER)
 _API_VERSIONS = {f"kubevirt.io/{use}-observed-api-version": "v1" for use in ("latest", "storage")}
@@ -55,17 +55,13 @@ class ReconcileKubeVirt:
 
     async def reconcile(self, key: Key) -> float | None:
         async with self._one_at_a_time:
-            found = {
-                Key.of(obj): obj for obj in await self._client.list(Selection(names.KUBEVIRTS))
-            }
-            if key not in found:
-                self._context.informer_factory.feed(names.KUBEVIRTS).forget(key)
+            if (kubevirt := await self._context.subject(names.KUBEVIRTS, key)) is None:
                 return None
-            kubevirt = Subject(self._client, names.KUBEVIRTS, found[key])
             if sign := await takeover.sign_of_virt_operator(self._client, key.namespace):
                 await status.report_virt_operator(kubevirt, sign)
                 return _RECHECK_VIRT_OPERATOR_SECONDS
-            if (first := Key.of(min(found.values(), key=_seniority))) != key:
+            listed = await self._client.list(Selection(names.KUBEVIRTS, metadata_only=True))
+            if (first := Key.of(min([kubevirt.obj, *listed], key=_seniority))) != key:
                 await self._refuse(kubevirt, first)
             elif not is_deleting(kubevirt.obj):
                 await self._converge(await self._open(kubevirt))
@@ -107,29 +103,28 @@ class ReconcileKubeVirt:
     async def _converge(self, install: Install) -> None:
         kubevirt, is_synced = install.kubevirt, False
         generations = Generations(kubevirt.status.get("generations", []))
-        try:
-            async with self._keeping_trust(install) as trust:
-                await self._take_over(install)
-                await kubevirt.add_finalizer(names.FINALIZER)
-                await kubevirt.remove_finalizers(names.OLD_FINALIZER)
-                await self._mark_workloads(kubevirt)
-                config = DeploymentConfig.of(kubevirt.obj, os.environ)
-                await prerequisites.provide(install)
-                await status.report_target(kubevirt, config)
-                await self._sync(install, config, trust, generations)
-                is_synced = True
-                await check_ready(install, is_changing=status.is_changing(kubevirt))
-                addresses = await synchronization_addresses(install, config)
-        except Problem as problem:
-            if not is_stale_write(problem):
-                listed = kubevirt.status.get("generations")
-                with suppress(Problem):
-                    listed = await drift.current_generations(install, generations)
-                warnings = install.notes.get("warnings", {})
-                await status.report_problem(
-                    kubevirt, problem, warnings, is_synced=is_synced, generations=listed
-                )
-            raise
+
+        async def report(problem: Problem) -> None:
+            listed = kubevirt.status.get("generations")
+            with suppress(Problem):
+                listed = await drift.current_generations(install, generations)
+            warnings = install.notes.get("warnings", {})
+            await status.report_problem(
+                kubevirt, problem, warnings, is_synced=is_synced, generations=listed
+            )
+
+        async with reporting(report), self._keeping_trust(install) as trust:
+            await self._take_over(install)
+            await kubevirt.add_finalizer(names.FINALIZER)
+            await kubevirt.remove_finalizers(names.OLD_FINALIZER)
+            await self._mark_workloads(kubevirt)
+            config = DeploymentConfig.of(kubevirt.obj, os.environ)
+            await prerequisites.provide(install)
+            await status.report_target(kubevirt, config)
+            await self._sync(install, config, trust, generations)
+            is_synced = True
+            await check_ready(install, is_changing=status.is_changing(kubevirt))
+            addresses = await synchronization_addresses(install, config)
         await status.report_ready(
             kubevirt,
             config,
@@ -168,19 +163,18 @@ class ReconcileKubeVirt:
             await self._check_unblocked(install)
             await status.report_deletion(kubevirt, NotYet("Deleting", "Deletion was triggered."))
         self._guard.watch([])
-        try:
+
+        async def report(problem: Problem) -> None:
+            await install.owned.save()
+            await status.report_deletion(kubevirt, problem)
+
+        async with reporting(report):
             # A machine's finalizer can be removed only while virt-api's webhook answers.
             async with self._keeping_trust(install) as trust:
                 await self._take_over(install)
                 await delete_crds(install)
                 trust.give_up()
-            with as_problem():
-                await delete_all(install)
-        except Problem as problem:
-            if not is_stale_write(problem):
-                await install.owned.save()
-                await status.report_deletion(kubevirt, problem)
-            raise
+            await delete_all(install)
         await kubevirt.update_status(phase="Deleted")
         await kubevirt.remove_finalizers(*_FINALIZERS)
         self._strategies, self._last_wanted = Strategies(self._client), None

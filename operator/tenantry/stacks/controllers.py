@@ -21,8 +21,8 @@ _PROGRESS_DELAY = 0.2
 
 async def _init(context: ControllerContext) -> None:
     configurations = await context.informer_factory.fed(CONFIGURATIONS)
-    cache, engines = tempfile.TemporaryDirectory(prefix="tenantry-sources-"), Engines()
-    renderer = Renderer(host=context.client, sources=Sources(Path(cache.name)), engines=engines)
+    cache, engines = Path(tempfile.mkdtemp(prefix="sources-")), Engines()
+    renderer = Renderer(host=context.client, sources=Sources(cache), engines=engines)
     reconciler = SetupPhaseReconciler(
         context, renderer, lambda key: queue.add_after(key, _PROGRESS_DELAY)
     )
@@ -38,7 +38,6 @@ async def _init(context: ControllerContext) -> None:
             if (key.namespace, name) == (changed.namespace, changed.name):
                 queue.add(key)
 
-    context.cleanup.callback(cache.cleanup)
     context.cleanup.push_async_callback(engines.close)
     context.drift.subscribe(CONFIGURATIONS.kind, queue.add)
     context.watch(LOCKS).subscribe(reconsider_all)

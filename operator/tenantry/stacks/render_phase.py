@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from tenantry.apply.applier import OwnedObjects
 from tenantry.apply.changes import Action
@@ -14,7 +15,7 @@ from tenantry.kube.problems import NeedsChange, NotYet, Problem
 from tenantry.kube.store import Store
 from tenantry.kube.subject import Subject
 from tenantry.manager.context import ControllerContext
-from tenantry.manager.workers import as_problem, is_stale_write
+from tenantry.manager.workers import reporting
 from tenantry.stacks.adoption import is_owned_by_a, kept_by_a_namesake
 from tenantry.stacks.clusters import Clusters, Destination, tenant_in
 from tenantry.stacks.names import CHILDREN, SUSPEND
@@ -80,21 +81,13 @@ class RenderPhaseReconciler:
             is_deleting(obj) or not self.binding.revision or is_own_child
         ):
             return self._stand(key, Standing(movable=False))
-        release, outcome = None, None
-        try:
-            with as_problem():
-                release = await self._open(instance)
-                if is_deleting(obj):
-                    return await self._delete(instance, release)
-                await self._converge(instance, release)
-        except Problem as problem:
-            if is_stale_write(problem):
-                raise
-            outcome = problem
-        await self._report(instance, release.owned if release else None, outcome)
-        if outcome:
-            raise outcome
-        return None
+        async with reporting(partial(self._report, instance, None)):
+            release = await self._open(instance)
+        async with reporting(partial(self._report, instance, release.owned)):
+            if is_deleting(obj):
+                return await self._delete(instance, release)
+            await self._converge(instance, release)
+        return await self._report(instance, release.owned, None)
 
     async def _open(self, instance: Subject) -> Release:
         owner = Owner(self.gvk.name, instance.key, instance.obj["metadata"]["uid"])

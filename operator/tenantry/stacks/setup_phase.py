@@ -6,6 +6,7 @@ so a bad edit or a source that is away leaves instances served as they were, aft
 
 from collections.abc import Callable, Iterator
 from contextlib import aclosing, contextmanager
+from functools import partial
 
 from tenantry.apply.applier import OwnedObjects
 from tenantry.apply.changes import Action
@@ -18,7 +19,7 @@ from tenantry.kube.objects import Key, Resource, dig, is_deleting
 from tenantry.kube.problems import NeedsChange, NotYet, Problem
 from tenantry.kube.subject import Subject
 from tenantry.manager.context import ControllerContext
-from tenantry.manager.workers import as_problem, is_stale_write
+from tenantry.manager.workers import is_stale_write, reporting
 from tenantry.stacks import lock
 from tenantry.stacks.adoption import FROM_ANOTHER_CONFIGURATION
 from tenantry.stacks.crd import crd_for, gvk_of, status_room
@@ -50,22 +51,20 @@ class SetupPhaseReconciler:
         self._pinner = Pinner(context, renderer.sources)
 
     async def reconcile(self, key: Key) -> float | None:
-        if (obj := await self._client.get(CONFIGURATIONS, key)) is None:
+        if (configuration := await self._context.subject(CONFIGURATIONS, key)) is None:
             await self._forget(key)
             return None
-        configuration = Subject(self._client, CONFIGURATIONS, obj)
-        try:
-            with as_problem():
-                await self._converge(configuration)
-        except Problem as problem:
-            if not is_stale_write(problem) and not isinstance(problem, _Unknown):
-                await configuration.report(problem)
-            dues = (problem.retry_in, self._pinner.due_in(key))
-            problem.retry_in = min((due for due in dues if due is not None), default=None)
-            raise
-        if not is_deleting(obj):
+        async with reporting(partial(self._report_problem, configuration)):
+            await self._converge(configuration)
+        if not is_deleting(configuration.obj):
             await configuration.report(("Serving", "its kinds are being served"))
         return self._pinner.due_in(key)
+
+    async def _report_problem(self, configuration: Subject, problem: Problem) -> None:
+        if not isinstance(problem, _Unknown):
+            await configuration.report(problem)
+        dues = (problem.retry_in, self._pinner.due_in(configuration.key))
+        problem.retry_in = min((due for due in dues if due is not None), default=None)
 
     async def _converge(self, configuration: Subject) -> None:
         honoured = self._context.settings.honoured_namespaces
@@ -230,7 +229,6 @@ class SetupPhaseReconciler:
         )
 
     async def _forget(self, key: Key) -> None:
-        self._context.informer_factory.feed(CONFIGURATIONS).forget(key)
         self._pinner.forget(key)
         for gvk in self._controllers.bound_by(key):
             await self._controllers.stop(gvk)

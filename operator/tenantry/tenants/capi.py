@@ -1,6 +1,7 @@
 """The Cluster API bridge: a VirtualCluster that stands for a Cluster which somebody else runs."""
 
 from collections.abc import Callable
+from functools import partial
 
 from tenantry.kube import connection
 from tenantry.kube.client import Selection
@@ -11,7 +12,7 @@ from tenantry.kube.problems import NeedsChange, NotYet, Problem
 from tenantry.kube.store import Store
 from tenantry.kube.subject import Subject
 from tenantry.manager.context import ControllerContext
-from tenantry.manager.workers import as_problem, is_stale_write
+from tenantry.manager.workers import reporting
 from tenantry.tenants.health import HealthWatch
 from tenantry.tenants.names import (
     CLUSTER_API,
@@ -51,26 +52,17 @@ class ReconcileCAPIVirtualCluster:
     async def reconcile(self, key: Key) -> None:
         # Every tenant's events come here too, and most are not worth a request.
         is_ours = follows_cluster_api(self._tenants.objects.get(key) or {})
-        obj = await self._client.get(VIRTUAL_CLUSTERS, key) if is_ours else None
-        if obj is None or not follows_cluster_api(obj):
+        tenant = await self._context.subject(VIRTUAL_CLUSTERS, key) if is_ours else None
+        if tenant is None or not follows_cluster_api(tenant.obj):
             return self._health.forget(key)
-        tenant = Subject(self._client, VIRTUAL_CLUSTERS, obj)
-        phase = tenant.status.get("phase") if is_deleting(obj) else Phase.PENDING
-        try:
-            with as_problem():
-                if is_deleting(obj):
-                    return await self._delete(tenant)
-                await self._claim(tenant)
-                await self._wait_until_provisioned(tenant)
-                phase = Phase.RUNNING
-                await self._check_kubeconfig(tenant)
-        except Problem as problem:
-            if not is_stale_write(problem):
-                phase = Phase.ERROR if isinstance(problem, NeedsChange) else phase
-                await tenant.report(
-                    problem, phase=phase, reason=problem.reason, message=cut(problem.message)
-                )
-            raise
+        if is_deleting(tenant.obj):
+            async with reporting(partial(_report, tenant, tenant.status.get("phase"))):
+                return await self._delete(tenant)
+        async with reporting(partial(_report, tenant, Phase.PENDING)):
+            await self._claim(tenant)
+            await self._wait_until_provisioned(tenant)
+        async with reporting(partial(_report, tenant, Phase.RUNNING)):
+            return await self._check_kubeconfig(tenant)
 
     async def _claim(self, tenant: Subject) -> None:
         """The status comes first: from then on it is ours, even if the annotation is removed."""
@@ -148,6 +140,11 @@ class ReconcileCAPIVirtualCluster:
             clusters.subscribe(lambda key, *_: self._cluster_changed(key))
         await clusters.wait_synced()
         return versions[0]
+
+
+async def _report(tenant: Subject, phase: str | None, problem: Problem) -> None:
+    phase = Phase.ERROR if isinstance(problem, NeedsChange) else phase
+    await tenant.report(problem, phase=phase, reason=problem.reason, message=cut(problem.message))
 
 
 def _progress(cluster: Object) -> Object:

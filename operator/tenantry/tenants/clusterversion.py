@@ -1,15 +1,16 @@
 """Tells whether a ClusterVersion can be run, and keeps it from going while tenants use it."""
 
 from collections.abc import Iterable
+from functools import partial
 
 from tenantry.kube.client import Selection
 from tenantry.kube.conditions import first_few
 from tenantry.kube.objects import Key, Object, dig, is_deleting
-from tenantry.kube.problems import NotYet, Problem
+from tenantry.kube.problems import NotYet
 from tenantry.kube.store import Store
 from tenantry.kube.subject import Subject
 from tenantry.manager.context import ControllerContext
-from tenantry.manager.workers import as_problem
+from tenantry.manager.workers import reporting
 from tenantry.tenants.api import ClusterVersionSpec
 from tenantry.tenants.names import CLUSTER_VERSIONS, VIRTUAL_CLUSTERS, follows_cluster_api
 from tenantry.tenants.pool import Pool
@@ -42,30 +43,25 @@ def holders_of(version: Object, tenants: Iterable[Object]) -> list[Key]:
 
 class ReconcileClusterVersion:
     def __init__(self, context: ControllerContext, tenants: Store) -> None:
+        self._context = context
         self._client = context.client
-        self._versions = context.informer_factory.feed(CLUSTER_VERSIONS)
         self._provisioner = context.shared(ChosenProvisioner)
         self._tenants = tenants
         self._pool = context.shared(Pool)
 
     async def reconcile(self, key: Key) -> None:
-        if (obj := await self._client.get(CLUSTER_VERSIONS, key)) is None:
-            return self._versions.forget(key)
-        version = Subject(self._client, CLUSTER_VERSIONS, obj)
-        if is_deleting(obj):
+        if (version := await self._context.subject(CLUSTER_VERSIONS, key)) is None:
+            return None
+        if is_deleting(version.obj):
             return await self._release(version)
         await version.add_finalizer(FINALIZER)
         count = len(users_of(key.name, self._tenants.objects.values()))
-        try:
-            with as_problem():
-                spec = ClusterVersionSpec.model_validate(obj.get("spec") or {})
-                await self._provisioner.prepare(spec)
-                version.warnings |= version_warnings(spec)
-        except Problem as problem:
-            await version.report(problem, tenants=count)
-            raise
+        async with reporting(partial(version.report, tenants=count)):
+            spec = ClusterVersionSpec.model_validate(version.obj.get("spec") or {})
+            await self._provisioner.prepare(spec)
+            version.warnings |= version_warnings(spec)
         usable = ("Usable", f"the provisioner {self._provisioner.name} can run it")
-        return await version.report(usable, tenants=count, pool=self._pool.status_of(obj))
+        return await version.report(usable, tenants=count, pool=self._pool.status_of(version.obj))
 
     async def _release(self, version: Subject) -> None:
         # From the server: the cache may not have a tenant that was created a moment ago.

@@ -9,11 +9,10 @@ from weakref import WeakValueDictionary
 from tenantry.apply.applier import OwnedObjects
 from tenantry.kube.durations import now
 from tenantry.kube.objects import Key, Object, dig, is_deleting
-from tenantry.kube.problems import Problem
 from tenantry.kube.queue import WorkQueue
 from tenantry.kube.subject import Subject
 from tenantry.manager.context import ControllerContext
-from tenantry.manager.workers import is_stale_write
+from tenantry.manager.workers import reporting
 from tenantry.tenants import manifests
 from tenantry.tenants.api import ClusterVersionSpec
 from tenantry.tenants.names import CLUSTER_VERSIONS, VIRTUAL_CLUSTERS, Phase
@@ -148,15 +147,12 @@ class Pool:
             has_run=bool(spare.serving),
             url=spare.serving.get("endpoint"),
         )
-        try:
+        unready = replace(spare, is_ready=False)
+        async with reporting(lambda problem: self._record(spare, unready, problem.message)):
             build = await self._planes.prepare(
                 plane, await self._open(spare), manifests.spare_namespace(spare.root)
             )
             version, shortfall = await self._planes.run(build, spare.cluster_version["name"])
-        except Problem as problem:
-            if not is_stale_write(problem):
-                await self._record(spare, replace(spare, is_ready=False), problem.message)
-            raise
         layout = build.layout
         serving = {
             "endpoint": layout.url,

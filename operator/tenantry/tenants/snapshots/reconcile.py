@@ -4,10 +4,10 @@ from tenantry.kube.client import Selection
 from tenantry.kube.durations import now, timestamp
 from tenantry.kube.kinds import SECRETS
 from tenantry.kube.objects import Key, Object, dig, encode_data, is_deleting, secret_data
-from tenantry.kube.problems import NeedsChange, NotYet, Problem
+from tenantry.kube.problems import NeedsChange, NotYet
 from tenantry.kube.subject import Subject
 from tenantry.manager.context import ControllerContext
-from tenantry.manager.workers import as_problem, is_stale_write
+from tenantry.manager.workers import reporting
 from tenantry.tenants.credentials import SEPARATE_AUTHORITIES, irreplaceable
 from tenantry.tenants.names import ASLEEP, SNAPSHOTS, VIRTUAL_CLUSTERS
 from tenantry.tenants.provisioners.chosen import ChosenProvisioner
@@ -21,24 +21,19 @@ _RECHECK_SECONDS = 5
 
 class ReconcileSnapshot:
     def __init__(self, context: ControllerContext) -> None:
+        self._context = context
         self._client = context.client
         self._store = context.shared(SnapshotStore)
         self._provisioner = context.shared(ChosenProvisioner)
 
     async def reconcile(self, key: Key) -> None:
-        if (obj := await self._client.get(SNAPSHOTS, key)) is None:
+        if (snapshot := await self._context.subject(SNAPSHOTS, key)) is None:
             return
-        snapshot = Subject(self._client, SNAPSHOTS, obj)
-        try:
-            with as_problem():
-                if is_deleting(obj):
-                    await self._delete(snapshot)
-                elif "sha256" not in snapshot.status:
-                    await self._store_once(snapshot)
-        except Problem as problem:
-            if not is_stale_write(problem):
-                await snapshot.report(problem)
-            raise
+        async with reporting(snapshot.report):
+            if is_deleting(snapshot.obj):
+                await self._delete(snapshot)
+            elif "sha256" not in snapshot.status:
+                await self._store_once(snapshot)
 
     async def _store_once(self, snapshot: Subject) -> None:
         location, name = (
