@@ -4,6 +4,8 @@ It is for development, and no security boundary: all tenants run as the operator
 """
 
 import asyncio
+import os
+import time
 from collections.abc import Callable
 from functools import partial
 
@@ -21,9 +23,12 @@ from tenantry.tenants.provisioners.flags import API_SERVER, audit_flags
 from tenantry.tenants.provisioners.local_care import AUDIT_LOG, LocalCare
 from tenantry.tenants.provisioners.loopback import LoopbackPlane, packages_for
 from tenantry.tenants.provisioners.protocol import ControlPlane, Layout, Secrets
+from tenantry.tenants.provisioners.turns import LONGEST_TURN, Turns
 
 _FETCH_POLL = 0.5
 _REFETCH_SECONDS = 30
+# One more than cores, since a start also waits.
+_STARTS_AT_ONCE = (os.cpu_count() or 1) + 1
 
 
 async def cluster_identity(client: Client) -> str:
@@ -38,6 +43,7 @@ class LocalProvisioner:
         self._planes: dict[str, tuple[LoopbackPlane, asyncio.Task[None]]] = {}
         self._fetching: set[Package] = set()
         self._fetch_failures: dict[Package, Transient | NeedsChange] = {}
+        self._turns = Turns(_STARTS_AT_ONCE, wake=changed, clock=time.monotonic)
         self.care = LocalCare(self._plane)
         context.cleanup.callback(_sole_operator_lock(context).release)
 
@@ -58,14 +64,19 @@ class LocalProvisioner:
     async def run(
         self, plane: ControlPlane, layout: Layout, secrets: Secrets, owned: OwnedObjects
     ) -> None:
+        if not plane.has_run and not self._turns.take(plane.root):
+            raise NotYet("Starting", "other new tenants are starting first", retry_in=LONGEST_TURN)
         processes = await self._plane(plane.root)
         audit = audit_flags(str(processes.pki), str(processes.folder / AUDIT_LOG))
         await processes.start(plane, layout, secrets, {API_SERVER: audit})
+        if not isinstance(problem := processes.supervisor.problem, NotYet):
+            self._turns.end(plane.root)
         # The supervisor restarts them, and calls `changed` when there is news.
-        if problem := processes.supervisor.problem:
+        if problem:
             raise NotYet(problem.reason, problem.message)
 
     async def remove(self, root: str) -> None:
+        self._turns.forget(root)
         await (await self._plane(root)).remove()
         self._planes.pop(root)[1].cancel()
 
