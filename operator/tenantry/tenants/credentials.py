@@ -28,6 +28,7 @@ AUDIT_POLICY = "audit-policy"
 TRUST_BUNDLE = "trust-bundle"
 TOKEN_KEY = "serviceaccount-rsa"
 ENCRYPTION = "encryption-config"
+SERVING = "apiserver-ca"
 ADMIN = "admin-kubeconfig"
 DNS, DNS_USER = "dns-kubeconfig", "system:coredns"
 
@@ -157,9 +158,7 @@ def _leaves(plane: ControlPlane, layout: Layout, profile: Profile) -> dict[str, 
     admin = replace(spec("admin", CLIENT), organizations=("system:masters",))
     manager = "system:kube-controller-manager"
     return {
-        "apiserver-ca": _Leaf(
-            "cluster", spec(plane.root, *profile.api_server_usages, hosts=api_hosts)
-        ),
+        SERVING: _Leaf("cluster", spec(plane.root, *profile.api_server_usages, hosts=api_hosts)),
         "etcd-ca": _Leaf("etcd", spec("kube-etcd", SERVER, CLIENT, hosts=layout.etcd_hosts)),
         "front-proxy-ca": _Leaf("front-proxy", spec("front-proxy-client", CLIENT)),
         "apiserver-etcd-client": _Leaf("etcd", spec("kube-apiserver-etcd-client", CLIENT)),

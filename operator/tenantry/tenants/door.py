@@ -2,19 +2,26 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from yarl import URL
 
+from tenantry.pki.certificates import KeyPair
+from tenantry.tenants.stand_in import is_from_go, stand_in
 from tenantry.tenants.streams import copy_until_one_ends
 
 _TLS_HANDSHAKE = b"\x16"
+_GREETING_BYTES = 4096
 _GREETING_SECONDS = 10
+# Of the ten seconds that Go gives a handshake.
+_GO_WAIT = 6
 _LONGEST_WAIT = 120
 
 
 class Door:
-    def __init__(self, on_knock: Callable[[], None]) -> None:
+    def __init__(self, on_knock: Callable[[], None], identity: KeyPair) -> None:
+        self.identity = identity
+        """The API server's."""
         self.was_knocked_on = False
         self._on_knock = on_knock
         self._listener: asyncio.Server | None = None
@@ -35,14 +42,30 @@ class Door:
         self._behind.set_result(URL(url) if url else None)
 
     async def _hold(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with suppress(OSError):
+        with closing(writer), suppress(OSError):
+            hello = await asyncio.wait_for(reader.read(_GREETING_BYTES), _GREETING_SECONDS)
             # A load balancer's check connects, and says nothing.
-            if await asyncio.wait_for(reader.read(1), _GREETING_SECONDS) == _TLS_HANDSHAKE:
-                self.was_knocked_on = True
-                self._on_knock()
-                if url := await asyncio.wait_for(asyncio.shield(self._behind), _LONGEST_WAIT):
-                    from_server, to_server = await asyncio.open_connection(url.host, url.port)
-                    to_server.write(_TLS_HANDSHAKE)
-                    await copy_until_one_ends((reader, to_server), (from_server, writer))
-                    to_server.close()
-        writer.close()
+            if not hello.startswith(_TLS_HANDSHAKE):
+                return
+            self.was_knocked_on = True
+            self._on_knock()
+            is_hasty = is_from_go(hello)
+            await asyncio.wait([self._behind], timeout=_GO_WAIT if is_hasty else _LONGEST_WAIT)
+            if self._behind.done():
+                if url := self._behind.result():
+                    await _pass_on(hello, reader, writer, url)
+            elif is_hasty:
+                async with (
+                    asyncio.timeout(_LONGEST_WAIT - _GO_WAIT),
+                    stand_in(self.identity, self._behind) as url,
+                ):
+                    await _pass_on(hello, reader, writer, url)
+
+
+async def _pass_on(
+    hello: bytes, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, url: URL
+) -> None:
+    from_server, to_server = await asyncio.open_connection(url.host, url.port)
+    with closing(to_server):
+        to_server.write(hello)
+        await copy_until_one_ends((reader, to_server), (from_server, writer))

@@ -19,6 +19,14 @@ def own_address_towards(address: str) -> str:
         return str(probe.getsockname()[0])
 
 
+def server_context(identity: certificates.KeyPair) -> ssl.SSLContext:
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    with tempfile.NamedTemporaryFile(buffering=0) as file:
+        file.write(identity.certificate_pem + identity.key_pem)
+        tls.load_cert_chain(file.name)
+    return tls
+
+
 class OwnIdentity:
     """It is never stored: whoever is to call this process is given the CA anew."""
 
@@ -35,8 +43,4 @@ class OwnIdentity:
         self._leaf = certificates.issue(spec, authority, now=now())
 
     def server_context(self) -> ssl.SSLContext:
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        with tempfile.NamedTemporaryFile(buffering=0) as file:
-            file.write(self._leaf.certificate_pem + self._leaf.key_pem)
-            tls.load_cert_chain(file.name)
-        return tls
+        return server_context(self._leaf)
