@@ -1,13 +1,14 @@
 """Snapshots, sleep, the pool and upgrades, with control planes that are pods."""
 
 import asyncio
+import re
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
 import pytest
 
 from tenantry.dev.node import images
-from tenantry.kube.objects import dig
+from tenantry.kube.objects import dig, is_deleting
 from tenantry.programs import packages
 from tests.support.care import assert_is_filled, cli, condition, fill, with_token
 from tests.support.objects import cluster_version, config_map
@@ -17,20 +18,22 @@ from tests.support.workloads import (
     container,
     deployment,
     fetch,
+    on_host,
     pod,
     service,
     shell,
     wait_running,
+    wait_warned,
 )
 
 pytestmark = pytest.mark.usefixtures("no_tenant_is_left")
+DNS = "--selector=component-name=dns"
 
 
 def test_a_tenant_from_the_pool_sleeps_wakes_and_is_restored(host):
     host.apply(cluster_version("pooled", pool={"size": 1}))
     eventually(lambda: dig(host.get("cv", "pooled"), "status", "pool", "ready"))
-    # A spare's DNS pod is made after it counts as ready.
-    eventually(lambda: "-pool " in host("get", "pods", "-A", "-l", "component-name=dns"))
+    eventually(lambda: re.search("-pool .* 1/1 ", host("get", "pods", "-A", DNS)))
     pods = {p["metadata"]["uid"] for p in host.list("pods", "-A")}
     tenant = host.create_tenant("shop", clusterVersionName="pooled")
     host.patch("cv", "pooled", {"spec": {"pool": None}})
@@ -63,6 +66,36 @@ def test_a_tenant_from_the_pool_sleeps_wakes_and_is_restored(host):
     assert shell(restored, "again", "ls /data") == ""
     assert fetch(restored, "again", "web").startswith("web-")
     host("delete", "clustersnapshot", "full")
+
+
+def test_a_pod_that_is_slow_to_end_survives_an_early_wake_and_holds_its_name(host):
+    tenant = host.create_tenant("nap")
+    script = "trap 'until [ -e /tmp/go ]; do sleep 0.1; done; exit' TERM; sleep 86400 & wait"
+    tenant.apply(pod("slow", containers=[container(script)], terminationGracePeriodSeconds=300))
+    uid = wait_running(tenant, "slow")["metadata"]["uid"]
+    first = on_host(tenant, "pod", "slow")["metadata"]
+    let_it_end = ("exec", "-n", first["namespace"], "slow", "--", "touch", "/tmp/go")
+
+    cli(host, "sleep", "nap", "--no-wait")
+    eventually(lambda: is_deleting(on_host(tenant, "pod", "slow")))
+    cli(host, "wake", "nap")
+    tenant.apply(pod("sign-of-the-syncer"))
+    wait_running(tenant, "sign-of-the-syncer")
+    assert not is_deleting(tenant.get("pod", "slow"))
+    host.attempt(*let_it_end)
+    eventually(
+        lambda: dig(on_host(tenant, "pod", "slow"), "metadata", "uid") not in (None, first["uid"])
+    )
+    eventually(lambda: shell(tenant, "slow", "echo again"))
+    assert tenant.get("pod", "slow")["metadata"]["uid"] == uid
+
+    tenant("delete", "pod", "slow", "--wait=false")
+    eventually(lambda: is_deleting(on_host(tenant, "pod", "slow")))
+    tenant("delete", "pod", "slow", "--force")
+    tenant.apply(pod("slow"))
+    wait_warned(tenant, "Pod", "slow", "an earlier Pod of its name")
+    host.attempt(*let_it_end)
+    wait_running(tenant, "slow")
 
 
 def test_three_replicas_upgrade_under_a_client_that_retries_once(host):

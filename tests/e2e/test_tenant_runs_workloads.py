@@ -304,6 +304,17 @@ def test_a_pod_keeps_its_own_class_and_ends_gracefully(tenant):
     assert on_host(tenant, "pod", "slow") is None
 
 
+@pytest.mark.parametrize("haste", ["now", "force"])
+def test_a_pod_that_is_deleted_in_haste_makes_room_for_its_successor(tenant, haste):
+    name, deaf = f"deaf-{haste}", container("sleep 86400")
+    tenant.apply(pod(name, containers=[deaf], terminationGracePeriodSeconds=300))
+    wait_running(tenant, name)
+    tenant("delete", "pod", name, f"--{haste}")
+    tenant.apply(pod(name))
+    wait_running(tenant, name)
+    tenant("delete", "pod", name)
+
+
 def test_a_pod_that_is_evicted_on_the_host_is_replaced(tenant):
     [old] = tenant.list("pods", "-n", "store")
     tenant.host(
@@ -386,7 +397,10 @@ def test_a_tenant_that_cannot_be_reached_loses_nothing_on_the_host(tenant):
 
 def test_deleting_the_tenant_removes_its_namespaces_before_its_finalizer(tenant):
     host, obj = tenant.host, tenant.host.get("vc", "shop")
-    host("delete", "vc", "shop")
+    deaf = container("sleep 86400")
+    tenant.apply(pod("lingerer", containers=[deaf], terminationGracePeriodSeconds=604800))
+    wait_running(tenant, "lingerer")
+    host("delete", "vc", "shop", "--timeout=3m")
     assert not host.list(
         "namespaces,pods,services", "-A", "-l", f"tenantry.dev/tenant={tenant.root}"
     )

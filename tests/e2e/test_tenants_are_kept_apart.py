@@ -186,10 +186,17 @@ def test_hand_written_endpoints_may_name_only_the_tenants_own_pods(tenants):
 
     one.host("delete", "service", "manual", "-n", workload_namespace_name(one.root, "shop"))
     wait_warned(one, "Service", "manual", "created again")
-    assert len(one.get("endpoints", "manual", "shop")["subsets"][0]["addresses"]) == 2
+    eventually(lambda: one.get("endpoints", "manual", "shop"))
+    # As the tenant's controller does when it hears late that the Service went.
+    one("delete", "endpoints", "manual", "-n", "shop", "--ignore-not-found", "--wait=false")
+    kept = eventually(lambda: one.get("endpoints", "manual", "shop"))
+    assert len(kept["subsets"][0]["addresses"]) == 2
     assert fetch(one, "client", "manual", "shop") == own["metadata"]["name"]
     one("delete", "deployment", "web", "-n", "shop")
     eventually(lambda: on_the_host() == [])
+    one("delete", "service", "manual", "-n", "shop")
+    eventually(lambda: on_host(one, "service", "manual", "shop") is None)
+    assert one.get("service", "manual", "shop") is None
 
 
 @pytest.mark.parametrize(

@@ -6,17 +6,10 @@ from tenantry.kube.durations import now
 from tenantry.pki.certificates import KeyPair
 from tenantry.pki.kubeconfig import client_of
 from tests.support.care import cli, client_with, with_certificate_of, with_token
-from tests.support.objects import cluster_version, config_map
+from tests.support.objects import config_map
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.long
-
-
-@pytest.fixture
-def operator(bare):
-    operator = bare.start_operator()
-    bare.apply(cluster_version())
-    return operator
 
 
 def test_a_user_gets_a_short_lived_identity_with_no_rights(bare, operator):

@@ -123,14 +123,16 @@ def test_only_the_api_server_opens_etcd_and_secrets_there_are_encrypted(plain, t
     port = json.loads((plain.folder / "ports.json").read_text())["ports"]["etcd"]
     pki = plain.folder / "pki"
 
-    def read_as(certificate, key):
+    def read_as(certificate, key, within="60s"):
         trust = f"--cacert={pki}/trust-bundle/etcd.crt"
-        flags = (f"--endpoints=https://127.0.0.1:{port}", trust, "--command-timeout=3s")
+        limits = (f"--dial-timeout={within}", f"--command-timeout={within}")
+        flags = (f"--endpoints=https://127.0.0.1:{port}", trust, *limits)
         secret = "/registry/secrets/default/pin"
         identity = (f"--cert={certificate}", f"--key={key}")
         return run(ETCD.bin / "etcdctl", *flags, *identity, "get", secret, errors="replace")
 
-    assert read_as(*client_files(plain, tmp_path)).returncode != 0
+    # A refused etcdctl keeps trying until its time is up.
+    assert read_as(*client_files(plain, tmp_path), within="3s").returncode != 0
     stored = read_as(pki / "apiserver-etcd-client/tls.crt", pki / "apiserver-etcd-client/tls.key")
     assert "k8s:enc:secretbox" in stored.stdout
     assert "swordfish" not in stored.stdout

@@ -1,10 +1,25 @@
-import pytest
+import asyncio
+import http.client
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
+import psutil
+import pytest
+from yarl import URL
+
+from tenantry.kube.connection import from_inline
 from tenantry.kube.durations import seconds_since
+from tenantry.pki.certificates import KeyPair
+from tenantry.programs import processes
+from tenantry.tenants.credentials import SERVING
+from tenantry.tenants.stand_in import stand_in
 from tests.support.care import cli
 from tests.support.host import assert_nothing_is_left, processes_under
 from tests.support.objects import cluster_version, config_map
 from tests.support.waiting import eventually
+
+GO_HANDSHAKE_SECONDS = 10
 
 
 @pytest.fixture
@@ -60,6 +75,59 @@ def test_use_keeps_it_awake_idleness_stops_it_and_kubectl_wakes_it(tenant):
     assert "kube-system" in tenant("get", "ns")
     host.patch("vc", "dozy", {"spec": {"sleepAfter": None}})
     host.wait_ready("vc", "dozy")
+
+
+def test_callers_outlast_a_wake_that_is_slower_than_go_allows_a_handshake(tenant):
+    host, server = tenant.host, from_inline(tenant.kubeconfig.read_bytes(), source="dozy")
+    address, text = URL(server.server), "x" * 900_000
+    tenant("get", "configmaps")
+    host.patch("vc", "dozy", {"spec": {"sleepAfter": "10s"}})
+    wait_asleep(tenant)
+
+    def ask_and_follow_no_redirect():
+        client = http.client.HTTPSConnection(address.host, address.port, context=server.tls)
+        with closing(client):
+            client.request("GET", "/api/v1/namespaces")
+            return client.getresponse().status
+
+    def callers():
+        sockets = psutil.net_connections("tcp")
+        return sum(c.status == "ESTABLISHED" and c.raddr.port == address.port for c in sockets)
+
+    # A wake begins with a write to the host.
+    hosts_server = processes.find_in(host.folder.host)["kube-apiserver"].handle
+    with ThreadPoolExecutor() as pool:
+        hosts_server.suspend()
+        try:
+            read = pool.submit(tenant, "get", "configmaps", "--field-selector=metadata.name=note")
+            written = pool.submit(
+                tenant, "create", "configmap", "big", "--from-file=text=/dev/stdin", stdin=text
+            )
+            raw = ("create", "--raw=/api/v1/namespaces/default/configmaps", "-f", "-")
+            streamed = pool.submit(tenant.refusal, *raw, stdin='{"metadata": {"name": "raw"}}')
+            patient = pool.submit(ask_and_follow_no_redirect)
+            eventually(lambda: callers() == 4)
+            time.sleep(GO_HANDSHAKE_SECONDS + 1)  # The slowness itself, and no wait for anything.
+        finally:
+            hosts_server.resume()
+    host.patch("vc", "dozy", {"spec": {"sleepAfter": None}})
+    assert [line.split()[0] for line in read.result().splitlines()] == ["NAME", "note"]
+    assert "created" in written.result()
+    assert "send it again" in streamed.result()
+    assert patient.result() == 200
+    assert host.tenant("dozy").recall("big") == {"text": text}
+
+
+async def test_a_held_go_client_is_told_when_the_tenant_will_not_wake(tenant):
+    root = tenant.host.get("vc", "dozy")["status"]["clusterNamespace"]
+    identity = KeyPair.from_data(tenant.host.secret(SERVING, root))
+    never = asyncio.get_running_loop().create_future()
+    never.set_result(None)
+    async with stand_in(identity, never) as url:
+        flag = f"--server=https://{url.host}:{url.port}"
+        said = await asyncio.to_thread(tenant.refusal, flag, "create", "namespace", "late")
+    assert "was not carried out" in said
+    assert "is not waking" in said
 
 
 def test_a_ttl_warns_can_be_extended_and_yields_to_protection(tenant):

@@ -8,6 +8,7 @@ from tenantry.pki.certificates import KeyPair
 from tenantry.tenants.api import ClusterVersionSpec
 from tenantry.tenants.credentials import plan_credentials
 from tenantry.tenants.provisioners import ControlPlane, Layout
+from tenantry.tenants.secrets import Planner
 
 NOW = datetime(2026, 1, 1, 12, 0, 0, 500, tzinfo=UTC)
 PLANE = ControlPlane(root="root", version=ClusterVersionSpec(kubernetesVersion="v1.34.3"))
@@ -93,3 +94,13 @@ def test_the_short_form_has_four_authorities_and_bundles_have_one(first):
     assert len({issuer(first, name) for name in names}) == 4
     bundles = plan_credentials(replace(PLANE, version=ClusterVersionSpec()), LAYOUT, {}, now=NOW)
     assert {issuer(bundles, name) for name in names} == {"CN=kubernetes"}
+
+
+async def test_a_plan_is_kept_until_its_inputs_change_or_a_leaf_is_due(first):
+    planner = Planner()
+    kept = await planner.plan(PLANE, LAYOUT, first.secrets, NOW)
+    assert await planner.plan(PLANE, LAYOUT, dict(first.secrets), NOW + timedelta(days=1)) is kept
+    renewed = await planner.plan(PLANE, LAYOUT, first.secrets, first.renew_at)
+    assert renewed.renew_at > first.renew_at
+    with pytest.raises(NeedsChange, match="root-ca is damaged"):
+        await planner.plan(PLANE, LAYOUT, {**first.secrets, "root-ca": {"tls.crt": b"?"}}, NOW)

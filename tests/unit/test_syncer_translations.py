@@ -339,3 +339,20 @@ def test_what_is_being_written_counts_once_and_room_is_announced():
     assert freed == [True]
     with copies.reserving(kinds.CLAIMS, c, quota):
         pass
+
+
+@pytest.mark.parametrize(
+    ("granted", "grace", "is_needed"),
+    [
+        (None, None, True),
+        (None, 30, True),
+        (30, 1, True),
+        (30, None, False),
+        (30, 30, False),
+        (0, 1, False),
+    ],
+)
+def test_a_copy_is_deleted_again_only_to_shorten_its_grace(granted, grace, is_needed):
+    deletion = {"deletionTimestamp": "2026-01-01T00:00:00Z", "deletionGracePeriodSeconds": granted}
+    live = pod("web", metadata={} if granted is None else deletion)
+    assert Copy.of(kinds.PODS, live).is_hastened_by(grace) is is_needed

@@ -1,10 +1,12 @@
 """The steps that every control plane takes, whether it is a tenant's or a spare in a pool."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 from tenantry.apply.applier import OwnedObjects
 from tenantry.apply.changes import Action
 from tenantry.kube.connection import Connection
+from tenantry.kube.kinds import CLUSTER_ROLE_BINDINGS
 from tenantry.kube.objects import Key, Object
 from tenantry.kube.problems import NotYet
 from tenantry.manager.context import ControllerContext
@@ -15,8 +17,8 @@ from tenantry.tenants.names import CLUSTER_VERSIONS, NATIVE
 from tenantry.tenants.provisioners.care import Build
 from tenantry.tenants.provisioners.chosen import ChosenProvisioner
 from tenantry.tenants.provisioners.protocol import ControlPlane, Secrets
-from tenantry.tenants.secrets import ensure_credentials
-from tenantry.tenants.syncer import support
+from tenantry.tenants.secrets import Planner, ensure_credentials
+from tenantry.tenants.syncer import removal, support
 
 _RECHECK_DELETION_SECONDS = 10
 
@@ -38,7 +40,8 @@ class ControlPlanes:
         self._has_workloads = self._provisioner.name == NATIVE and context.is_controller_enabled(
             "syncer"
         )
-        self.health = HealthWatch(context, self._provisioner.control_plane_changed)
+        self._planners = defaultdict[str, Planner](Planner)
+        self._health = HealthWatch(context, self._provisioner.control_plane_changed)
 
     async def prepare(
         self,
@@ -51,7 +54,9 @@ class ControlPlanes:
         await self._provisioner.prepare(plane.version)
         await owned.apply("namespace", [namespace])
         layout = await self._provisioner.reserve(plane, owned)
-        credentials = await ensure_credentials(self._client, owned, plane, layout, seed or {})
+        credentials = await ensure_credentials(
+            self._client, owned, plane, layout, seed or {}, self._planners[plane.root]
+        )
         return Prepared(
             plane=plane,
             layout=layout,
@@ -64,7 +69,7 @@ class ControlPlanes:
         """Returns once it serves: the version that it gives, and what it is short of."""
         plane = build.plane
         shortfall = await self._provisioner.run(plane, build.layout, build.secrets, build.owned)
-        version = await self.health.check(
+        version = await self._health.check(
             plane.root,
             build.connection(),
             wait_for_controllers=not plane.has_run and plane.version.has_controller_manager,
@@ -76,19 +81,42 @@ class ControlPlanes:
         if self._has_workloads:
             versions = self._context.informer_factory.feed(CLUSTER_VERSIONS).objects
             if policy := workloads_of(versions.get(Key("", version_name))):
+                if not build.plane.has_run:
+                    await self._grant_dns_rights(build)
                 await support.ensure_support(self._client, build, policy)
 
+    async def _grant_dns_rights(self, build: Prepared) -> None:
+        """Ahead of the syncer: a DNS server that is refused waits ever longer to ask again."""
+        async with self._context.client_builder(build.connection()) as tenant:
+            if await tenant.get(CLUSTER_ROLE_BINDINGS, support.DNS_RIGHTS) is None:
+                await support.grant_dns_rights(tenant)
+
     async def stop_workloads(self, root: str) -> None:
-        if self._has_workloads:
-            await support.stop_pods(self._client, root)
+        if self._has_workloads and (pods := await removal.stop_pods(self._client, root)):
+            raise NotYet("Stopping", f"waiting for Pod {pods[0]} to end", retry_in=1)
+
+    def forget(self, root: str) -> None:
+        self._health.forget(root)
+        self._planners.pop(root, None)
 
     async def stop_for_good(self, root: str) -> None:
-        self.health.forget(root)
+        self.forget(root)
         await self._provisioner.remove(root)
 
     async def delete_objects(self, root: str, owned: OwnedObjects, reason: str) -> None:
-        workloads = await support.remove_namespaces(self._client, root)
-        if left := (await owned.delete()).having(Action.DELETING):
+        workload = await self._remove_workloads(root)
+        left = (await owned.delete()).having(Action.DELETING)
+        if workload:
+            raise NotYet(reason, f"waiting for {workload} to go", retry_in=1)
+        if left:
             raise NotYet(reason, f"waiting for {left[0]} to go", retry_in=_RECHECK_DELETION_SECONDS)
-        if workloads:
-            raise NotYet(reason, f"waiting for Namespace {workloads[0]} to go", retry_in=1)
+
+    async def _remove_workloads(self, root: str) -> str | None:
+        """Names one that is left."""
+        # Pods first: a namespace that finds one looks again only after half its grace period.
+        if self._has_workloads and (
+            pods := await removal.stop_pods(self._client, root, removal.LAST_GRACE)
+        ):
+            return f"Pod {pods[0]}"
+        namespaces = await removal.remove_namespaces(self._client, root)
+        return f"Namespace {namespaces[0]}" if namespaces else None

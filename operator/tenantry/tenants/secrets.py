@@ -1,6 +1,7 @@
 """Keeps a control plane's credentials in the Secrets of its root namespace."""
 
 import asyncio
+from datetime import datetime
 
 from tenantry.apply.applier import OwnedObjects
 from tenantry.kube.client import Client, Selection
@@ -18,8 +19,30 @@ from tenantry.tenants.credentials import (
 from tenantry.tenants.provisioners.protocol import ControlPlane, Layout, Secrets
 
 
+class Planner:
+    """For one control plane. Checking every signature again would be a quarter of each pass."""
+
+    def __init__(self) -> None:
+        self._last: tuple[object, Credentials] | None = None
+
+    async def plan(
+        self, plane: ControlPlane, layout: Layout, existing: Secrets, at: datetime
+    ) -> Credentials:
+        inputs = (plane, layout, existing)
+        if self._last and self._last[0] == inputs and at < self._last[1].renew_at:
+            return self._last[1]
+        credentials = await asyncio.to_thread(plan_credentials, *inputs, now=at)
+        self._last = inputs, credentials
+        return credentials
+
+
 async def ensure_credentials(
-    client: Client, owned: OwnedObjects, plane: ControlPlane, layout: Layout, seed: Secrets
+    client: Client,
+    owned: OwnedObjects,
+    plane: ControlPlane,
+    layout: Layout,
+    seed: Secrets,
+    planner: Planner,
 ) -> Credentials:
     listed = await client.list(Selection(SECRETS, namespace=plane.root))
     existing = {**seed, **{secret["metadata"]["name"]: secret_data(secret) for secret in listed}}
@@ -28,7 +51,7 @@ async def ensure_credentials(
         in_use = plane.has_run or owned.has_existed(SECRETS, Key(plane.root, name))
         if in_use and not existing.get(name):
             raise unusable(plane.root, name, "is missing")
-    credentials = await asyncio.to_thread(plan_credentials, plane, layout, existing, now=now())
+    credentials = await planner.plan(plane, layout, existing, now())
 
     def manifest(name: str) -> Object:
         data = credentials.secrets[name]

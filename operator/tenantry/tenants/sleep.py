@@ -9,6 +9,8 @@ from tenantry.kube.objects import Object, dig, digest
 from tenantry.kube.problems import NotYet
 from tenantry.kube.subject import Subject
 from tenantry.manager.context import ControllerContext
+from tenantry.pki.certificates import KeyPair
+from tenantry.tenants.credentials import SERVING
 from tenantry.tenants.door import Door
 from tenantry.tenants.names import ASLEEP, FALLING_ASLEEP, READY_FOR_UPGRADE, ROTATE_CA, WAKE
 from tenantry.tenants.planes import ControlPlanes, Prepared
@@ -55,14 +57,16 @@ class Sleep:
     async def keep_asleep(self, tenant: Subject, build: Prepared) -> NotYet:
         """Returns what the status should say."""
         root, is_idle = build.plane.root, tenant.status["sleep"]["reason"] == _IDLE
-        self._planes.health.forget(root)
+        self._planes.forget(root)
         try:
             await self._planes.support(build, tenant.status["clusterVersion"]["name"])
             await self._provisioner.care.stop(build)
             # Only now, or its own programs would wake it.
             if is_idle:
                 knock = partial(self._provisioner.control_plane_changed, root)
-                door = self._doors[root] = self._doors.get(root) or Door(knock)
+                identity = KeyPair.from_data(build.secrets[SERVING])
+                door = self._doors[root] = self._doors.get(root) or Door(knock, identity)
+                door.identity = identity  # It is renewed in its sleep too.
                 await self._provisioner.care.divert(build, door.listen)
             else:
                 self.forget(root)

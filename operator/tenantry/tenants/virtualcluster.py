@@ -1,6 +1,7 @@
 """Turns a VirtualCluster into a control plane, keeps it one, and takes it away again."""
 
 from collections.abc import Callable
+from functools import partial
 
 from tenantry.apply.applier import OwnedObjects
 from tenantry.apply.ownership import Owner
@@ -10,7 +11,7 @@ from tenantry.kube.objects import Key, dig, is_deleting
 from tenantry.kube.problems import NeedsChange, NotYet, Problem
 from tenantry.kube.subject import Subject
 from tenantry.manager.context import ControllerContext
-from tenantry.manager.workers import as_problem, is_stale_write
+from tenantry.manager.workers import reporting
 from tenantry.tenants import expiry, manifests, rotation, spares
 from tenantry.tenants.adoption import UPSTREAM_FINALIZER, adoption_for, is_root_of
 from tenantry.tenants.expiry_metric import CertificateExpiry
@@ -52,19 +53,13 @@ class ReconcileVirtualCluster:
         """Who has which root namespace."""
 
     async def reconcile(self, key: Key) -> None:
-        if (obj := await self._client.get(VIRTUAL_CLUSTERS, key)) is None:
+        if (tenant := await self._context.subject(VIRTUAL_CLUSTERS, key)) is None:
             return self._forget(key)
-        tenant = Subject(self._client, VIRTUAL_CLUSTERS, obj)
-        if follows_cluster_api(obj):
+        if follows_cluster_api(tenant.obj):
             # It may have been ours while it waited for a ClusterVersion.
             return await tenant.remove_finalizers(FINALIZER)
-        try:
-            with as_problem():
-                return await (self._delete if is_leaving(obj) else self._converge)(tenant)
-        except Problem as problem:
-            if not is_stale_write(problem):
-                await report_problem(tenant, problem, timeout=self._provisioner.timeout)
-            raise
+        async with reporting(partial(report_problem, tenant, timeout=self._provisioner.timeout)):
+            return await (self._delete if is_leaving(tenant.obj) else self._converge)(tenant)
 
     async def _converge(self, tenant: Subject) -> None:
         self._refuse_other_provisioner(tenant)
@@ -206,11 +201,9 @@ class ReconcileVirtualCluster:
             raise NeedsChange("OtherProvisioner", message)
 
     def _forget(self, key: Key) -> None:
-        # Our first list can enter a tenant that kopf has already seen go.
-        self._context.informer_factory.feed(VIRTUAL_CLUSTERS).forget(key)
         self._expiry_metric.remove(key)
         self._restores.forget(key)
         for root in [root for root, tenant in self.tenant_at.items() if tenant == key]:
-            self._planes.health.forget(root)
+            self._planes.forget(root)
             self._sleep.forget(root)
             del self.tenant_at[root]

@@ -16,6 +16,10 @@ from tenantry.tenants.syncer.translate.pods import mentions
 DIGEST = "tenantry.dev/digest"
 RENEW_AT = "tenantry.dev/renew-at"
 """Only the Secret with a pod's tokens has it."""
+_KEPT_METADATA = (
+    *("name", "namespace", "uid", "labels", "annotations"),
+    *("creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"),
+)
 
 # A ConfigMap or a Secret on the host.
 Reference = tuple[Resource, Key]
@@ -31,8 +35,7 @@ class Copy:
 
     @classmethod
     def of(cls, resource: Resource, live: Object) -> "Copy":
-        wanted = ("name", "namespace", "uid", "labels", "annotations", "deletionTimestamp")
-        obj = {"metadata": only(live["metadata"], *wanted), **only(live, "spec", "status")}
+        obj = {"metadata": only(live["metadata"], *_KEPT_METADATA), **only(live, "spec", "status")}
         if resource == kinds.PODS:
             obj["spec"] = only(live["spec"], "nodeName")
         is_tokens = dig(live, "metadata", "annotations", RENEW_AT)
@@ -72,6 +75,11 @@ class Copy:
         """Of a pod, for as long as they are its own."""
         held = dig(self.obj, "status", "podIPs", default=[])
         return [] if has_ended(self.obj) else [address["ip"] for address in held]
+
+    def is_hastened_by(self, grace: int | None) -> bool:
+        """Whether a deletion with this grace period, or with its own, would change anything."""
+        granted = self.obj["metadata"].get("deletionGracePeriodSeconds", 0)
+        return not self.is_deleting or (grace is not None and grace < granted)
 
     def note(self, annotation: str) -> str:
         return str(dig(self.obj, "metadata", "annotations", annotation, default=""))

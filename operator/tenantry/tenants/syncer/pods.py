@@ -22,10 +22,13 @@ NO_DNS = "WaitingForDNS"
 _BOUND = "tenantry.dev/bound"
 # The labels and annotations that are ours to remove again, unlike what the host has added.
 _KEYS = "tenantry.dev/keys"
+# With none at all, the host would forget the pod while it still runs.
+_SHORTEST_GRACE = 1
 
 
 async def sync_pod(tenant: Tenant, key: Key, pod: Object | None) -> None:
-    copy = await tenant.remove_stale(kinds.PODS, key, pod)
+    # A pod that has gone before its copy was deleted by force, or had no node yet.
+    copy = await tenant.remove_stale(kinds.PODS, key, pod, grace=_SHORTEST_GRACE)
     if pod is None:
         return
     if copy:
@@ -42,15 +45,18 @@ async def sync_pod(tenant: Tenant, key: Key, pod: Object | None) -> None:
             raise
 
 
+def _is_from_before_waking(tenant: Tenant, obj: Object) -> bool:
+    return str(obj["metadata"]["creationTimestamp"]) < tenant.site.woke_at
+
+
 def _resumed(tenant: Tenant, pod: Object) -> Object | None:
     """A pod that sleep has stopped and that no controller would replace, for its old node."""
     metadata, spec = pod["metadata"], dict(pod["spec"])
-    has_slept = metadata["creationTimestamp"] < tenant.site.woke_at
     is_alone = not any(owner.get("controller") for owner in metadata.get("ownerReferences", []))
     node = tenant.host.nodes.objects.get(Key("", spec.pop("nodeName", "")))
     is_wanted = spec["restartPolicy"] == "Always" and not is_deleting(pod) and not has_ended(pod)
     if not (
-        has_slept
+        _is_from_before_waking(tenant, pod)
         and is_alone
         and is_wanted
         and node
@@ -93,9 +99,10 @@ async def _follow(tenant: Tenant, pod: Object, copy: Copy) -> None:
     key, uid = Key.of(pod), pod["metadata"]["uid"]
     if is_deleting(pod):
         grace = pod["metadata"].get("deletionGracePeriodSeconds", 0)
-        # With none at all, the host would forget the pod while it still runs.
-        await tenant.remove(copy, grace=max(grace, 1))
+        await tenant.remove(copy, grace=max(grace, _SHORTEST_GRACE))
     elif copy.is_deleting:
+        if _is_from_before_waking(tenant, copy.obj) and _resumed(tenant, pod):
+            return  # Woken before the copy had ended. It gets another when this one has gone.
         if not has_ended(pod):
             await tenant.client.delete(kinds.PODS, key, uid=uid)
             return

@@ -8,14 +8,13 @@ from tenantry.kube.durations import seconds_since
 from tenantry.kube.events import reference_to
 from tenantry.kube.objects import Key, Object, dig, digest
 from tenantry.kube.problems import ApiError, NotYet
-from tenantry.tenants.credentials import DNS_USER
 from tenantry.tenants.names import SYNCED_LABEL
 from tenantry.tenants.syncer.copies import DIGEST
+from tenantry.tenants.syncer.support import grant_dns_rights
 from tenantry.tenants.syncer.tenant import Tenant
 from tenantry.tenants.syncer.translate import storage, upward
 
 EVENT_SUBJECTS = {r.kind: r for r in (kinds.PODS, kinds.CLAIMS, kinds.SERVICES, kinds.INGRESSES)}
-DNS_RIGHTS = Key("", "system:tenantry:dns")
 _SHORTEST_NODE_LIFE = 60
 
 
@@ -69,21 +68,7 @@ async def sync_class(tenant: Tenant, key: Key, present: Object | None) -> None:
 
 async def sync_dns_rights(tenant: Tenant, key: Key, binding: Object | None) -> None:
     if binding is None:
-        readable = {
-            "": ["namespaces", "services", "endpoints"],
-            "discovery.k8s.io": ["endpointslices"],
-        }
-        rules = [
-            {"apiGroups": [group], "resources": resources, "verbs": ["list", "watch"]}
-            for group, resources in readable.items()
-        ]
-        await tenant.client.apply(kinds.CLUSTER_ROLES, kinds.CLUSTER_ROLES.new(key, rules=rules))
-        binding = kinds.CLUSTER_ROLE_BINDINGS.new(
-            key,
-            roleRef={"kind": "ClusterRole", "name": key.name},
-            subjects=[{"kind": "User", "name": DNS_USER}],
-        )
-        await tenant.client.create(kinds.CLUSTER_ROLE_BINDINGS, binding)
+        await grant_dns_rights(tenant.client)
 
 
 async def sync_event(tenant: Tenant, key: Key) -> None:

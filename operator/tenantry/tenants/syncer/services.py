@@ -7,6 +7,7 @@ from http import HTTPStatus
 from tenantry.kube import kinds
 from tenantry.kube.client import Selection
 from tenantry.kube.conditions import first_few
+from tenantry.kube.durations import seconds_since
 from tenantry.kube.objects import Key, Object, dig, is_deleting
 from tenantry.kube.problems import ApiError
 from tenantry.tenants.syncer import data
@@ -19,9 +20,11 @@ from tenantry.tenants.syncer.translate import network
 # Its IP is the first of the range, which on the host is the host's API. Pods reach it by name.
 API_SERVICE = Key("default", "kubernetes")
 # On the host's copy while the tenant's Service is being made again, so that a crash loses nothing.
+# It holds the Service until that is back, and its hand-written Endpoints until those are safe.
 _RECREATING = "tenantry.dev/recreating"
 _HOST_ADDRESS = f"{TRANSPARENT}/clusterIP"
 _PROMISE_SECONDS = 30
+_UNSAFE_SECONDS = 30
 
 
 async def sync_service(tenant: Tenant, key: Key, service: Object | None) -> float | None:
@@ -43,14 +46,13 @@ async def sync_service(tenant: Tenant, key: Key, service: Object | None) -> floa
     if tenant.site.shares_range and address != spec.get("clusterIP"):
         await _recreate(tenant, service, copy)
         return None
-    if copy.note(_RECREATING):
-        await _note(tenant, copy, None)
+    due = await _finish_recreating(tenant, service, copy)
     if not tenant.site.shares_range and address:
         metadata = {"annotations": {**copy.obj["metadata"]["annotations"], _HOST_ADDRESS: address}}
         copy = Copy.of(kinds.SERVICES, {**copy.obj, "metadata": copy.obj["metadata"] | metadata})
     await tenant.pass_up(kinds.SERVICES, service, copy, _balancer_patch(service, copy))
     await _pass_node_ports_up(tenant, service, copy)
-    return None
+    return due
 
 
 async def promise_address(tenant: Tenant, service: Object) -> str | None:
@@ -137,14 +139,12 @@ async def _without_service(tenant: Tenant, key: Key, copy: Copy | None) -> float
         return left
     tenant.promised.pop(key, None)
     # From the server, since the watch may not have seen the note yet.
-    live = copy and await tenant.host.client.get(kinds.SERVICES, copy.key)
-    if not (saved := dig(live, "metadata", "annotations", _RECREATING)):
+    live = await tenant.host.client.get(kinds.SERVICES, copy.key) if copy else None
+    service, _ = _saved_on(live)
+    if not service:
         await tenant.discard(copy)
         return None
     try:
-        service, endpoints = json.loads(saved)
-        if endpoints and not await tenant.client.get(kinds.ENDPOINTS, key):
-            await tenant.client.create(kinds.ENDPOINTS, endpoints)
         created = await tenant.client.create(kinds.SERVICES, service)
         message = f"created again, since its IP must be the host's: {service['spec']['clusterIP']}"
         await tenant.warn(kinds.SERVICES, created, "Recreated", message)
@@ -164,6 +164,26 @@ async def _recreate(tenant: Tenant, service: Object, copy: Copy) -> None:
     await _note(tenant, copy, json.dumps([successor, endpoints and network.anew(endpoints)]))
     options = {"preconditions": {"uid": service["metadata"]["uid"]}, "propagationPolicy": "Orphan"}
     await tenant.client.request("DELETE", kinds.SERVICES.path(Key.of(service)), body=options)
+
+
+async def _finish_recreating(tenant: Tenant, service: Object, copy: Copy) -> float | None:
+    """The server and a controller each delete the Endpoints by name, a little after the Service."""
+    successor, endpoints = _saved_on(copy.obj)
+    if endpoints and not await tenant.client.get(kinds.ENDPOINTS, Key.of(service)):
+        await tenant.client.create(kinds.ENDPOINTS, endpoints)
+    if endpoints and seconds_since(service["metadata"]["creationTimestamp"]) < _UNSAFE_SECONDS:
+        if successor:
+            await _note(tenant, copy, json.dumps([None, endpoints]))
+        return 1
+    if successor or endpoints:
+        await _note(tenant, copy, None)
+    return None
+
+
+def _saved_on(host_service: Object | None) -> tuple[Object | None, Object | None]:
+    note = dig(host_service, "metadata", "annotations", _RECREATING)
+    service, endpoints = json.loads(note) if note else (None, None)
+    return service, endpoints
 
 
 async def _note(tenant: Tenant, copy: Copy, successor: str | None) -> None:

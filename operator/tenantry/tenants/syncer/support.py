@@ -3,20 +3,20 @@
 from tenantry.apply.pods import first_stuck
 from tenantry.kube import kinds
 from tenantry.kube.client import Client, Selection
-from tenantry.kube.objects import Key, Object, dig, digest, is_deleting
+from tenantry.kube.objects import Key, Object, dig, digest
 from tenantry.kube.problems import NotYet
 from tenantry.tenants.api import Workloads
-from tenantry.tenants.credentials import DNS
+from tenantry.tenants.credentials import DNS, DNS_USER
 from tenantry.tenants.names import SYNCED_LABEL
 from tenantry.tenants.provisioners.care import Build
 from tenantry.tenants.provisioners.flags import control_plane_templates
 from tenantry.tenants.provisioners.native.address import api_port
 from tenantry.tenants.provisioners.native.manifests import blueprint_of, placed, revision_of
 from tenantry.tenants.provisioners.protocol import ControlPlane, Layout
-from tenantry.tenants.syncer.copies import Copy
 
 API_SERVICE, DNS_NAME = "kubernetes", "dns"
 DNS_IMAGE = "coredns/coredns:v1.12.1"
+DNS_RIGHTS = Key("", "system:tenantry:dns")
 _PART = "support"
 
 
@@ -59,6 +59,24 @@ async def ensure_support(client: Client, build: Build, policy: Workloads) -> Non
     await owned.apply(_PART, manifests, revision=revision)
 
 
+async def grant_dns_rights(tenant: Client) -> None:
+    readable = {
+        "": ["namespaces", "services", "endpoints"],
+        "discovery.k8s.io": ["endpointslices"],
+    }
+    rules = [
+        {"apiGroups": [group], "resources": resources, "verbs": ["list", "watch"]}
+        for group, resources in readable.items()
+    ]
+    await tenant.apply(kinds.CLUSTER_ROLES, kinds.CLUSTER_ROLES.new(DNS_RIGHTS, rules=rules))
+    binding = kinds.CLUSTER_ROLE_BINDINGS.new(
+        DNS_RIGHTS,
+        roleRef={"kind": "ClusterRole", "name": DNS_RIGHTS.name},
+        subjects=[{"kind": "User", "name": DNS_USER}],
+    )
+    await tenant.create(kinds.CLUSTER_ROLE_BINDINGS, binding)
+
+
 def corefile(plane: ControlPlane, layout: Layout, policy: Workloads, api_address: str) -> str:
     """The root namespace and the domains are DNS names, as the CRDs have checked."""
     own, hosts = f"svc.{plane.cluster_domain}", f"svc.{policy.dns.host_domain}"
@@ -89,28 +107,6 @@ async def dns_fault(client: Client, root: str) -> str | None:
     return first_stuck(
         await client.list(Selection(kinds.PODS, root, labels=f"component-name={DNS_NAME}"))
     )
-
-
-async def stop_pods(client: Client, root: str) -> None:
-    """The tenant's own, while its API is stopped. Those that have ended stay, with their logs."""
-    running = "status.phase!=Succeeded,status.phase!=Failed"
-    listed = await client.list(Selection(kinds.PODS, "", f"{SYNCED_LABEL}={root}", running))
-    pods = [pod for pod in listed if Copy.of(kinds.PODS, pod).root == root]
-    for pod in pods:
-        if not is_deleting(pod):
-            await client.delete_object(kinds.PODS, pod)
-    if pods:
-        raise NotYet("Stopping", f"waiting for pod {Key.of(pods[0])} to end", retry_in=1)
-
-
-async def remove_namespaces(client: Client, root: str) -> list[Key]:
-    """Those of the tenant's workloads. Returns the ones that have not gone yet."""
-    labelled = await client.list(Selection(kinds.NAMESPACES, labels=f"{SYNCED_LABEL}={root}"))
-    ours = [ns for ns in labelled if Copy.of(kinds.NAMESPACES, ns).root == root]
-    for namespace in ours:
-        if not is_deleting(namespace):
-            await client.delete_object(kinds.NAMESPACES, namespace)
-    return list(map(Key.of, ours))
 
 
 async def _service(client: Client, key: Key) -> Object:

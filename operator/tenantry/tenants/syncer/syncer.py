@@ -18,6 +18,7 @@ from tenantry.tenants.syncer import claims, data, namespaces, pods, published, s
 from tenantry.tenants.syncer.copies import RENEW_AT, Copies, Copy
 from tenantry.tenants.syncer.quota import EXCEEDED
 from tenantry.tenants.syncer.site import Refused
+from tenantry.tenants.syncer.support import DNS_RIGHTS
 from tenantry.tenants.syncer.tenant import Host, Tenant
 from tenantry.tenants.syncer.tokens import TOKENS, sync_tokens, tokens_key
 from tenantry.tenants.syncer.translate import network
@@ -208,7 +209,7 @@ class Syncer:
     def _enqueue_what_the_host_has(self, tenant: Tenant) -> None:
         root = tenant.site.root
         self.enqueue(root, kinds.MUTATING_WEBHOOKS, webhook.KEY)
-        self.enqueue(root, kinds.CLUSTER_ROLE_BINDINGS, published.DNS_RIGHTS)
+        self.enqueue(root, kinds.CLUSTER_ROLE_BINDINGS, DNS_RIGHTS)
         for key in tenant.host.storage_classes.objects:
             self.enqueue(root, kinds.STORAGE_CLASSES, key)
         for copy in tenant.copies:

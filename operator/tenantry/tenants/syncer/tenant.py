@@ -135,7 +135,7 @@ class Tenant:
         return Refused(message, "NameTaken", _RETRY_SECONDS)
 
     async def remove(self, copy: Copy | None, *, grace: int | None = None) -> None:
-        if copy and (not copy.is_deleting or grace is not None):
+        if copy and copy.is_hastened_by(grace):
             await self.host.client.delete(copy.resource, copy.key, uid=copy.uid, grace=grace)
 
     async def discard(self, copy: Copy | None) -> None:
@@ -144,12 +144,17 @@ class Tenant:
             await self.remove(copy)
             self.copies.forget(copy)
 
-    async def remove_stale(self, resource: Resource, key: Key, obj: Object | None) -> Copy | None:
+    async def remove_stale(
+        self, resource: Resource, key: Key, obj: Object | None, *, grace: int | None = None
+    ) -> Copy | None:
         """Returns the copy of `obj`. That of an earlier object of its name has to go first."""
         copy = self.copy_of(resource, key)
         if copy is None or (obj and copy.source_uid in (obj["metadata"]["uid"], "")):
             return copy
-        await self.remove(copy)
+        await self.remove(copy, grace=grace)
+        if obj and copy.is_deleting:
+            message = f"it waits for an earlier {resource.kind} of its name to end on the host"
+            await self.warn(resource, obj, "Replacing", message)
         if obj:
             raise NotYet("Replacing", f"{resource.kind} {copy.key} has to go first", retry_in=5)
         return None

@@ -1,0 +1,35 @@
+"""Takes a tenant's workloads off the host, without asking its API, which has stopped by then."""
+
+from tenantry.kube import kinds
+from tenantry.kube.client import Client, Selection
+from tenantry.kube.objects import Key, Object, Resource, is_deleting
+from tenantry.tenants.names import SYNCED_LABEL
+from tenantry.tenants.syncer.copies import Copy
+
+LAST_GRACE = 30
+"""Some charts ask for a week, which is not for the pods of a deleted tenant to take."""
+
+
+async def stop_pods(client: Client, root: str, longest_grace: int | None = None) -> list[Key]:
+    """Returns the ones that still run. Those that have ended stay, with their logs."""
+    pods = await _copies(client, kinds.PODS, root, "status.phase!=Succeeded,status.phase!=Failed")
+    for pod in pods:
+        if not is_deleting(pod):
+            own = pod["spec"]["terminationGracePeriodSeconds"]
+            grace = None if longest_grace is None else min(own, longest_grace)
+            await client.delete(kinds.PODS, Key.of(pod), uid=pod["metadata"]["uid"], grace=grace)
+    return list(map(Key.of, pods))
+
+
+async def remove_namespaces(client: Client, root: str) -> list[Key]:
+    """Returns the ones that have not gone yet."""
+    namespaces = await _copies(client, kinds.NAMESPACES, root)
+    for namespace in namespaces:
+        if not is_deleting(namespace):
+            await client.delete_object(kinds.NAMESPACES, namespace)
+    return list(map(Key.of, namespaces))
+
+
+async def _copies(client: Client, resource: Resource, root: str, fields: str = "") -> list[Object]:
+    labelled = await client.list(Selection(resource, "", f"{SYNCED_LABEL}={root}", fields))
+    return [obj for obj in labelled if Copy.of(resource, obj).root == root]
