@@ -5,7 +5,7 @@ import pytest
 
 from tenantry.kube import yaml
 from tests.support.kubectl import Kubectl
-from tests.support.objects import cluster_version
+from tests.support.objects import cluster_version, virtual_cluster
 
 
 def one_line_of_failure(result):
@@ -55,9 +55,15 @@ def test_the_context_chooses_the_namespace(host, tmp_path):
 
 
 def test_create_says_why_it_cannot_finish(host):
-    waited = host.cli("cluster", "create", "waits", "--cluster-version=absent", "--timeout=3s")
-    assert waited.returncode == 1
-    assert waited.stderr.endswith("not Ready after 3s: ClusterVersion absent does not exist\n")
+    # On a busy machine a short wait can end before the operator's first pass.
+    for timeout in ("2s", "10s", "50s"):
+        flags = ("--cluster-version=absent", f"--timeout={timeout}")
+        waited = host.cli("cluster", "create", f"waits-{timeout}", *flags)
+        assert waited.returncode == 1
+        if not waited.stderr.endswith("waiting for the operator to pick it up\n"):
+            break
+    cause = "ClusterVersion absent does not exist"
+    assert waited.stderr.endswith(f"not Ready after {timeout}: {cause}\n")
 
     host.apply(cluster_version("unreleased", kubernetesVersion="v1.99.0"))
     failed = host.cli("cluster", "create", "fails", "--cluster-version=unreleased")
@@ -65,10 +71,21 @@ def test_create_says_why_it_cannot_finish(host):
     assert "has no kubernetes-server 1.99.0" in failed.stderr.splitlines()[-1]
 
 
+def test_nothing_is_asked_of_a_tenant_that_is_being_deleted(host):
+    held = virtual_cluster("held", clusterVersionName="absent")
+    held["metadata"]["finalizers"] = ["example.com/hold"]
+    host.apply(held)
+    host("delete", "vc", "held", "--wait=false")
+    for command in ("wake", "sleep", "upgrade"):
+        assert "is being deleted" in one_line_of_failure(host.cli("cluster", command, "held"))
+    host.patch("vc", "held", {"metadata": {"finalizers": None}})
+
+
 @pytest.mark.parametrize(
     ("args", "cause"),
     [
         (["create", "Bad_Name"], "RFC 1123"),
+        (["create", "x" * 64], "63 bytes]"),
         (["create", "x", "-n", "nowhere"], '"nowhere" not found'),
         (["create", "x", "--service-cidr", "10.0.0.1"], "such as 10.96.0.0/16"),
         (["create", "x", "--timeout", "soon"], "not a duration"),
@@ -81,7 +98,7 @@ def test_create_says_why_it_cannot_finish(host):
         (["kubeconfig", "absent"], "no tenant default/absent"),
         (["delete", "absent"], "no tenant default/absent"),
         (["delete", "../secrets/x"], "not a valid name"),
-        (["list", "--context", "absent"], "absent"),
+        (["list", "--context", "absent"], ": it has no context absent"),
         (["list", "--kubeconfig", "/no/such/file"], "no kubeconfig at /no/such/file"),
         (["list", "-o", "xml"], "xml"),
     ],

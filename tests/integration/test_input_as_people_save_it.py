@@ -54,19 +54,23 @@ async def engines():
     await engines.close()
 
 
+def objects_in(path):
+    return [obj for _, obj in objects_at(str(path))]
+
+
 @pytest.mark.parametrize("save", ON_THE_COMMAND_LINE.values(), ids=ON_THE_COMMAND_LINE)
 def test_the_examples_read_the_same(tmp_path, save):
     examples = list(EXAMPLES.rglob("*.yaml"))
     assert examples
     for example in examples:
         write(tmp_path, {"saved": save(example.read_text())})
-        assert objects_at(str(tmp_path / "saved")) == objects_at(str(example)) != []
+        assert objects_in(tmp_path / "saved") == objects_in(example) != []
 
 
 def test_a_folder_is_read_whatever_its_suffixes_and_litter(tmp_path):
     files = {"a.yml": manifest("a"), "b.YAML": manifest("b"), "c.yaml": "# nothing", "d.json": ""}
     files |= {"e.Json": as_json(manifest("e", f"{{a: '{WORDS}'}}"))[0], "._a.yml": b"\0\5\26\7"}
-    found = objects_at(str(write(tmp_path, files)))
+    found = objects_in(write(tmp_path, files))
     assert [(obj["metadata"]["name"], obj["data"]) for obj in found] == [
         ("a", {}),
         ("b", {}),

@@ -167,11 +167,25 @@ def test_render_takes_the_source_from_a_config_map_or_a_folder(write, folder):
         ("{type: boolean, default: false}", "boolean", "properties.sale must be a schema"),
         ("spec: {}", "spec: {pin: 1234}", "spec.pin must be of type string, not integer"),
         ("spec.pin }}", "spec.pun }}", "all.yaml"),
+        (
+            "  name: a\n",
+            "  name: a\n  namspace: x\n",
+            "metadata.namspace (did you mean namespace?)",
+        ),
+        ("kind: StackConf", "kind: Stackconf", "(did you mean StackConfiguration?)"),
+        ("  name: a\n", "  name: My_Shop\n", "metadata.name must be at most 253 lower-case"),
+        ("  name: a\n", "  name: a\n  namespace: a.b\n", "metadata.namespace must be at most 63"),
     ],
 )
 def test_render_names_the_mistake(old, new, message):
     text = f"{CONFIGURATION}---\n{instance('a')}".replace(old, new)
     assert message in refusal(offline("render", "-", stdin=text))
+
+
+def test_render_names_both_files_of_an_instance_that_is_given_twice(folder):
+    files = {"c.yaml": CONFIGURATION, "new.yaml": instance("a", pin="2"), "old.yaml": instance("a")}
+    place = folder("twice", files)
+    assert f"in {place}/new.yaml and {place}/old.yaml" in refusal(offline("render", place))
 
 
 def test_diff_of_an_instance_masks_secrets_and_changes_nothing(shops, write):
@@ -237,6 +251,9 @@ def test_tree_shows_health(shops):
         "├─PersistentVolumeClaim/b-sale default host NotReady is not bound",
         "└─Secret/b default host Healthy",
     ]
+    assert " ".join(shown.splitlines()[1].split()).endswith(
+        "NotReady PersistentVolumeClaim default/b-sale is not bound"
+    )
     assert shops.cli("-n", "default", "stack", "tree", "shops", "b").stdout == shown
     assert "there is no Shop default/z" in refusal(shops.cli("stack", "tree", "shop/z"))
     assert "did you mean shop" in refusal(shops.cli("stack", "tree", "shopp/a"))

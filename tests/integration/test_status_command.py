@@ -39,7 +39,7 @@ def test_a_cluster_that_cannot_be_asked(bare, tmp_path):
     assert "no kubeconfig at" in status(bare, "--kubeconfig=/no/such/file", exits=2)
     assert "there is no namespace typo" in status(bare, "-n", "typo", exits=2)
     stale = kubeconfig_of(bare, None, tmp_path / "kubeconfig")
-    assert status(bare, stale, exits=2) == "error: Unauthorized\n"
+    assert "refuses the token or certificate" in status(bare, stale, exits=2)
 
 
 @pytest.fixture(scope="class")

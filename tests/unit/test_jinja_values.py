@@ -221,6 +221,7 @@ def test_an_import_keeps_nothing_from_the_last_render():
     ("line", "cause"),
     [
         ("{{ m.x.y }}", "no attribute 'x'"),
+        ("{{ {'greeting': 1}.greting }}", "did you mean greeting"),
         ("{{ [m.x] | to_yaml }}", "no attribute 'x'"),
         ("{% if m.x.y %}{% endif %}", "no attribute 'x'"),
         ("{{ m.x | required('set m.x') }}", "set m.x"),

@@ -74,7 +74,7 @@ def create(
     elif wait:
         where = tenant["metadata"]["namespace"]
         print(f"Tenant {name} is Ready. To use it:")
-        print(f"  tenantry cluster kubeconfig {name} -n {where} > {name}.kubeconfig")
+        print(f"  (umask 077; tenantry cluster kubeconfig {name} -n {where} > {name}.kubeconfig)")
     else:
         print(f"Tenant {name} is being created.")
 

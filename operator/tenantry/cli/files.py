@@ -11,8 +11,8 @@ from tenantry.kube.problems import NeedsChange
 from tenantry.render.documents import documents_from, has_suffix, objects_in
 
 
-def objects_at(path: str) -> list[Object]:
-    """A file, the files in a folder, or - for standard input."""
+def objects_at(path: str) -> list[tuple[str, Object]]:
+    """In a file, the files in a folder, or - for standard input. Each comes with its file."""
     paths, allowance = [path], yaml.Allowance()
     if path != "-" and Path(path).is_dir():
         # Not hidden ones, such as the `._` files that macOS leaves beside the real ones.
@@ -24,7 +24,11 @@ def objects_at(path: str) -> list[Object]:
         if not paths:
             message = f"{path} holds no YAML or JSON file, and folders within it are not read"
             raise NeedsChange("Unreadable", message)
-    return [obj for p in paths for obj in objects_in(_documents(p, allowance), source=_title(p))]
+    return [
+        (_title(file), obj)
+        for file in paths
+        for obj in objects_in(_documents(file, allowance), source=_title(file))
+    ]
 
 
 def read_documents(path: str) -> list[Any]:

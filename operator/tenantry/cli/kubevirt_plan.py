@@ -29,7 +29,7 @@ class Request:
 
 
 async def print_plan(request: Request, kubeconfig: str | None, context: str | None) -> int:
-    given = names.of_kind(objects_at(request.filename), names.KUBEVIRTS)
+    given = names.of_kind([obj for _, obj in objects_at(request.filename)], names.KUBEVIRTS)
     if len(given) != 1:
         raise NeedsChange("Invalid", f"{request.filename} holds {len(given)} KubeVirts, not one")
     async with Client(await connection.from_environment(kubeconfig, context)) as client:

@@ -4,6 +4,7 @@ The modules that declare commands import what does the work only when a command 
 """
 
 import asyncio
+import gc
 import logging
 import sys
 from typing import Annotated, NoReturn
@@ -78,6 +79,8 @@ def status(
 
 
 def main() -> None:
+    # At the default of 700, a third of the operator's start goes into collecting nothing.
+    gc.set_threshold(20_000)
     # Or libraries' warnings would repeat, in their own words, what our one line says.
     logging.lastResort = logging.NullHandler()
     try:

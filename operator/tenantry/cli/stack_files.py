@@ -69,18 +69,21 @@ class Files:
     @classmethod
     def read(cls, paths: list[str]) -> Self:
         configurations: dict[GVK, Configuration] = {}
-        others: dict[str, Object] = {}
-        for obj in (obj for path in dict.fromkeys(paths) for obj in objects_at(path)):
+        others: dict[str, tuple[str, Object]] = {}
+        for file, obj in (found for path in dict.fromkeys(paths) for found in objects_at(path)):
             if obj["kind"] != CONFIGURATIONS.kind:
-                if others.setdefault(f"{gvk_of(obj).group} {title_of(obj)}", obj) != obj:
-                    raise NeedsChange("Invalid", f"{title_of(obj)} is given twice, and differs")
+                earlier = others.setdefault(f"{gvk_of(obj).group} {title_of(obj)}", (file, obj))
+                if earlier[1] != obj:
+                    files = " and ".join(dict.fromkeys((earlier[0], file)))
+                    message = f"{title_of(obj)} is given twice, in {files}, and differs"
+                    raise NeedsChange("Invalid", message)
                 continue
             configuration = Configuration.checked(obj)
             for gvk in configuration.plan.behaviors:
                 if (first := configurations.setdefault(gvk, configuration)) != configuration:
                     message = f"both {title_of(first.obj)} and {title_of(obj)} name {gvk}"
                     raise NeedsChange("KindTaken", message)
-        return cls(configurations, list(others.values()))
+        return cls(configurations, [obj for _, obj in others.values()])
 
     @property
     def instances(self) -> list[Object]:

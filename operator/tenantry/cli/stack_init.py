@@ -15,7 +15,7 @@ from tenantry.cli.output import as_yaml, print_note
 from tenantry.cli.stack_files import Configuration
 from tenantry.cli.stack_schema import PRESERVE
 from tenantry.kube import yaml
-from tenantry.kube.objects import Key, Object
+from tenantry.kube.objects import DNS_NAME, Key, Object
 from tenantry.kube.problems import NeedsChange
 from tenantry.render import limits
 from tenantry.render.documents import (
@@ -33,7 +33,6 @@ from tenantry.stacks.names import CONFIGURATIONS
 _LARGEST = 255 * 1024
 _LONGEST_PLURAL = 63
 _TEMPLATE_SUFFIXES = (*MANIFEST_SUFFIXES, ".j2", ".tpl")
-_GROUP = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)+")
 # Not any `{{`: plain manifests hold other programs' templates, such as alerts.
 _JINJA = re.compile(rb"\{\{[^}]*(?<![\w.$])(spec|metadata)\b|\{%-? *(if|for|set|include|import)\b")
 _HELM_2 = re.compile(rb"TillerVersion|\bcrd-install\b")
@@ -155,7 +154,8 @@ def _kind_from(name: str) -> str:
 def _check_names(kind: str, group: str) -> None:
     if not re.fullmatch("[A-Z][A-Za-z0-9]*", kind) or len(plural_of(kind)) > _LONGEST_PLURAL:
         raise NeedsChange("Invalid", f"--kind must be a short name like WebApp, not {kind!r}")
-    if not _GROUP.fullmatch(group) or f".{group}".endswith((".k8s.io", ".kubernetes.io")):
+    is_domain = "." in group and DNS_NAME.fullmatch(group)
+    if not is_domain or f".{group}".endswith((".k8s.io", ".kubernetes.io")):
         message = f"--group must be a domain of yours, like apps.example.com, not {group!r}"
         raise NeedsChange("Invalid", message)
 

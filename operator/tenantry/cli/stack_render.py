@@ -9,8 +9,9 @@ from tenantry.cli.output import as_yaml, print_note
 from tenantry.cli.stack_files import Files, about, gvk_of, title_of
 from tenantry.cli.stack_schema import admit, schema_in
 from tenantry.cli.stack_sources import Workbench, open_workbench
-from tenantry.kube.objects import Object, dig
-from tenantry.kube.problems import NeedsChange
+from tenantry.kube.objects import DNS_NAME, Object, dig
+from tenantry.kube.problems import NeedsChange, did_you_mean
+from tenantry.stacks.names import CONFIGURATIONS
 from tenantry.stacks.output import Job, Output, render_job
 from tenantry.stacks.placement import scope_of, tenant_of
 
@@ -30,6 +31,8 @@ async def print_rendered(files: Files, namespace: str, source: Path | None) -> N
             with about(instance := in_namespace(instance, namespace)):
                 if gvk_of(instance) not in files.configurations:
                     hint = f"they name {kinds}" if kinds else "add its file"
+                    if instance["apiVersion"] == CONFIGURATIONS.api_version:
+                        hint += did_you_mean(instance["kind"], [CONFIGURATIONS.kind])
                     message = f"no StackConfiguration given names {gvk_of(instance)}: {hint}"
                     raise NeedsChange("NotConfigured", message)
                 documents += _documents(instance, await _render(instance, bench, source))
@@ -43,6 +46,7 @@ async def _render(instance: Object, bench: Workbench, source: Path | None) -> Ou
     configuration = bench.files.configurations[gvk]
     behavior = configuration.plan.behaviors[gvk]
     instance = admit(instance, schema_in(bench.files.crd(gvk), gvk.api_version))
+    _check_names(instance["metadata"])
     instance["metadata"].setdefault("uid", NO_UID)
     tenant_of(instance, behavior)  # Refuses one that names no tenant.
     scope = scope_of(instance, behavior, configuration.reach)
@@ -61,6 +65,14 @@ async def _render(instance: Object, bench: Workbench, source: Path | None) -> Ou
     )
     _check_namespaces([*output.objects, *output.hooks], scope)
     return output
+
+
+def _check_names(metadata: Object) -> None:
+    for field, longest, marks in (("name", 253, "- and ."), ("namespace", 63, "-")):
+        name = metadata[field]
+        if len(name) > longest or not DNS_NAME.fullmatch(name) or "." in set(name) - set(marks):
+            rule = f"at most {longest} lower-case letters and digits, with {marks} between them"
+            raise NeedsChange("Invalid", f"metadata.{field} must be {rule}")
 
 
 def _check_namespaces(objects: list[Object], scope: Scope) -> None:

@@ -5,11 +5,10 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from typing import Any
 
 from tenantry.kube.objects import Object, dig
-from tenantry.kube.problems import NeedsChange
+from tenantry.kube.problems import NeedsChange, did_you_mean
 from tenantry.kube.yaml import Allowance
 
 PRESERVE = "x-kubernetes-preserve-unknown-fields"
@@ -26,10 +25,17 @@ TYPE_NAMES = {
 
 _ANYTHING: Object = {PRESERVE: True, "nullable": True}
 TEXTS = {"type": "object", "additionalProperties": {"type": "string"}}
+_METADATA = {
+    **dict.fromkeys(("name", "generateName", "namespace", "selfLink", "uid"), _ANYTHING),
+    **dict.fromkeys(("resourceVersion", "generation", "creationTimestamp"), _ANYTHING),
+    **dict.fromkeys(("deletionTimestamp", "deletionGracePeriodSeconds"), _ANYTHING),
+    **dict.fromkeys(("ownerReferences", "finalizers", "managedFields"), _ANYTHING),
+    **dict.fromkeys(("labels", "annotations"), TEXTS),
+}
 _ENVELOPE = {
     "apiVersion": _ANYTHING,
     "kind": _ANYTHING,
-    "metadata": {PRESERVE: True, "properties": {"labels": TEXTS, "annotations": TEXTS}},
+    "metadata": {"properties": _METADATA},
 }
 _SIZES = {"string": "Length", "array": "Items", "object": "Properties"}
 # Enough of the schema of schemas that the rest of this module can rely on it.
@@ -116,8 +122,7 @@ def _fields(value: Object, schema: Object, prefix: str, admission: _Admission) -
     given: Object = {}
     for name, item in value.items():
         if (child := declared.get(name, others)) is None:
-            alike = "".join(f" (did you mean {n}?)" for n in get_close_matches(name, declared, 1))
-            admission.faults.append(f"unknown field {prefix}{name}{alike}")
+            admission.faults.append(f"unknown field {prefix}{name}{did_you_mean(name, declared)}")
         elif item is not None or child.get("nullable"):
             given[name] = item
     for name, child in declared.items():

@@ -3,15 +3,15 @@
 import asyncio
 from collections.abc import Iterator
 from dataclasses import dataclass
-from difflib import get_close_matches
 
 from tenantry.apply.health import ailment
 from tenantry.apply.inventory import Entry
 from tenantry.apply.ownership import Owner
 from tenantry.cli.output import print_note, print_table
 from tenantry.cli.stack_site import Site
+from tenantry.kube.conditions import READY
 from tenantry.kube.objects import Key, Object, Resource
-from tenantry.kube.problems import NeedsChange, Problem
+from tenantry.kube.problems import NeedsChange, Problem, did_you_mean
 from tenantry.stacks.clusters import tenant_in
 
 
@@ -50,7 +50,7 @@ def _resource_called(word: str, host: Site) -> Resource:
                 by_name.setdefault(spelling, set()).add(resource)
     found = sorted(by_name.get(word.lower(), ()), key=lambda resource: resource.qualified_name)
     if not found:
-        alike = "".join(f": did you mean {n}?" for n in get_close_matches(word.lower(), by_name, 1))
+        alike = did_you_mean(word.lower(), by_name)
         raise NeedsChange("UnknownKind", f"the cluster has no kind {word}{alike}")
     if len(found) > 1:
         names = " or ".join(f"{resource.plural}.{resource.group}" for resource in found)
@@ -62,7 +62,8 @@ async def _grow(site: Site, obj: Object, above: frozenset[str]) -> _Node:
     owner, trouble = Owner.of(obj), ailment(obj)
     node = _Node(owner.kind, owner.key, _label(site.name), "Healthy")
     if trouble:
-        node.health, node.message = "Failed" if trouble[1] else "NotReady", trouble[0]
+        node.health = "Failed" if trouble[1] else "NotReady"
+        node.message = trouble[0].removeprefix(f"is not {READY}: ")
     if owner.uid in above or (inventory := await site.inventory(owner)) is None:
         return node
     entries = sorted(inventory.entries.values(), key=lambda entry: (entry.ref.kind, entry.key))

@@ -50,8 +50,8 @@ def _print_operators(operators: Operators, namespace: str) -> None:
             lines.append(("Controllers", replica.controllers or "none"))
     if not operators.leaders:
         nobody = (
-            f"none found, by the Lease and the pods in {namespace}"
-            " and the processes on this machine"
+            f"none found in {namespace} or on this machine;"
+            " install the chart, or start one with `tenantry run` or `tenantry dev up`"
         )
         if operators.replicas:
             nobody = "none"

@@ -16,6 +16,7 @@ from tenantry.tenants.names import (
     VIRTUAL_CLUSTERS,
     WAKE,
     follows_cluster_api,
+    is_leaving,
     is_overlapping,
 )
 
@@ -105,6 +106,8 @@ async def _ask(
 ) -> Object:
     """`refusal` is the type of the condition that says that it will not be done."""
     key = Key.of(tenant := await tenants.get(name))
+    if is_leaving(tenant):
+        raise NeedsChange("Deleted", f"tenant {key} is being deleted")
     if follows_cluster_api(tenant):
         raise NeedsChange("NotSupported", f"tenant {key} is run by Cluster API")
     tenant = await tenants.client.patch(VIRTUAL_CLUSTERS, key, patch)

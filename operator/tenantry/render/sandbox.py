@@ -13,6 +13,7 @@ from jinja2.ext import Extension
 from jinja2.lexer import Token, TokenStream
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from tenantry.kube.problems import did_you_mean
 from tenantry.render.filters import FILTERS
 from tenantry.render.text import END_OF_LINE, Text, Written, join, printed
 
@@ -70,6 +71,15 @@ class _Template(jinja2.Template):
         return self.make_module()
 
 
+class _AbsentField(jinja2.StrictUndefined):
+    """Only for names in a template. With one from an instance, its author could search the keys."""
+
+    @property
+    def _undefined_message(self) -> str:
+        hint = did_you_mean(str(self._undefined_name), map(str, self._undefined_obj))
+        return super()._undefined_message + hint
+
+
 class Sandbox(ImmutableSandboxedEnvironment):
     code_generator_class = _Generator
     template_class = _Template
@@ -103,6 +113,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
     def getattr(self, obj: Any, attribute: str) -> Any:
         if attribute.endswith(_CALLED):
             return super().getattr(obj, attribute.removesuffix(_CALLED))
+        if isinstance(obj, dict) and attribute not in obj:
+            return _AbsentField(obj=obj, name=attribute)
         if isinstance(obj, dict | jinja2.Undefined):
             return self.getitem(obj, attribute)
         return super().getattr(obj, attribute)

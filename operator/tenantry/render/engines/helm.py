@@ -5,7 +5,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from tenantry.kube.objects import json_for_go
+from tenantry.kube.objects import DNS_NAME, json_for_go
 from tenantry.kube.problems import NeedsChange, Problem, Transient
 from tenantry.programs.tools import ToolFailed, find_tool, run_tool
 from tenantry.render.engines import helm_output
@@ -13,8 +13,6 @@ from tenantry.render.engines.helm_charts import Charts
 from tenantry.render.engines.helm_environment import connect, private_environment
 from tenantry.render.request import Rendered, Request
 
-_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-_RELEASE_NAME = re.compile(rf"{_LABEL}(\.{_LABEL})*")
 _RELEASE_NAME_LENGTH = 53
 _CLUSTER_TROUBLE = re.compile(
     "error calling lookup|cluster unreachable|cluster reachability"
@@ -62,7 +60,7 @@ class HelmEngine:
 
 def _release_name(request: Request) -> str:
     name: str = request.instance["metadata"]["name"]
-    if len(name) > _RELEASE_NAME_LENGTH or not _RELEASE_NAME.fullmatch(name):
+    if len(name) > _RELEASE_NAME_LENGTH or not DNS_NAME.fullmatch(name):
         raise NeedsChange(
             "InvalidName",
             f"{name!r} cannot name a Helm release: use at most {_RELEASE_NAME_LENGTH} lower-case "
