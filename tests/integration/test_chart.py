@@ -61,6 +61,8 @@ def test_every_setting_is_a_value_that_reaches_its_flag(cluster):
         ("replica=3", "replica"),
         ("crdTimeout=soon", "crdTimeout"),
         ("leaderElect=false", "needs leaderElect"),
+        ("leaderElectLeaseDuration=10000ms", "must exceed leaderElectRenewDeadline"),
+        ("leaderElectRetryPeriod=8.5s", "1.2 times leaderElectRetryPeriod"),
     ],
 )
 def test_a_mistaken_value_is_refused(cluster, value, cause):

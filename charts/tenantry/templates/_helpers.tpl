@@ -50,3 +50,7 @@ labels:
 {{- end -}}
 {{- if eq ($mentions | first | default "") $name }}true{{ else if and (empty $mentions) (has "*" $choices) (ne $name "kubevirt") }}true{{ end -}}
 {{- end }}
+
+{{- define "tenantry.milliseconds" -}}
+{{- (toDate "2006 MST" "1970 UTC" | mustDateModify .).UnixMilli -}}
+{{- end }}

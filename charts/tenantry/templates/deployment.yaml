@@ -1,6 +1,12 @@
 {{- if and (gt (int .Values.replicas) 1) (not .Values.leaderElect) }}
 {{- fail "more than one replica needs leaderElect: true" }}
 {{- end }}
+{{- $lease := include "tenantry.milliseconds" .Values.leaderElectLeaseDuration | int }}
+{{- $deadline := include "tenantry.milliseconds" .Values.leaderElectRenewDeadline | int }}
+{{- $retry := include "tenantry.milliseconds" .Values.leaderElectRetryPeriod | int }}
+{{- if or (le $lease $deadline) (le (mul 5 $deadline) (mul 6 $retry)) }}
+{{- fail "leaderElectLeaseDuration must exceed leaderElectRenewDeadline, and that 1.2 times leaderElectRetryPeriod" }}
+{{- end }}
 {{- $settings := pick .Values "provisioner" "provisionerTimeout" "stateDir" "snapshotUrl" "httpAddress" "httpPort" "syncerPort" "leaderElect" "leaderElectLeaseDuration" "leaderElectRenewDeadline" "leaderElectRetryPeriod" "installCrds" "crdTimeout" "apiServerTimeout" "workers" "controllerStartInterval" "minResyncPeriod" "logFormat" "logLevel" }}
 {{- $image := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
 {{- if and .Values.snapshotUrl (not (hasPrefix "s3://" .Values.snapshotUrl)) (not .Values.snapshots.volume) }}
