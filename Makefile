@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 TENANTRY := $(BIN)/tenantry
 KUBECTL := $(TENANTRY) dev exec -- kubectl
-IN_PARALLEL := $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+# With every core busy, Go's programs get further on one thread each and with fewer collections.
+IN_PARALLEL := GOGC=400 GOMAXPROCS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 # The tests start hundreds of Python programs, and each would compile its modules again.
 unexport PYTHONDONTWRITEBYTECODE

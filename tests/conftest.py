@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -6,6 +7,7 @@ from hypothesis import settings
 
 from tenantry.programs import packages
 
+gc.set_threshold(20_000)
 pytest.register_assert_rewrite("tests.support", "tests.faults")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -19,7 +19,7 @@ def test_a_tenant_waits_for_its_version_and_recovers_from_a_bad_one(host):
 
     host.apply(cluster_version("late", kubernetesVersion="v1.99.0"))
     host.wait_ready("cv", "late", status="False", reason="VersionUnavailable", says="1.34.3")
-    obj = host.wait_ready("vc", "early", status="False", says="1.99.0")
+    obj = host.wait_ready("vc", "early", status="False", reason="VersionUnavailable", says="1.99.0")
     assert obj["status"]["phase"] == "Error"
 
     host.apply(cluster_version("late", kubernetesVersion="1.33.4"))

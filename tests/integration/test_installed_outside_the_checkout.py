@@ -35,11 +35,6 @@ def wheel(source, tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
-@pytest.fixture
-def git_url(source):
-    return f"git+file://{source}"
-
-
 def test_the_wheel_holds_every_module_and_manifest(source, wheel):
     expected = {
         f"{package}/{file.relative_to(source / folder)}"
@@ -51,12 +46,21 @@ def test_the_wheel_holds_every_module_and_manifest(source, wheel):
     assert held == expected
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git_url"])
-def test_an_installed_copy_builds_a_tenant(origin, request, tmp_path):
+def test_an_install_from_git_gives_the_files_of_the_wheel(source, wheel, tmp_path):
+    pip = (sys.executable, "-m", "pip", "install", "--no-deps", "--no-compile")
+    succeed(*pip, "--target", tmp_path, f"git+file://{source}")
+    archive = zipfile.ZipFile(wheel)
+    for name in archive.namelist():
+        if not name.endswith(".dist-info/RECORD"):  # The installer adds to it.
+            assert (tmp_path / name).read_bytes() == archive.read(name), name
+    assert (tmp_path / "bin/tenantry").exists()
+
+
+def test_an_installed_copy_builds_a_tenant(wheel, tmp_path):
     succeed(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
     pip = (sys.executable, "-m", "pip", "--python", tmp_path / "venv/bin/python", "install")
     constraints = CHECKOUT / "constraints.txt"
-    succeed(*pip, "--no-compile", "-c", constraints, request.getfixturevalue(origin))
+    succeed(*pip, "--no-compile", "-c", constraints, wheel)
     tenantry, host = tmp_path / "venv/bin/tenantry", Host(tmp_path / ".tenantry")
     try:
         succeed(tenantry, "dev", "up", cwd=tmp_path)
