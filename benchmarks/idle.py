@@ -8,6 +8,7 @@ from benchmarks.measure import (
     cpu_seconds,
     dev_cluster,
     each,
+    operator_for_tenants,
     resident_mib,
     time_tenant,
 )
@@ -15,7 +16,6 @@ from benchmarks.stack_load import jinja_files, time_stack
 from tenantry.kube.kinds import SECRETS
 from tenantry.kube.objects import Key
 from tests.support.host import Host
-from tests.support.objects import cluster_version
 
 UNRELATED = 20_000
 IDLE_SECONDS = 60
@@ -42,8 +42,7 @@ async def cost_of_a_restart(dev: Host) -> Cost:
 
 async def main() -> None:
     async with dev_cluster(operator=False) as (dev, host):
-        dev.start_operator()
-        dev.apply(cluster_version("default"))
+        operator_for_tenants(dev)
         await time_tenant(host, "idle")
         await time_stack(host, "Idle", 1, "jinja2", jinja_files())
         alone = await cost_of_a_restart(dev)

@@ -20,7 +20,8 @@ from tenantry.kube.informer import Informer
 from tenantry.kube.objects import Key, Object, Resource
 from tenantry.kube.problems import NeedsChange, Transient
 from tenantry.tenants.names import VIRTUAL_CLUSTERS
-from tests.support.host import Host, NodeHost
+from tests.support.host import Host, NodeHost, Operator
+from tests.support.objects import cluster_version
 
 RUNS = 5
 AT_ONCE = 10
@@ -42,6 +43,13 @@ async def dev_cluster(
                     yield host, client
         finally:
             await asyncio.to_thread(host.down)
+
+
+def operator_for_tenants(dev: Host, *flags: str) -> Operator:
+    operator = dev.start_operator(*flags)
+    dev.apply(cluster_version("default"))
+    dev.wait_ready("cv", "default")
+    return operator
 
 
 def exit_without_node(title: str) -> None:

@@ -13,6 +13,7 @@ from benchmarks.measure import (
     cpu_seconds,
     dev_cluster,
     each,
+    operator_for_tenants,
     resident_mib,
     time_until,
 )
@@ -21,7 +22,7 @@ from tenantry.kube.client import Client
 from tenantry.kube.conditions import READY, find_condition
 from tenantry.kube.objects import Object
 from tenantry.tenants.names import VIRTUAL_CLUSTERS
-from tests.support.objects import cluster_version, virtual_cluster
+from tests.support.objects import virtual_cluster
 
 FACTOR = 10
 
@@ -71,9 +72,7 @@ LOADS = {
 
 async def costs(load: Load, count: int) -> dict[str, float]:
     async with dev_cluster(operator=False) as (dev, host):
-        operator = dev.start_operator(f"--provisioner={load.provisioner}")
-        dev.apply(cluster_version("default"))
-        dev.wait_ready("cv", "default")
+        operator = operator_for_tenants(dev, f"--provisioner={load.provisioner}")
         memory, cpu = resident_mib(operator.handle), cpu_seconds(operator.handle)
         return {
             "seconds": await load.run(host, count),
