@@ -76,7 +76,7 @@ def test_nothing_is_asked_of_a_tenant_that_is_being_deleted(host):
     held["metadata"]["finalizers"] = ["example.com/hold"]
     host.apply(held)
     host("delete", "vc", "held", "--wait=false")
-    for command in ("wake", "sleep", "upgrade"):
+    for command in ("wake", "sleep", "upgrade", "create"):
         assert "is being deleted" in one_line_of_failure(host.cli("cluster", command, "held"))
     host.patch("vc", "held", {"metadata": {"finalizers": None}})
 

@@ -64,6 +64,9 @@ class Tenants:
         except ApiError as error:
             if error.reason != "AlreadyExists":
                 raise
+            if "object is being deleted" in str(error):
+                message = f"tenant {key} is being deleted; its name is free once it has gone"
+                raise NeedsChange(error.reason, message) from None
             advice = _RESTORE_ELSEWHERE if source else ""
             raise NeedsChange(error.reason, f"tenant {key} already exists{advice}") from None
 
