@@ -8,8 +8,8 @@ from cryptography import x509
 
 from tenantry.kube import kinds
 from tenantry.kube.client import Selection
-from tenantry.kube.discovery import AGGREGATED
-from tenantry.kube.objects import Key, Resource, dig
+from tenantry.kube.discovery import AGGREGATED, resources_in
+from tenantry.kube.objects import Key, dig
 from tenantry.kube.problems import ApiError
 from tenantry.tenants.names import CLUSTER_VERSIONS
 from tests.faults import manifests
@@ -136,12 +136,10 @@ def _assert_no_orphans(run, live):
 
 
 def _listable(run):
+    preferred = {}
     for path in ("/api", "/apis"):
         listing = run.host.call(run.host.client.request("GET", path, accept=AGGREGATED))
-        for group in listing["items"]:
-            version = group["versions"][0]
-            api_version = f"{group['metadata'].get('name', '')}/{version['version']}".lstrip("/")
-            for served in version.get("resources", []):
-                kind = dig(served, "responseKind", "kind")
-                if "watch" in served["verbs"] and kind not in _NOT_OURS:
-                    yield Resource(api_version, kind, served["resource"])
+        for resource, entry in resources_in(listing):
+            if "watch" in entry["verbs"] and resource.kind not in _NOT_OURS:
+                preferred.setdefault((resource.group, resource.plural), resource)
+    return preferred.values()

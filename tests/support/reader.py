@@ -4,8 +4,8 @@ import json
 import urllib.request
 
 from tenantry.kube import connection
-from tenantry.kube.discovery import AGGREGATED
-from tenantry.kube.objects import Key, Resource
+from tenantry.kube.discovery import AGGREGATED, resources_in
+from tenantry.kube.objects import Key
 
 
 class Reader:
@@ -23,9 +23,10 @@ class Reader:
     def _discover(self):
         found = {}
         for root in ("/api", "/apis"):
-            for group in self._fetch(root, AGGREGATED)["items"]:
-                for name, resource in _names_in(group):
+            for resource, entry in resources_in(self._fetch(root, AGGREGATED)):
+                for name in (resource.plural, resource.kind.lower(), *entry.get("shortNames", [])):
                     found.setdefault(name, resource)
+                    found.setdefault(f"{name}.{resource.group}", resource)
         self._resources |= found
 
     def _fetch(self, path, accept="application/json"):
@@ -40,15 +41,3 @@ class Reader:
         except OSError as error:
             assert getattr(error, "code", None) == 404, f"GET {path}: {error}"
             return None
-
-
-def _names_in(group):
-    group_name = group["metadata"].get("name", "")
-    for version in group.get("versions", []):
-        api_version = f"{group_name}/{version['version']}".lstrip("/")
-        for served in version.get("resources", []):
-            kind, plural = served.get("responseKind", {}).get("kind", ""), served["resource"]
-            resource = Resource(api_version, kind, plural, served["scope"] == "Namespaced")
-            for name in (plural, kind.lower(), *served.get("shortNames", [])):
-                yield name, resource
-                yield f"{name}.{group_name}", resource

@@ -50,7 +50,7 @@ class Discovery:
         served: dict[tuple[str, str], list[Resource]] = {}
         for path in ("/api", "/apis"):
             listing = await self._client.request("GET", path, accept=AGGREGATED)
-            for resource in _resources_in(listing):
+            for resource, _ in resources_in(listing):
                 served.setdefault((resource.group, resource.kind), []).append(resource)
         return served
 
@@ -59,11 +59,12 @@ class Discovery:
         return next((version for version in versions if version.api_version == api_version), None)
 
 
-def _resources_in(listing: Object) -> Iterator[Resource]:
+def resources_in(listing: Object) -> Iterator[tuple[Resource, Object]]:
+    """Each with its entry, which has its verbs and short names. Preferred versions come first."""
     for group in listing.get("items") or []:
         for version in group.get("versions") or []:
             api_version = f"{group['metadata'].get('name', '')}/{version['version']}".lstrip("/")
             for resource in version.get("resources") or []:
                 if kind := (resource.get("responseKind") or {}).get("kind"):
                     namespaced = resource["scope"] == "Namespaced"
-                    yield Resource(api_version, kind, resource["resource"], namespaced)
+                    yield Resource(api_version, kind, resource["resource"], namespaced), resource
