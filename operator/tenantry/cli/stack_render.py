@@ -9,7 +9,7 @@ from tenantry.cli.output import as_yaml, print_note
 from tenantry.cli.stack_files import Files, about, gvk_of, title_of
 from tenantry.cli.stack_schema import admit, schema_in
 from tenantry.cli.stack_sources import Workbench, open_workbench
-from tenantry.kube.objects import DNS_NAME, Object, dig
+from tenantry.kube.objects import DNS_LABEL, DNS_NAME, Object, dig
 from tenantry.kube.problems import NeedsChange, did_you_mean
 from tenantry.stacks.names import CONFIGURATIONS
 from tenantry.stacks.output import Job, Output, render_job
@@ -68,9 +68,11 @@ async def _render(instance: Object, bench: Workbench, source: Path | None) -> Ou
 
 
 def _check_names(metadata: Object) -> None:
-    for field, longest, marks in (("name", 253, "- and ."), ("namespace", 63, "-")):
-        name = metadata[field]
-        if len(name) > longest or not DNS_NAME.fullmatch(name) or "." in set(name) - set(marks):
+    for field, form, longest, marks in (
+        ("name", DNS_NAME, 253, "- and ."),
+        ("namespace", DNS_LABEL, 63, "-"),
+    ):
+        if len(metadata[field]) > longest or not form.fullmatch(metadata[field]):
             rule = f"at most {longest} lower-case letters and digits, with {marks} between them"
             raise NeedsChange("Invalid", f"metadata.{field} must be {rule}")
 

@@ -13,8 +13,8 @@ from tenantry.kube.problems import NeedsChange
 
 Object = dict[str, Any]
 
-_DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-DNS_NAME = re.compile(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*")
+DNS_LABEL = re.compile("[a-z0-9]([-a-z0-9]*[a-z0-9])?")
+DNS_NAME = re.compile(rf"{DNS_LABEL.pattern}(\.{DNS_LABEL.pattern})*")
 # JSON allows these as they are, but a YAML parser refuses them or takes them for line breaks.
 _NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
