@@ -22,6 +22,7 @@ from tenantry.tenants.names import (
     is_leaving,
     root_namespace_name,
 )
+from tenantry.tenants.notices import Notices
 from tenantry.tenants.planes import ControlPlanes, Prepared
 from tenantry.tenants.pool import Pool
 from tenantry.tenants.provisioners.chosen import ChosenProvisioner
@@ -45,6 +46,7 @@ class ReconcileVirtualCluster:
         self._provisioner = context.shared(ChosenProvisioner)
         self._planes = context.shared(ControlPlanes)
         self._pool = context.shared(Pool)
+        self._notices = context.shared(Notices)
         self._upgrades = Upgrades(context, requeue_in)
         self._restores = Restores(context)
         self._sleep = Sleep(context)
@@ -63,6 +65,7 @@ class ReconcileVirtualCluster:
 
     async def _converge(self, tenant: Subject) -> None:
         self._refuse_other_provisioner(tenant)
+        tenant.warnings |= self._notices.warnings(tenant.obj)
         if not is_deleting(tenant.obj):
             await tenant.add_finalizer(FINALIZER)
             await tenant.remove_finalizers(UPSTREAM_FINALIZER)
@@ -206,4 +209,5 @@ class ReconcileVirtualCluster:
         for root in [root for root, tenant in self.tenant_at.items() if tenant == key]:
             self._planes.forget(root)
             self._sleep.forget(root)
+            self._notices.forget(root)
             del self.tenant_at[root]
