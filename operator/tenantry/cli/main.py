@@ -78,6 +78,24 @@ def status(
     raise typer.Exit(verdict)
 
 
+@app.command("hand-over")
+def hand_over(
+    namespace: Annotated[str, typer.Argument(help="The namespace as it exists now.")],
+    kept_for: Annotated[
+        str,
+        typer.Option("--from", metavar="UID", help="The earlier one's, as the refusal gives it."),
+    ],
+    operator_namespace: OperatorNamespace = OPERATOR_NAMESPACE,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Let a namespace have what was kept for an earlier one of its name. For administrators."""
+    from tenantry.cli.handover import allow
+
+    asyncio.run(allow(namespace, kept_for, operator_namespace, kubeconfig, context))
+    print(f"Namespace {namespace} may now take back and restore what was kept for {kept_for}.")
+
+
 def main() -> None:
     # At the default of 700, a third of the operator's start goes into collecting nothing.
     gc.set_threshold(20_000)
