@@ -1,22 +1,17 @@
 """Builds a new tenant on a snapshot's keys and data."""
 
-from functools import partial
-
 from tenantry.apply.applier import OwnedObjects
 from tenantry.kube import kinds
 from tenantry.kube.client import Selection
-from tenantry.kube.conditions import READY, find_condition
-from tenantry.kube.objects import Key, dig, secret_data
-from tenantry.kube.problems import NeedsChange, NotYet
+from tenantry.kube.objects import Key, secret_data
+from tenantry.kube.problems import NeedsChange
 from tenantry.kube.subject import Subject
 from tenantry.manager.context import ControllerContext
 from tenantry.tenants.credentials import ENCRYPTION
-from tenantry.tenants.names import SNAPSHOTS
 from tenantry.tenants.planes import Prepared
 from tenantry.tenants.provisioners.chosen import ChosenProvisioner
 from tenantry.tenants.provisioners.protocol import Secrets
-from tenantry.tenants.snapshots.archive import Unusable
-from tenantry.tenants.snapshots.store import SnapshotStore, Stored
+from tenantry.tenants.snapshots.sources import SnapshotSources, Source
 from tenantry.tenants.status import has_run
 from tenantry.tenants.syncer import webhook
 from tenantry.tenants.upgrades import check_step
@@ -32,7 +27,7 @@ _OF_THE_ORIGINAL = (
 class Restores:
     def __init__(self, context: ControllerContext) -> None:
         self._context = context
-        self._verified: dict[Key, tuple[str, Stored]] = {}
+        self._verified: dict[Key, tuple[str, Source]] = {}
 
     async def keys_for(self, tenant: Subject, owned: OwnedObjects) -> Secrets:
         """Before anything is built, the snapshot is read to its end and found fit."""
@@ -54,7 +49,7 @@ class Restores:
     async def fill(self, tenant: Subject, build: Prepared) -> None:
         notes = build.owned.inventory.notes
         if (source := _source(tenant)) and not notes.get(_RESTORED):
-            database = partial(self._context.shared(SnapshotStore).database, source)
+            database = (await self._stored(tenant, source)).database
             await self._context.shared(ChosenProvisioner).care.restore(build, database)
             notes[_RESTORED] = True
             await build.owned.save()
@@ -74,25 +69,11 @@ class Restores:
     def forget(self, tenant: Key) -> None:
         self._verified.pop(tenant, None)
 
-    async def _stored(self, tenant: Subject, source: Key) -> Stored:
+    async def _stored(self, tenant: Subject, source: Key) -> Source:
         uid = tenant.obj["metadata"]["uid"]
         if (known := self._verified.get(tenant.key)) and known[0] == uid:
             return known[1]
-        store = self._context.shared(SnapshotStore)
-        location = store.location(source)
-        # On another host there is only the store.
-        obj = await self._context.client.get(SNAPSHOTS, source)
-        if obj and not dig(obj, "status", "sha256"):
-            cause = dig(find_condition(obj, READY), "message", default="it is being taken")
-            raise NotYet(
-                "WaitingForSnapshot", f"ClusterSnapshot {source} is not stored: {cause}", retry_in=1
-            )
-        if (stored := await store.verify(source)) is None:
-            raise Unusable("SnapshotNotFound", f"there is no {location}")
-        if obj and obj["status"]["sha256"] != stored.sha256:
-            raise Unusable(
-                "SnapshotDamaged", f"{location} does not have the checksum that was recorded"
-            )
+        stored = await SnapshotSources(self._context).open(source)
         self._verified[tenant.key] = uid, stored
         return stored
 
