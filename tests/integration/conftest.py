@@ -5,6 +5,7 @@ import pytest
 from tests.support.host import Host
 from tests.support.objects import cluster_version
 from tests.support.proxy import FaultyProxy
+from tests.support.syncing import syncing, tenant_cluster  # noqa: F401
 
 
 def _cluster(tmp_path_factory, *, operator):

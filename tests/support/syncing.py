@@ -1,0 +1,278 @@
+"""The syncer's controller in the test's own process, between two real API servers.
+
+The host has no scheduler, kubelet or provisioner, so a test plays their parts. The VirtualCluster
+and its ClusterVersion are only in the controller's stores, where no other operator sees them.
+"""
+
+import asyncio
+import secrets
+from contextlib import AsyncExitStack
+from copy import deepcopy
+
+import pytest
+
+from tenantry.dev import host as dev_host
+from tenantry.kube import kinds
+from tenantry.kube.client import Selection
+from tenantry.kube.objects import Key, dig, encode_data
+from tenantry.kube.problems import ApiError
+from tenantry.manager.context import ControllerContext
+from tenantry.manager.metrics import Metrics
+from tenantry.manager.settings import Settings
+from tenantry.manager.tasks import Tasks
+from tenantry.tenants.credentials import ADMIN, TRUST_BUNDLE
+from tenantry.tenants.names import (
+    CLUSTER_VERSIONS,
+    SYNCED_LABEL,
+    VIRTUAL_CLUSTERS,
+    workload_namespace_name,
+)
+from tenantry.tenants.notices import Notices
+from tenantry.tenants.provisioners.loopback import DEFAULT_SERVICE_CIDR
+from tenantry.tenants.syncer import controller, server, support
+from tests.support.host import Host
+from tests.support.objects import cluster_version, virtual_cluster
+from tests.support.proxy import FaultyProxy
+from tests.support.workloads import service
+
+# What a test may leave in the tenant. The next test's syncer would copy it.
+_LEFT = (
+    *(kinds.PODS, kinds.SERVICES, kinds.ENDPOINT_SLICES, kinds.INGRESSES, kinds.CLAIMS),
+    *(kinds.CONFIG_MAPS, kinds.SECRETS),
+)
+_LEFT_EVERYWHERE = (kinds.VOLUMES, kinds.NODES, kinds.STORAGE_CLASSES, kinds.MUTATING_WEBHOOKS)
+
+
+@pytest.fixture(scope="session")
+def tenant_cluster(tmp_path_factory):
+    """A control plane with the flags of a `local` tenant, and no operator behind it."""
+    cluster = Host(tmp_path_factory.mktemp("tenant"))
+    try:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(dev_host, "_ALL_DEFAULT_CONTROLLERS", {})
+            cluster.up(operator=False)
+        yield cluster
+    finally:
+        cluster.down()
+
+
+@pytest.fixture
+async def syncing(bare_cluster, tenant_cluster, monkeypatch):
+    """Not started yet: call `start`."""
+    async with AsyncExitStack() as stack:
+        host = await stack.enter_async_context(bare_cluster.folder.client())
+        tenant = await stack.enter_async_context(tenant_cluster.folder.client())
+        to_host = await stack.enter_async_context(FaultyProxy(host.connection))
+        to_tenant = await stack.enter_async_context(FaultyProxy(tenant.connection))
+        monkeypatch.setattr(controller, "from_inline", lambda *_, **__: to_tenant.connection)
+        monkeypatch.setattr(server, "own_address_towards", lambda _: "127.0.0.1")
+        syncing = Syncing(host, tenant, to_host, to_tenant)
+        stack.push_async_callback(syncing.clean_up)
+        await syncing.set_up(tenant_cluster)
+        yield syncing
+
+
+async def until(check, timeout=90):
+    """The first true result of `check`, which may be a coroutine function."""
+    async with asyncio.timeout(timeout):
+        while True:
+            result = check()
+            if result := await result if asyncio.iscoroutine(result) else result:
+                return result
+            await asyncio.sleep(0.05)
+
+
+class Syncing:
+    def __init__(self, host, tenant, to_host, to_tenant):
+        self.host, self.tenant = host, tenant
+        """The test's own clients."""
+        self.to_host, self.to_tenant = to_host, to_tenant
+        """The proxies through which the syncer goes."""
+        name = f"s{secrets.token_hex(4)}"
+        self.root, self.node = f"{name}-root", f"{name}-node"
+        self.namespace = name
+        """In the tenant. It exists, and is emptied after the test."""
+        self.host_namespace = workload_namespace_name(self.root, self.namespace)
+        self.version = cluster_version(name, workloads={})
+        self.obj = virtual_cluster(name, clusterDomain="cluster.local", pkiExpireDays=365)
+        """The VirtualCluster. After a change to it or to `version`, call `publish`."""
+        self.obj["metadata"] |= {"uid": name, "generation": 1}
+        self.obj["status"] = {
+            "clusterNamespace": self.root,
+            "clusterVersion": {"name": name},
+            "kubernetesVersion": self.version["spec"]["kubernetesVersion"],
+            "provisioner": "native",
+            "serviceCidr": DEFAULT_SERVICE_CIDR,
+            "conditions": [{"type": "Ready", "status": "True"}],
+        }
+        self.context = None
+        self._addresses = (f"10.244.{n // 250}.{n % 250 + 1}" for n in range(10_000))
+
+    async def set_up(self, tenant_cluster):
+        authority = dev_host.read_secrets(tenant_cluster.folder)[TRUST_BUNDLE]
+        await self.host.create(kinds.NAMESPACES, kinds.NAMESPACES.new(Key("", self.root)))
+        await self.host.create(kinds.NODES, kinds.NODES.new(Key("", self.node)))
+        for name in (support.API_SERVICE, support.DNS_NAME):
+            await self.host.create(kinds.SERVICES, service(name, self.root))
+        for name, data in {ADMIN: {ADMIN: b"unused"}, TRUST_BUNDLE: authority}.items():
+            secret = kinds.SECRETS.new(Key(self.root, name), data=encode_data(data))
+            await self.host.create(kinds.SECRETS, secret)
+        await self.tenant.create(kinds.NAMESPACES, kinds.NAMESPACES.new(Key("", self.namespace)))
+        await until(lambda: self.get(kinds.SERVICE_ACCOUNTS, "default"))
+
+    async def start(self, *, has_dns=True, wait=True, **workloads):
+        """As a new operator process would. `workloads` go into the ClusterVersion."""
+        self.version["spec"]["workloads"] |= workloads
+        self._tasks = Tasks()
+        self.context = context = ControllerContext(
+            settings=Settings(http_address="127.0.0.1", provisioner="native"),
+            enabled=("syncer",),
+            connection=self.to_host.connection,
+            tasks=self._tasks,
+            metrics=Metrics(),
+        )
+        self.publish()
+        stores = map(context.informer_factory.feed, (VIRTUAL_CLUSTERS, CLUSTER_VERSIONS))
+        self.roster = controller.Roster(context, *stores)
+        self.syncer = self.roster._syncer
+        context.informer_factory.start()
+        context.informers_started.set()
+        if wait:
+            await until(lambda: self.served)
+            if has_dns:
+                self.bring_dns_up()
+            await self.settled()
+        return self
+
+    async def stop(self):
+        """As `kill -9` would: passes end wherever they are."""
+        if context := self.context:
+            self.context = None
+            await self._tasks.cancel()
+            await context.cleanup.aclose()
+            await context.client.close()
+            assert not self._tasks.deaths
+
+    async def restart(self, **options):
+        await self.stop()
+        await self.start(**options)
+
+    def publish(self):
+        for resource, obj in ((CLUSTER_VERSIONS, self.version), (VIRTUAL_CLUSTERS, self.obj)):
+            self.context.informer_factory.feed(resource).observe(None, deepcopy(obj))
+        if queue := self.context.queues.get("syncer"):
+            queue.add(Key.of(self.obj))
+
+    def bring_dns_up(self):
+        status = {"availableReplicas": 1}
+        dns = kinds.DEPLOYMENTS.new(Key(self.root, support.DNS_NAME), status=status)
+        self.served.has_dns = True
+        self.roster._dns.observe(None, dns)
+
+    @property
+    def served(self):
+        """The syncer's `Tenant`, or None."""
+        return self.syncer.tenants.get(self.root)
+
+    @property
+    def notices(self):
+        """The conditions that the VirtualCluster would get, with their messages."""
+        return self.context.shared(Notices).warnings(self.obj)
+
+    async def settled(self):
+        """Until all is listed and no pass runs or waits for its turn. Some may be due later."""
+        quiet = 0
+
+        def check():
+            nonlocal quiet
+            queues = [queue.describe() for queue in self.context.queues.values()]
+            is_listed = self.served and all(w.synced.is_set() for w in self.served.watches.values())
+            is_idle = is_listed and not any(q["waiting"] or q["active"] for q in queues)
+            quiet = quiet + 1 if is_idle else 0
+            return quiet > 3
+
+        await until(check)
+
+    async def create(self, resource, obj):
+        """In the tenant, in the test's namespace."""
+        scope = {"namespace": self.namespace} if resource.namespaced else {}
+        return await self.tenant.create(resource, {**obj, "metadata": obj["metadata"] | scope})
+
+    def key(self, name):
+        return Key(self.namespace, name)
+
+    async def get(self, resource, name):
+        return await self.tenant.get(resource, self.key(name))
+
+    async def copy(self, resource, name):
+        return await self.host.get(resource, Key(self.host_namespace, name))
+
+    async def lacks(self, resource, name):
+        return await self.get(resource, name) is None
+
+    async def lacks_copy(self, resource, name):
+        return await self.copy(resource, name) is None
+
+    async def warnings(self, name):
+        """The messages of the warning events about an object of the tenant."""
+        fields = f"type=Warning,involvedObject.name={name}"
+        events = await self.tenant.list(Selection(kinds.EVENTS, fields=fields))
+        return [event["message"] for event in events]
+
+    async def run_pod(self, name):
+        """Does what a scheduler and a kubelet would, and returns the tenant's running pod."""
+        key = Key.of(await until(lambda: self.copy(kinds.PODS, name)))
+        binding = {"metadata": {"name": name}, "target": {"kind": "Node", "name": self.node}}
+        await self.host.request("POST", f"{kinds.PODS.path(key)}/binding", body=binding)
+        address = next(self._addresses)
+        status = {"phase": "Running", "podIP": address, "podIPs": [{"ip": address}]}
+        await self.host.patch(kinds.PODS, key, {"status": status}, subresource="status")
+
+        async def running():
+            pod = await self.get(kinds.PODS, name)
+            return dig(pod, "status", "phase") == "Running" and pod
+
+        return await until(running)
+
+    async def end_pod(self, name):
+        """Does what a kubelet would once the copy is being deleted."""
+
+        async def deleting():
+            copy = await self.copy(kinds.PODS, name)
+            return dig(copy, "metadata", "deletionTimestamp") and copy
+
+        copy = await until(deleting)
+        await self.host.delete(kinds.PODS, Key.of(copy), uid=copy["metadata"]["uid"], grace=0)
+
+    async def clean_up(self):
+        try:
+            await self.stop()
+        finally:
+            for resource in (*_LEFT, *_LEFT_EVERYWHERE):
+                await _remove_all(self.tenant, Selection(resource, self.namespace))
+            ours = f"{SYNCED_LABEL}={self.root}"
+            await _remove_all(self.host, Selection(kinds.PODS, labels=ours))
+            await _delete_all(self.host, Selection(kinds.NAMESPACES, labels=ours))
+            for client, resource, name in (
+                (self.host, kinds.NODES, self.node),
+                (self.host, kinds.NAMESPACES, self.root),
+                (self.tenant, kinds.NAMESPACES, self.namespace),
+            ):
+                await _delete_all(client, Selection(resource, fields=f"metadata.name={name}"))
+
+
+async def _delete_all(client, selection):
+    for obj in await client.list(selection):
+        await client.delete_object(selection.resource, obj)
+
+
+async def _remove_all(client, selection):
+    """At once, whatever would hold them."""
+    resource = selection.resource
+    for obj in await client.list(selection):
+        await client.delete(resource, Key.of(obj), uid=obj["metadata"]["uid"], grace=0)
+        if obj["metadata"].get("finalizers"):
+            try:
+                await client.patch(resource, Key.of(obj), {"metadata": {"finalizers": None}})
+            except ApiError as error:
+                assert error.code == 404, error
