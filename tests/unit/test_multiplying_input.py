@@ -4,9 +4,9 @@ import io
 
 import pytest
 
-from tenantry.cli.stack_schema import admit
 from tenantry.kube import yaml
 from tenantry.kube.problems import NeedsChange
+from tenantry.kube.schema import admit
 from tenantry.render.sources import chart_index
 
 

@@ -9,11 +9,11 @@ from typing import Self
 
 from tenantry.apply.normalize import normalize
 from tenantry.cli.files import objects_at
-from tenantry.cli.stack_schema import PRESERVE, TEXTS, admit, check_schema, schema_in
 from tenantry.kube.kinds import CRDS
 from tenantry.kube.objects import Object, dig
 from tenantry.kube.packaged import packaged_manifests
 from tenantry.kube.problems import NeedsChange, Problem
+from tenantry.kube.schema import PRESERVE, TEXTS, admit, check_schema, schema_in
 from tenantry.stacks.crd import crd_for
 from tenantry.stacks.names import CONFIGURATIONS, VIRTUAL_CLUSTERS
 from tenantry.stacks.plan import GVK, Plan, Reach

@@ -13,10 +13,10 @@ from tenantry.cli import stack_values
 from tenantry.cli.files import print_manifests
 from tenantry.cli.output import as_yaml, print_note
 from tenantry.cli.stack_files import Configuration
-from tenantry.cli.stack_schema import PRESERVE
 from tenantry.kube import yaml
 from tenantry.kube.objects import DNS_NAME, Key, Object
 from tenantry.kube.problems import NeedsChange
+from tenantry.kube.schema import PRESERVE
 from tenantry.render import limits
 from tenantry.render.documents import (
     MANIFEST_SUFFIXES,

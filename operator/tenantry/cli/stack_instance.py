@@ -7,10 +7,10 @@ from typing import Any
 from tenantry.apply.diff import LAST_APPLIED
 from tenantry.apply.normalize import normalize
 from tenantry.cli.stack_files import gvk_of
-from tenantry.cli.stack_schema import admit, schema_in
 from tenantry.cli.stack_site import Site
 from tenantry.kube.objects import Key, Object, dig
 from tenantry.kube.problems import NeedsChange
+from tenantry.kube.schema import admit, schema_in
 
 _DRY_RUN = {"dryRun": "All", "fieldValidation": "Strict"}
 

@@ -12,12 +12,12 @@ from tenantry.cli.output import print_note
 from tenantry.cli.stack_files import about, gvk_of, title_of
 from tenantry.cli.stack_instance import as_applied
 from tenantry.cli.stack_render import NO_UID
-from tenantry.cli.stack_schema import admit, schema_in
 from tenantry.cli.stack_site import Site
 from tenantry.cli.stack_sources import Workbench
 from tenantry.kube.conditions import READY, is_true
 from tenantry.kube.objects import Key, Object, dig
 from tenantry.kube.problems import NeedsChange
+from tenantry.kube.schema import admit, schema_in
 from tenantry.render.request import Lookup
 from tenantry.render.sources.spec import Pinned
 from tenantry.stacks import lock

@@ -7,10 +7,10 @@ from tenantry.apply.resolve import Scope
 from tenantry.cli.files import in_namespace, print_manifests
 from tenantry.cli.output import as_yaml, print_note
 from tenantry.cli.stack_files import Files, about, gvk_of, title_of
-from tenantry.cli.stack_schema import admit, schema_in
 from tenantry.cli.stack_sources import Workbench, open_workbench
 from tenantry.kube.objects import DNS_LABEL, DNS_NAME, Object, dig
 from tenantry.kube.problems import NeedsChange, did_you_mean
+from tenantry.kube.schema import admit, schema_in
 from tenantry.stacks.names import CONFIGURATIONS
 from tenantry.stacks.output import Job, Output, render_job
 from tenantry.stacks.placement import scope_of, tenant_of

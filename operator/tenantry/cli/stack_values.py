@@ -7,9 +7,9 @@ Helm checks `values.schema.json` itself at each render.
 import re
 from typing import Any
 
-from tenantry.cli.stack_schema import INT_OR_STRING, PRESERVE, TYPE_NAMES
 from tenantry.kube.objects import Object, dig
 from tenantry.kube.problems import NeedsChange
+from tenantry.kube.schema import INT_OR_STRING, PRESERVE, TYPE_NAMES
 
 _COPIED = {
     "string": ("minLength", "maxLength"),
