@@ -43,6 +43,16 @@ rules:
     resources: [events]
     verbs: [create]
   {{- end }}
+  {{- if or $tenants (include "tenantry.runs" (list $ "stacks")) }}
+  # Beside each tenant and instance, the marker that tells whether it was deleted as an orphan.
+  - apiGroups: [apps]
+    resources: [controllerrevisions]
+    verbs: [get, list, watch, create, patch, delete]
+  # Whatever outlives a namespace records that namespace's UID.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
+  {{- end }}
   {{- if or $tenants $versions $syncer }}
   - apiGroups: [tenancy.x-k8s.io]
     resources: [clusterversions]

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from tenantry.cli.output import print_note, print_table
+from tenantry.cli.status_left import LeftBehind, find_left
 from tenantry.cli.status_objects import Census, take_census
 from tenantry.cli.status_operator import Operators, find_operators
 from tenantry.kube import connection
@@ -23,10 +24,12 @@ async def print_status(
             await _check_exists(client, namespace)
         operators = await find_operators(client, operator_namespace)
         census = await take_census(client, namespace or "")
+        left = await find_left(client, namespace or "", operator_namespace)
     print(f"Cluster:      {client.connection.server}")
     _print_operators(operators, operator_namespace)
     _print_census(census)
-    for gap in (*operators.gaps, *census.gaps, *census.notes):
+    _print_left(left)
+    for gap in (*operators.gaps, *census.gaps, *census.notes, *left.notes):
         print_note(f"warning: {gap}")
 
     if operators.faults or census.is_amiss or not (operators.leaders or operators.gaps):
@@ -78,6 +81,22 @@ def _print_census(census: Census) -> None:
                     "MESSAGE": _one_line(found.message),
                 }
                 for found in census.not_ready
+            ]
+        )
+
+
+def _print_left(left: LeftBehind) -> None:
+    if left.found:
+        print()
+        print_table(
+            [
+                {
+                    "LEFT BEHIND": _one_line(item.what),
+                    "NAMESPACE": _one_line(item.namespace) or "-",
+                    "BY": _one_line(item.by),
+                    "ADVICE": _one_line(item.advice),
+                }
+                for item in left.found
             ]
         )
 

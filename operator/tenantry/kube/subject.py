@@ -29,7 +29,7 @@ class Subject:
         """For a kind that is not ours: the fields of its status that we can write."""
         self.versions_replaced: set[str] = set()
         self._client = client
-        self._resource = resource
+        self.resource = resource
 
     @property
     def status(self) -> Object:
@@ -65,7 +65,7 @@ class Subject:
         status = {k: v for k, v in {**self.status, **fields}.items() if v is not None}
         if status != self.status:
             wanted = {**self.obj, "status": status}
-            await self._write(self._client.replace(self._resource, wanted, subresource="status"))
+            await self._write(self._client.replace(self.resource, wanted, subresource="status"))
 
     async def report(self, outcome: Problem | tuple[str, str], **fields: object) -> None:
         """Set Ready from a problem, or from the reason and message of success, in one write."""
@@ -88,14 +88,14 @@ class Subject:
 
     async def emit(self, reason: str, message: str, *, warning: bool = False) -> None:
         level = logging.WARNING if warning else logging.INFO
-        log.log(level, "%s %s: %s", self._resource.kind, self.key, cut(message))
-        about = reference_to(self._resource, self.key, self.obj["metadata"]["uid"])
+        log.log(level, "%s %s: %s", self.resource.kind, self.key, cut(message))
+        about = reference_to(self.resource, self.key, self.obj["metadata"]["uid"])
         await record_event(self._client, about, reason, message, warning=warning)
 
     async def _patch_metadata(self, **fields: object) -> None:
         version = self.obj["metadata"]["resourceVersion"]
         patch = {"metadata": {**fields, "resourceVersion": version}}
-        await self._write(self._client.patch(self._resource, self.key, patch))
+        await self._write(self._client.patch(self.resource, self.key, patch))
 
     async def _write(self, request: Awaitable[Object]) -> None:
         try:

@@ -9,6 +9,7 @@ from tenantry.kube.objects import Key, dig
 from tenantry.kube.store import version_only
 from tenantry.manager import Controller, ControllerContext
 from tenantry.manager.initializer import LOCKS
+from tenantry.manager.markers import deletion_markers
 from tenantry.render.engines.registry import Engines
 from tenantry.render.sources.sources import Sources
 from tenantry.stacks.names import CONFIGURATIONS
@@ -21,6 +22,7 @@ _PROGRESS_DELAY = 0.2
 
 async def _init(context: ControllerContext) -> None:
     configurations = await context.informer_factory.fed(CONFIGURATIONS)
+    context.shared(deletion_markers)
     cache, engines = Path(tempfile.mkdtemp(prefix="sources-")), Engines()
     renderer = Renderer(host=context.client, sources=Sources(cache), engines=engines)
     reconciler = SetupPhaseReconciler(

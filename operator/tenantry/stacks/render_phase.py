@@ -15,6 +15,7 @@ from tenantry.kube.problems import NeedsChange, NotYet, Problem
 from tenantry.kube.store import Store
 from tenantry.kube.subject import Subject
 from tenantry.manager.context import ControllerContext
+from tenantry.manager.markers import deletion_markers
 from tenantry.manager.workers import reporting
 from tenantry.stacks.adoption import is_owned_by_a, kept_by_a_namesake
 from tenantry.stacks.clusters import Clusters, Destination, tenant_in
@@ -68,6 +69,7 @@ class RenderPhaseReconciler:
         self.requeue = requeue
         self._context = context
         self._clusters = context.shared(Clusters)
+        self._markers = context.shared(deletion_markers)
         self._renderer = renderer
         self._on_progress = on_progress
 
@@ -107,7 +109,7 @@ class RenderPhaseReconciler:
         if binding.revision is None:
             message = f"StackConfiguration {binding.config_name} no longer names this kind"
             raise NeedsChange("NotConfigured", message)
-        await instance.add_finalizer(FINALIZER)
+        await self._markers.hold(instance, FINALIZER)
         if _is_suspended(instance.obj):
             raise NotYet("Suspended", f"nothing is applied or repaired while {SUSPEND} is true")
         revision = await self._choose_revision(instance, owned, binding.revision)
@@ -167,7 +169,8 @@ class RenderPhaseReconciler:
 
     async def _delete(self, instance: Subject, release: Release) -> None:
         inventory, target, hooks_in = release.owned.inventory, None, None
-        if (inventory.entries or "release" in inventory.notes) and not is_kept(instance.obj):
+        lets_go = is_kept(instance.obj) or await self._markers.is_orphaned(instance)
+        if (inventory.entries or "release" in inventory.notes) and not lets_go:
             target = await self._clusters.named(inventory.cluster, (self.requeue, instance.key))
         revision = (
             self.binding.revisions.get(inventory.notes.get("revision", "")) or self.binding.revision
@@ -178,7 +181,7 @@ class RenderPhaseReconciler:
                 destination = await self._destination(instance.obj, revision)
                 hooks_in = destination if destination.target.name == target.name else None
         await release.remove(target, hooks_in)
-        await instance.remove_finalizers(FINALIZER)
+        await self._markers.release(instance, FINALIZER)
 
     async def _destination(self, instance: Object, revision: Revision) -> Destination:
         reach = self.binding.reach

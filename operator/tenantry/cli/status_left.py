@@ -1,0 +1,44 @@
+"""Finds what has outlived its owner on purpose. That is worth knowing, but nothing is amiss."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from tenantry.cli.status_operator import noting_refusal
+from tenantry.kube.client import Client
+
+
+@dataclass(frozen=True, order=True)
+class Left:
+    what: str
+    """Such as `PersistentVolume/pvc-1f0c`."""
+    namespace: str
+    """Of its former owner."""
+    by: str
+    """Such as `VirtualCluster/shop`."""
+    advice: str
+    """How to take it back, or be rid of it."""
+
+
+@dataclass
+class LeftBehind:
+    found: list[Left] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What could not be read."""
+
+
+# Given a client and the operator's namespace.
+Finder = Callable[[Client, str], Awaitable[list[Left]]]
+
+# Each with what it reads, for the note to whoever may not.
+_FINDERS: list[tuple[str, Finder]] = []
+
+
+async def find_left(client: Client, namespace: str, operator_namespace: str) -> LeftBehind:
+    left = LeftBehind()
+    for what, finder in _FINDERS:
+        # Whoever asks about one namespace rarely has an administrator's rights.
+        with noting_refusal([] if namespace else left.notes, what):
+            found = await finder(client, operator_namespace)
+            left.found += [item for item in found if namespace in ("", item.namespace)]
+    left.found.sort()
+    return left
