@@ -3,6 +3,8 @@
 import re
 from datetime import UTC, datetime
 
+from tenantry.kube import clock
+
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)"
 _TERM = re.compile(rf"({_NUMBER})({'|'.join(_SECONDS)})")
@@ -26,7 +28,7 @@ def format_duration(seconds: float) -> str:
 
 
 def now() -> datetime:
-    return datetime.now(UTC)
+    return clock.now()
 
 
 def timestamp(moment: datetime) -> str:

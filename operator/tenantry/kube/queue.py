@@ -8,6 +8,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
+from tenantry.kube import clock
+
 K = TypeVar("K", bound=Hashable)
 
 _FIRST_BACKOFF = 0.1
@@ -37,7 +39,7 @@ class WorkQueue(Generic[K]):
         self._turns: asyncio.Queue[_Lane[K]] = asyncio.Queue()
         self._wanted: set[K] = set()
         self._active: set[K] = set()
-        self._due: dict[K, asyncio.TimerHandle] = {}
+        self._due: dict[K, clock.Timer] = {}
         self._failures: dict[K, int] = {}
 
     def __len__(self) -> int:
@@ -52,12 +54,11 @@ class WorkQueue(Generic[K]):
 
     def add_after(self, key: K, seconds: float) -> None:
         """The earliest due time wins. Any pass clears it, and is free to set another."""
-        loop = asyncio.get_running_loop()
         if timer := self._due.get(key):
-            if timer.when() <= loop.time() + seconds:
+            if timer.when() <= clock.monotonic() + seconds:
                 return
             timer.cancel()
-        self._due[key] = loop.call_later(seconds, self._fall_due, key)
+        self._due[key] = clock.call_later(seconds, lambda: self._fall_due(key))
 
     def add_with_backoff(self, key: K) -> None:
         failures = self._failures.get(key, 0)
@@ -89,7 +90,7 @@ class WorkQueue(Generic[K]):
             del self._lanes[name]
 
     def describe(self) -> dict[str, object]:
-        now = asyncio.get_running_loop().time()
+        now = clock.monotonic()
         return {
             "waiting": sorted(map(str, self._wanted)),
             "active": sorted(map(str, self._active)),

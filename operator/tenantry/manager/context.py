@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from tenantry.apply.applier import Applier
 from tenantry.apply.drift import DriftWatch
 from tenantry.apply.target import Target
+from tenantry.kube import clock
 from tenantry.kube.client import Client, Selection
 from tenantry.kube.connection import Connection
 from tenantry.kube.discovery import Discovery
@@ -138,7 +139,7 @@ class ControllerContext:
                 for _ in range(workers or self.settings.workers):
                     tasks.create_task(work(name, queue, reconcile, self.metrics))
                 while True:
-                    await asyncio.sleep(self.resync_period())
+                    await clock.sleep(self.resync_period())
                     for key in everything():
                         queue.add(key)
 

@@ -1,10 +1,10 @@
 """Remembers what each configuration's source was found to be, and when to ask again."""
 
-import time
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from tenantry.apply.ownership import Owner
+from tenantry.kube import clock
 from tenantry.kube.objects import Key, Object, dig, digest
 from tenantry.manager.context import ControllerContext
 from tenantry.render.sources.sources import Sources
@@ -44,7 +44,7 @@ class Pinner:
             for revision in state.revisions.by_id.values():
                 if revision.source.digest == dig(configuration, "status", "sourceDigest"):
                     state.origin, state.pinned = revision.origin, revision.source
-                    state.checked_at = time.monotonic()
+                    state.checked_at = clock.monotonic()
             self._states[owner.key] = state
         return self._states[owner.key].revisions
 
@@ -62,14 +62,14 @@ class Pinner:
         if pinned != last:
             # Once here, rather than have every instance find that it cannot be fetched.
             await self._sources.open(pinned, credentials)
-        state.origin, state.pinned, state.checked_at = self.origin(plan), pinned, time.monotonic()
+        state.origin, state.pinned, state.checked_at = self.origin(plan), pinned, clock.monotonic()
         return pinned
 
     def due_in(self, key: Key) -> float | None:
         state = self._states.get(key)
         if not (state and state.pinned and state.interval):
             return None
-        return max(state.checked_at + state.interval - time.monotonic(), 0)
+        return max(state.checked_at + state.interval - clock.monotonic(), 0)
 
     async def keep_only(self, key: Key, ids: Collection[str]) -> None:
         revisions = self._states[key].revisions

@@ -4,11 +4,11 @@ import asyncio
 import os
 import shutil
 import tempfile
-import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tenantry.kube import clock
 from tenantry.kube.problems import NeedsChange, Problem, Transient
 from tenantry.programs.tools import ToolFailed, find_tool, run_tool
 from tenantry.render.documents import folder_in
@@ -47,13 +47,13 @@ class Charts:
             if entry.chart:
                 return entry.chart
             # Or a hundred instances would each wait in turn for a repository that is down.
-            if entry.failure and time.monotonic() - entry.failed_at < _FAILURE_KEPT:
+            if entry.failure and clock.monotonic() - entry.failed_at < _FAILURE_KEPT:
                 raise entry.failure.with_traceback(None)
             await self._forget([key for key in self._entries if not key[0].exists()])
             try:
                 entry.chart = await _prepare(source.resolve(), directory, helm2=helm2)
             except Problem as failure:
-                entry.failure, entry.failed_at = failure, time.monotonic()
+                entry.failure, entry.failed_at = failure, clock.monotonic()
                 raise
             return entry.chart
 
