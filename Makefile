@@ -2,8 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TENANTRY := $(BIN)/tenantry
 KUBECTL := $(TENANTRY) dev exec -- kubectl
-# With every core busy, Go's programs get further on one thread each and with fewer collections.
-IN_PARALLEL := GOGC=400 GOMAXPROCS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+IN_PARALLEL := $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 # The tests start hundreds of Python programs, and each would compile its modules again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -42,9 +41,10 @@ down: install
 	$(TENANTRY) dev down
 
 test: install
-	$(IN_PARALLEL)
+	$(IN_PARALLEL) -m 'not long'
 
 e2e: install
+	$(IN_PARALLEL) -m long
 	$(BIN)/pytest tests/e2e
 
 FAULTS ?= 10

@@ -1,1 +1,1 @@
-from tests.integration.conftest import bare, bare_cluster, operator  # noqa: F401
+from tests.integration.conftest import bare, bare_cluster, operator, tidy  # noqa: F401

@@ -8,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tenantry.kube import yaml
 from tests.support.chart import rendered
-from tests.support.host import CHECKOUT, fetch, succeed
+from tests.support.host import CHECKOUT, succeed
 from tests.support.objects import virtual_cluster
 from tests.support.servers import debian_program
 from tests.support.stacks import Stack, config_map_template
@@ -50,7 +50,7 @@ def promtool(tmp_path):
 
 
 def samples_of(host):
-    text = fetch(host.folder.state["httpPort"], "/metrics")[1]
+    text = host.operator.http("/metrics")[1]
     return [s for family in text_string_to_metric_families(text) for s in family.samples]
 
 

@@ -195,7 +195,7 @@ def test_a_refused_secrets_value_shows_nowhere(host, listed):
     listed.put("leaky", objects=[thing("v1", "Secret", "leaky", stringData={"pin": 98765432})])
     status = listed.fails("leaky", "Invalid", "Secret default/leaky")["status"]
     eventually(lambda: "Secret default/leaky" in host("events", "--for=listed/leaky"))
-    log = (host.folder.path / "logs/operator.log").read_text()
+    log = host.operator.log
     assert "98765432" not in json.dumps(status) + host("events") + log
 
 

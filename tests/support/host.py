@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import socket
 import subprocess
 import sys
 import urllib.error
@@ -19,9 +20,10 @@ from tenantry.dev.node import chart, layout, namespaces
 from tenantry.dev.node.checkout import Checkout
 from tenantry.programs import packages, processes
 from tenantry.programs.ports import free_port
+from tests.support.api import Api
+from tests.support.clock import LAUNCHER, HostClock
 from tests.support.kubectl import Kubectl
 from tests.support.objects import crd, virtual_cluster
-from tests.support.reader import Reader
 from tests.support.waiting import eventually
 
 BIN = Path(sys.executable).parent
@@ -70,7 +72,7 @@ def fetch(port, path):
 
 
 class Operator:
-    def __init__(self, host, *flags, env=None, command=(BIN / "tenantry", "run")):
+    def __init__(self, host, *flags, env=None, command=(*LAUNCHER, "run")):
         self.port = free_port()
         self.log_path = host.folder.path / f"operator-{self.port}.log"
         settings = {
@@ -78,12 +80,15 @@ class Operator:
             "TENANTRY_HTTP_ADDRESS": "127.0.0.1",
             "TENANTRY_HTTP_PORT": str(self.port),
         }
-        with self.log_path.open("w") as log:
+        self.clock_line, theirs = socket.socketpair()
+        settings |= host.clock.environment(theirs)
+        with self.log_path.open("w") as log, theirs:
             self.process = subprocess.Popen(
                 [*command, *flags],
                 env={**host.folder.environment(), **settings, **(env or {})},
                 stdout=log,
                 stderr=log,
+                pass_fds=[theirs.fileno()],
             )
 
     @property
@@ -117,17 +122,20 @@ class Operator:
     def kill(self):
         self.process.kill()
         self.process.wait()
+        self.clock_line.close()
 
 
 class Host(Kubectl):
     def __init__(self, path, launcher=()):
         self.folder = DevFolder.at(path)
         self.operators = []
-        self._reader = Reader(self.folder.kubeconfig)
+        self._usual = None
+        self.clock = HostClock(self.operators)
+        self.api = Api(self.folder.kubeconfig)
         super().__init__(self.folder.kubeconfig, launcher)
 
     def get(self, kind, name, namespace="default"):
-        return (super() if self.launcher else self._reader).get(kind, name, namespace)
+        return (super() if self.launcher else self.api).get(kind, name, namespace)
 
     def up(self, *, operator):
         asyncio.run(cluster.up(self.folder, operator=operator))
@@ -150,12 +158,25 @@ class Host(Kubectl):
     def start_operator(self, *flags, **options):
         return self.launch_operator(*flags, **options).wait_ready()
 
+    def start_usual_operator(self):
+        """With the settings that `dev up` gives it."""
+        self._usual = self.start_operator(f"--snapshot-url={self.folder.path / 'snapshots'}")
+        return self._usual
+
+    @property
+    def has_usual_operator(self):
+        return self._usual is not None and self._usual.process.poll() is None
+
+    @property
+    def operator(self):
+        """The one that was started last."""
+        return self.operators[-1]
+
     def operator_process(self):
-        """The one that `up` started."""
-        return processes.find_in(self.folder.path)["operator"].handle
+        return self.operator.handle
 
     def operator_queue(self, controller):
-        status, text = fetch(self.folder.state["httpPort"], f"/debug/controllers/{controller}")
+        status, text = self.operator.http(f"/debug/controllers/{controller}")
         return json.loads(text)["queue"] if status == 200 else None
 
     def kill_operators(self):
@@ -163,8 +184,8 @@ class Host(Kubectl):
             self.operators.pop().kill()
 
     def cli(self, *args, **env):
-        env = {**os.environ, "KUBECONFIG": str(self.kubeconfig), **env}
-        return run(*self.launcher, BIN / "tenantry", *args, env=env)
+        env = {**os.environ, "KUBECONFIG": str(self.kubeconfig), **self.clock.environment(), **env}
+        return run(*self.launcher, *LAUNCHER, *args, env=env)
 
     def create_tenant(self, name, namespace="default", **spec):
         self.apply(virtual_cluster(name, namespace, **spec))

@@ -42,3 +42,7 @@ def crd(kind, group="example.com"):
             "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
         },
     }
+
+
+def namespace_named(name):
+    return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
