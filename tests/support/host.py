@@ -129,7 +129,7 @@ class Host(Kubectl):
     def __init__(self, path, launcher=()):
         self.folder = DevFolder.at(path)
         self.operators = []
-        self._usual = None
+        self.operator = self._usual = None
         self.clock = HostClock(self.operators)
         self.api = Api(self.folder.kubeconfig)
         super().__init__(self.folder.kubeconfig, launcher)
@@ -161,16 +161,12 @@ class Host(Kubectl):
     def start_usual_operator(self):
         """With the settings that `dev up` gives it."""
         self._usual = self.start_operator(f"--snapshot-url={self.folder.path / 'snapshots'}")
-        return self._usual
+        self.operator = self._usual
+        return self.operator
 
     @property
     def has_usual_operator(self):
         return self._usual is not None and self._usual.process.poll() is None
-
-    @property
-    def operator(self):
-        """The one that was started last."""
-        return self.operators[-1]
 
     def operator_process(self):
         return self.operator.handle
