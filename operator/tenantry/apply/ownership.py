@@ -14,6 +14,8 @@ from tenantry.kube.objects import Key, Object, dig, digest, is_deleting
 
 OWNER_LABEL = "tenantry.dev/owner-uid"
 OWNER_ANNOTATION = "tenantry.dev/owner"
+# Whoever may edit an object can write these, at any length.
+_LONGEST_TEXT = 512
 
 
 @dataclass(frozen=True)
@@ -55,13 +57,14 @@ class Adoption:
 def summarize(obj: Object) -> Object:
     """All that the applier needs to remember of a live object."""
     metadata = obj["metadata"]
+    found, owner = ailment(obj), dig(metadata, "annotations", OWNER_ANNOTATION)
     return {
         "uid": metadata["uid"],
         "fields": digest([e.get("fieldsV1") for e in _entries(obj) if _is_ours(e)]),
-        "generation": metadata.get("generation", 0),
+        "generation": int(metadata.get("generation", 0)),
         "deleting": is_deleting(obj),
-        "ailment": ailment(obj),
-        "owner": dig(metadata, "annotations", OWNER_ANNOTATION),
+        "ailment": found and (found[0][:_LONGEST_TEXT], *found[1:]),
+        "owner": owner and owner[:_LONGEST_TEXT],
     }
 
 

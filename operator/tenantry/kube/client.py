@@ -7,16 +7,20 @@ import os
 import random
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
-from contextlib import aclosing, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import aiohttp
 
+from tenantry.kube import replies
 from tenantry.kube.connection import Connection
 from tenantry.kube.objects import Key, Object, Resource, dig, is_deleting, json_for_go
-from tenantry.kube.problems import ApiError, Unreachable
+from tenantry.kube.problems import ApiError, BadReply, TooLarge, Unreachable
+from tenantry.kube.replies import Items, Limit, Lines, Splitter
+
+_S = TypeVar("_S", bound=Splitter)
 
 FIELD_MANAGER = "tenantry"
 _JSON = "application/json"
@@ -26,6 +30,14 @@ _ATTEMPTS = 6
 _LONGEST_PAUSE = 10
 # A watch event is one line, and holds an object of up to 3 MiB, which escaping can multiply.
 _LONGEST_LINE = 32 * 2**20
+_FROM_THE_HOST = Limit(_LONGEST_LINE)
+_FROM_A_TENANT = Limit(8 * 2**20, values=150_000)
+_LONGEST_TENANTS_LIST = 2 * 2**20
+_LONGEST_TENANTS_REFUSAL = 64 * 2**10
+# What any number of requests may hold of their replies at once.
+_BUFFER = 32 * 2**10
+_SMALL_REPLY = 128 * 2**10
+_SLOWEST_PAGE = 300
 # The server adds this to a refusal by a CRD's schema, where it reads like a second mistake.
 _RULES_NOT_CHECKED = re.compile(r", <nil>: [^,]*: some validation rules were not checked[^]]*")
 
@@ -39,6 +51,12 @@ class Selection:
     labels: str = ""
     fields: str = ""
     metadata_only: bool = False
+    identity_only: bool = False
+    """Still less: the name, UID and version, so that an object's size costs no memory."""
+
+    @property
+    def is_partial(self) -> bool:
+        return self.metadata_only or self.identity_only
 
     @property
     def path(self) -> str:
@@ -56,8 +74,13 @@ class Client:
         *,
         timeout: float = 30,
         on_response: Callable[[str, int], None] = lambda method, code: None,
+        large_replies: asyncio.Semaphore | None = None,
     ) -> None:
+        """`large_replies` marks a tenant's server, and holds the turns that all of those share."""
         self.connection = connection
+        self.is_trusted = large_replies is None
+        self._turns = (asyncio.Semaphore(), large_replies) if large_replies else ()
+        self._limit = _FROM_THE_HOST if self.is_trusted else _FROM_A_TENANT
         self._timeout = timeout
         self._on_response = on_response
         self._session = connection.open_session()
@@ -90,7 +113,7 @@ class Client:
             raise
 
     async def pages(self, selection: Selection, *, size: int = 500) -> AsyncGenerator[Object, None]:
-        accept = _METADATA_LIST if selection.metadata_only else _JSON
+        accept = _METADATA_LIST if selection.is_partial else _JSON
         params = {**selection.params, "limit": str(size)}
         while True:
             page = await self.request("GET", selection.path, params=params, accept=accept)
@@ -102,11 +125,63 @@ class Client:
                 return
             params["continue"] = token
 
-    async def list(self, selection: Selection) -> list[Object]:
-        return [item async for page in self.pages(selection) for item in page["items"]]
+    async def list(
+        self, selection: Selection, *, trim: Callable[[Object], Object | None] = lambda obj: obj
+    ) -> list[Object]:
+        """What `trim` leaves of each object, if anything. Only one is held whole at a time."""
+        found: list[Object] = []
+        size = 0
+
+        def take(obj: Object) -> None:
+            nonlocal size
+            if (kept := trim(obj)) is not None:
+                found.append(kept)
+                size += 0 if self.is_trusted else len(json.dumps(kept))
+                if size > _LONGEST_TENANTS_LIST:
+                    raise TooLarge(f"the list of {selection.resource.qualified_name} is too long")
+
+        await self.scan(selection, take)
+        return found
+
+    async def scan(
+        self,
+        selection: Selection,
+        take: Callable[[Object], object],
+        *,
+        size: int = 500,
+        first_page_only: bool = False,
+    ) -> str:
+        """Hands over each object as it arrives, and returns the version of the list."""
+        params = {**selection.params, "limit": str(size)}
+        options: Object = {
+            "headers": {"Accept": _METADATA_LIST if selection.is_partial else _JSON},
+            "timeout": aiohttp.ClientTimeout(
+                total=_SLOWEST_PAGE, connect=self._timeout, sock_read=self._timeout
+            ),
+        }
+        # The items of a built-in kind's list do not say what they are.
+        kind = {"apiVersion": selection.resource.api_version, "kind": selection.resource.kind}
+        while True:
+            splitter = self._splitter(Items, selection)
+            async with (
+                self._open("GET", selection.path, params=params, **options) as response,
+                aclosing(self._pieces(response.content, splitter)) as items,
+            ):
+                async for item in items:
+                    take(kind | _parse(item, selection))
+            page = replies.parse(splitter.envelope)
+            token = dig(page, "metadata", "continue")
+            if first_page_only or not token:
+                return str(dig(page, "metadata", "resourceVersion", default=""))
+            params["continue"] = str(token)
 
     async def watch(
-        self, selection: Selection, *, since: str, seconds: int
+        self,
+        selection: Selection,
+        *,
+        since: str,
+        seconds: int,
+        on_open: Callable[[], object] = lambda: None,
     ) -> AsyncGenerator[tuple[str, Object], None]:
         """The server ends the watch after `seconds`, so a longer silence is a dead connection."""
         params = {
@@ -116,16 +191,17 @@ class Client:
             "resourceVersion": since,
             "timeoutSeconds": str(seconds),
         }
-        accept = _METADATA if selection.metadata_only else _JSON
-        lines = self.lines(
-            "GET", selection.path, params=params, accept=accept, silence=seconds * 1.25 + 1
-        )
-        async with aclosing(lines):
+        options: Object = {
+            "headers": {"Accept": _METADATA if selection.is_partial else _JSON},
+            "timeout": aiohttp.ClientTimeout(connect=self._timeout, sock_read=seconds * 1.25 + 1),
+        }
+        async with (
+            self._open("GET", selection.path, params=params, **options) as response,
+            aclosing(self._pieces(response.content, self._splitter(Lines, selection))) as lines,
+        ):
+            on_open()
             async for line in lines:
-                event = json.loads(line)
-                if event["type"] == "ERROR":
-                    raise _refusal(event["object"]["code"], event["object"])
-                yield event["type"], event["object"]
+                yield _event(_parse(line, selection))
 
     async def lines(
         self,
@@ -145,9 +221,12 @@ class Client:
             "headers": {"Accept": accept},
             "timeout": timeout,
         }
-        async with self._open(method, path, **options) as response:
-            async for line in lines_of(response.content):
-                yield line
+        async with (
+            self._open(method, path, **options) as response,
+            aclosing(self._pieces(response.content, Lines(self._limit))) as lines,
+        ):
+            async for line in lines:
+                yield bytes(line)
 
     async def create(self, resource: Resource, obj: Object) -> Object:
         path = resource.collection_path(dig(obj, "metadata", "namespace", default=""))
@@ -189,12 +268,13 @@ class Client:
             "gracePeriodSeconds": grace,
         }
         try:
-            await self.request("DELETE", resource.path(key), body=options)
+            await self._drain("DELETE", resource.path(key), json=options)
         except ApiError as error:
             if error.code == HTTPStatus.CONFLICT:
                 # Usually the UID did not match, but the code alone does not say so.
                 live = await self.get(resource, key, metadata_only=True)
-                if live and live["metadata"]["uid"] == uid and not is_deleting(live):
+                is_there = live and live["metadata"]["uid"] == uid
+                if live and is_there and (grace is not None or not is_deleting(live)):
                     raise
             elif error.code != HTTPStatus.NOT_FOUND:
                 raise
@@ -204,9 +284,7 @@ class Client:
 
     async def check(self, path: str) -> None:
         """Ask a health endpoint once, and raise unless it says yes."""
-        timeout = aiohttp.ClientTimeout(total=self._timeout)
-        async with self._open("GET", path, attempts=1, timeout=timeout) as response:
-            await response.read()
+        await self._drain("GET", path, attempts=1)
 
     async def request(
         self,
@@ -227,15 +305,80 @@ class Client:
             headers={"Accept": accept, "Content-Type": content_type},
             timeout=aiohttp.ClientTimeout(total=self._timeout),
         ) as response:
-            reply: Object = await response.json()
-            return reply
+            if "json" not in response.content_type:
+                raise aiohttp.ContentTypeError(response.request_info, ())
+            return await self._whole(response.content)
+
+    async def _drain(self, method: str, path: str, **options: Any) -> None:
+        timeout = aiohttp.ClientTimeout(total=self._timeout)
+        async with self._open(method, path, timeout=timeout, **options) as response:
+            while await response.content.readany():
+                pass
+
+    async def _whole(self, body: aiohttp.StreamReader) -> Object:
+        limit = replies.limit_in_force() or (None if self.is_trusted else self._limit)
+        text = bytearray()
+        try:
+            async with AsyncExitStack() as turn:
+                while chunk := await body.readany():
+                    text += chunk
+                    if limit:
+                        limit.check_size(len(text))
+                    if len(text) - len(chunk) <= _SMALL_REPLY < len(text):
+                        await self._take_turn(turn)
+                if limit:
+                    limit.check(text)
+                return replies.parse(text)
+        finally:
+            text.clear()  # An error's traceback would keep it.
+
+    async def _pieces(
+        self, body: aiohttp.StreamReader, splitter: Splitter
+    ) -> AsyncGenerator[bytearray, None]:
+        """Each is emptied when the next is asked for, so a silent stream holds nothing."""
+        try:
+            while chunk := await body.readany():
+                pieces = [*splitter.feed(chunk)]
+                if not pieces and len(splitter.pending) > _SMALL_REPLY:
+                    async with AsyncExitStack() as turn:
+                        await self._take_turn(turn)
+                        async with asyncio.timeout(self._timeout):
+                            while not pieces and (chunk := await body.readany()):
+                                pieces = [*splitter.feed(chunk)]
+                del chunk
+                for piece in pieces:
+                    yield piece
+                    piece.clear()
+        finally:
+            splitter.pending.clear()
+
+    async def _take_turn(self, turn: AsyncExitStack) -> None:
+        """Meanwhile the rest of the reply waits in the server."""
+        for semaphore in self._turns:
+            await turn.enter_async_context(semaphore)
+
+    def _splitter(self, kind: type[_S], selection: Selection) -> _S:
+        return kind(self._limit, keep=replies.IDENTITY_BYTES if selection.identity_only else None)
+
+    async def _status_of(self, response: aiohttp.ClientResponse) -> Object:
+        longest = _LONGEST_LINE if self.is_trusted else _LONGEST_TENANTS_REFUSAL
+        text = b""
+        while len(text) < longest and (chunk := await response.content.readany()):
+            text += chunk
+        if response.content_type == _JSON:
+            with suppress(BadReply):
+                return replies.parse(text)
+        return {"message": text[:longest].decode(errors="replace").strip()}
 
     @asynccontextmanager
     async def _open(
         self, method: str, path: str, *, attempts: int = _ATTEMPTS, **options: Any
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         server = self.connection.server
-        options["headers"] = {**options.get("headers", {}), **self._identity}
+        # A few compressed bytes can stand for any number.
+        plain = {"Accept-Encoding": "identity"}
+        options["headers"] = {**options.get("headers", {}), **self._identity, **plain}
+        options |= {"auto_decompress": False, "read_bufsize": _BUFFER}
         try:
             if self._session.closed:
                 raise aiohttp.ClientConnectionError
@@ -253,7 +396,7 @@ class Client:
                         raise ApiError(response.status, "Unauthorized", message)
                     pause = _pause_before_retry(response)
                     if pause is None or not attempts_left:
-                        raise _refusal(response.status, await _status_of(response))
+                        raise _refusal(response.status, await self._status_of(response))
                 await asyncio.sleep(pause)
         except (aiohttp.ClientError, TimeoutError) as error:
             self._on_response(method, 0)
@@ -261,13 +404,20 @@ class Client:
 
 
 async def lines_of(body: aiohttp.StreamReader) -> AsyncIterator[bytes]:
-    pending = b""
+    splitter = Lines(_FROM_THE_HOST)
     async for chunk in body.iter_any():
-        *lines, pending = (pending + chunk).split(b"\n")
-        if len(pending) > _LONGEST_LINE:
-            raise Unreachable("the server sent an endless line")
-        for line in lines:
-            yield line
+        for line in splitter.feed(chunk):
+            yield bytes(line)
+
+
+def _parse(text: bytearray, selection: Selection) -> Object:
+    return (replies.parse_identity if selection.identity_only else replies.parse)(text)
+
+
+def _event(event: Object) -> tuple[str, Object]:
+    if event["type"] == "ERROR":
+        raise _refusal(event["object"]["code"], event["object"])
+    return event["type"], event["object"]
 
 
 def _pause_before_retry(response: aiohttp.ClientResponse) -> float | None:
@@ -277,13 +427,6 @@ def _pause_before_retry(response: aiohttp.ClientResponse) -> float | None:
     if not throttled and not (asked and response.method == "GET"):
         return None
     return min(int(asked) if asked.isdecimal() else 1, _LONGEST_PAUSE) * random.uniform(1, 1.25)
-
-
-async def _status_of(response: aiohttp.ClientResponse) -> Object:
-    if response.content_type == _JSON:
-        status: Object = await response.json()
-        return status
-    return {"message": (await response.text(errors="replace")).strip()}
 
 
 def _refusal(code: int, status: Object) -> ApiError:

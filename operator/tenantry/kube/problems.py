@@ -31,6 +31,16 @@ class Unreachable(Transient):
         super().__init__("Unreachable", message)
 
 
+class TooLarge(Transient):
+    def __init__(self, message: str) -> None:
+        super().__init__("TooLarge", message)
+
+
+class BadReply(Unreachable):
+    def __init__(self) -> None:
+        super().__init__("the reply is not one that a Kubernetes API server gives")
+
+
 class ApiError(Transient):
     """An API server's refusal. `fields` are the paths that it objects to."""
 

@@ -45,6 +45,11 @@ class WorkQueue(Generic[K]):
     def __len__(self) -> int:
         return len(self._wanted)
 
+    def depth(self, lane_name: Hashable) -> int:
+        """The keys of one lane that wait for their turn or have it."""
+        lane = self._lanes.get(lane_name)
+        return len(lane.ready) + lane.active if lane else 0
+
     def add(self, key: K) -> None:
         """Ask for a pass that starts after now. Asking again before it starts changes nothing."""
         if key not in self._wanted:

@@ -29,6 +29,7 @@ T = TypeVar("T")
 
 CONTROLLER_START_JITTER = 1.0
 _PROBE_TIMEOUT = 5
+_LARGE_REPLIES = 3
 
 
 def jitter(seconds: float, factor: float) -> float:
@@ -50,8 +51,10 @@ class ControllerContext:
         self.client = Client(
             connection, on_response=lambda *labels: metrics.api_requests.labels(*labels).inc()
         )
-        self.client_builder = partial(Client, timeout=_PROBE_TIMEOUT)
-        """Makes an impatient client for another cluster. Its caller closes it."""
+        self.client_builder = partial(
+            Client, timeout=_PROBE_TIMEOUT, large_replies=asyncio.Semaphore(_LARGE_REPLIES)
+        )
+        """Makes an impatient, wary client for another cluster. Its caller closes it."""
         self.informer_factory = InformerFactory(self.client, tasks.spawn)
         self.rest_mapper = Discovery(self.client)
         self.available_resources = AvailableResources(self.rest_mapper, self.informer_factory)

@@ -9,6 +9,7 @@ from tenantry.apply.drift import DriftWatch
 from tenantry.apply.resolve import Scope
 from tenantry.apply.target import Target
 from tenantry.kube import connection
+from tenantry.kube.budget import Budget
 from tenantry.kube.client import Client, Selection
 from tenantry.kube.conditions import READY, is_true
 from tenantry.kube.discovery import Discovery
@@ -22,6 +23,10 @@ from tenantry.render.request import Capabilities, Lookup
 from tenantry.stacks.names import VIRTUAL_CLUSTERS
 from tenantry.stacks.placement import account_of, scope_of, tenant_of
 from tenantry.stacks.plan import Behavior, Reach
+
+_TENANT_TIMEOUT = 30
+# A tenant's users can put our label on any number of objects.
+_WATCHED_IN_A_TENANT, _MORE_WATCHED, _MORE_WATCHED_IN_ALL = 1000, 5000, 10_000
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,7 @@ class Clusters:
         self._context = context
         self._host = context.applier.target
         self._tenants: Informer | None = None
+        self._watched = Budget(_MORE_WATCHED_IN_ALL)
         self._connected: dict[Key, tuple[Destination, asyncio.Task[None]]] = {}
         self._waiting: defaultdict[Key, set[tuple[Callable[[Key], None], Key]]] = defaultdict(set)
 
@@ -106,8 +112,9 @@ class Clusters:
         server = connection.from_inline(kubeconfig, source=f"the kubeconfig of {key}")
         if key in self._connected:
             self._tenant_changed(key)
-        client, tasks = Client(server), Tasks()
-        informers = InformerFactory(client, tasks.spawn)
+        client, tasks = self._context.client_builder(server, timeout=_TENANT_TIMEOUT), Tasks()
+        budget = Budget(_WATCHED_IN_A_TENANT, _MORE_WATCHED, self._watched)
+        informers = InformerFactory(client, tasks.spawn, budget)
         informers.start()
         drift = DriftWatch(informers, self._context.drift.listeners)
         target = Target(name=name, client=client, discovery=Discovery(client), drift=drift)

@@ -15,6 +15,7 @@ from tenantry.tenants.provisioners.flags import API_SERVER, ETCD, PROGRAMS
 from tenantry.tenants.provisioners.loopback import LoopbackPlane, program_path
 
 AUDIT_LOG = "logs/audit.log"
+_AT_A_TIME = 256 * 2**10
 _RESTORE_SECONDS = 3600
 _RESTORE_MEMORY = 16 * 2**30
 
@@ -71,5 +72,7 @@ class LocalCare:
     async def audit_log(self, root: str, since: datetime) -> AsyncIterator[bytes]:
         path = (await self._plane_at(root)).folder / AUDIT_LOG
         if path.exists():
-            for line in (await asyncio.to_thread(path.read_bytes)).splitlines():
-                yield line
+            with path.open("rb") as file:
+                while lines := await asyncio.to_thread(file.readlines, _AT_A_TIME):
+                    for line in lines:
+                        yield line.rstrip(b"\n")

@@ -9,7 +9,7 @@ from tenantry.apply.applier import OwnedObjects
 from tenantry.apply.ownership import OWNER_LABEL
 from tenantry.apply.pods import pod_summary
 from tenantry.kube.client import Selection
-from tenantry.kube.informer import Informer
+from tenantry.kube.informer import Informer, Relay
 from tenantry.kube.kinds import EVENTS, NODES, PODS, SERVICES, STATEFUL_SETS
 from tenantry.kube.objects import Key, Object
 from tenantry.kube.problems import NotYet
@@ -103,12 +103,23 @@ class NativeProvisioner:
                 (Selection(PODS, labels=f"{CLUSTER_LABEL},!{SYNCED_LABEL}"), pod_summary),
                 (Selection(STATEFUL_SETS, labels=OWNER_LABEL, metadata_only=True), version_only),
                 (Selection(SERVICES, labels=OWNER_LABEL, metadata_only=True), version_only),
-                (Selection(EVENTS, fields=_WARNINGS, metadata_only=True), version_only),
             ):
                 self._watches.append(self._context.informer_factory.informer(selection, trim=trim))
                 self._watches[-1].subscribe(lambda key, *_: self._changed(key.namespace))
+            # Not kept: tenants' pods cause any number of them.
+            warnings = Selection(EVENTS, fields=_WARNINGS, metadata_only=True)
+            relay = Relay(self._client, warnings, self._event_happened, self._events_missed)
+            self._watches.append(relay)
+            self._context.spawn("warnings about control planes", relay.run())
         for watch in self._watches:
             await watch.wait_synced()
+
+    def _event_happened(self, event: Object) -> None:
+        self._changed(Key.of(event).namespace)
+
+    def _events_missed(self) -> None:
+        for root in {key.namespace for key in self._watches[1].objects}:
+            self._changed(root)
 
     async def _nodes_for(self, service: Object) -> list[Object]:
         if service["spec"]["type"] != "NodePort":
