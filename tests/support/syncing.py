@@ -21,6 +21,7 @@ from tenantry.manager.metrics import Metrics
 from tenantry.manager.settings import Settings
 from tenantry.manager.tasks import Tasks
 from tenantry.tenants.credentials import ADMIN, TRUST_BUNDLE
+from tenantry.tenants.identity import read_identity
 from tenantry.tenants.names import (
     CLUSTER_VERSIONS,
     SYNCED_LABEL,
@@ -117,6 +118,7 @@ class Syncing:
         for name, data in {ADMIN: {ADMIN: b"unused"}, TRUST_BUNDLE: authority}.items():
             secret = kinds.SECRETS.new(Key(self.root, name), data=encode_data(data))
             await self.host.create(kinds.SECRETS, secret)
+        self.obj["status"]["dataId"] = (await read_identity(self.tenant)).uid
         await self.tenant.create(kinds.NAMESPACES, kinds.NAMESPACES.new(Key("", self.namespace)))
         await until(lambda: self.get(kinds.SERVICE_ACCOUNTS, "default"))
 

@@ -64,13 +64,17 @@ def snapshot(
 
 @app.command()
 def restore(
-    name: Annotated[
-        str, typer.Argument(help="The new tenant's name. The original's keeps its CA.")
-    ],
+    name: Annotated[str, typer.Argument(help="The tenant's name. The original's keeps its CA.")],
     source: Annotated[
         str, typer.Option("--from", metavar="SNAPSHOT", help="In the same namespace.")
     ],
-    cluster_version: Annotated[str, typer.Option(help="The ClusterVersion to use.")] = "default",
+    in_place: Annotated[
+        bool,
+        typer.Option("--in-place", help="Replace the tenant's own data, after a snapshot of that."),
+    ] = False,
+    cluster_version: Annotated[
+        str | None, typer.Option(help="The ClusterVersion to use, if not `default`.")
+    ] = None,
     ttl: TTL = None,
     wait: Wait = True,
     timeout: Timeout = "15m",
@@ -78,10 +82,23 @@ def restore(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Create a tenant from a snapshot."""
+    """Create a tenant from a snapshot, or take one back to it."""
+    if in_place:
+        if cluster_version or ttl:
+            raise typer.BadParameter("--cluster-version and --ttl are for a new tenant")
+        from tenantry.cli import tenant_care
+
+        limit = patience_of(wait, timeout)
+        tenant = run_on_tenants(
+            lambda t: tenant_care.restore(t, name, source, limit), namespace, kubeconfig, context
+        )
+        print(f"Tenant {name} is {'restored' if wait else 'being restored'} from {source}.")
+        if wait and (before := tenant["status"]["restore"].get("snapshotBefore")):
+            print(f"What it held until now is in the snapshot {before}.")
+        return
     create(
         name,
-        cluster_version,
+        cluster_version or "default",
         restore_from=source,
         ttl=ttl,
         wait=wait,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from tenantry.cli.output import print_note
 from tenantry.cli.tenants import Tenants, state_of
 from tenantry.kube.conditions import READY, find_condition, is_true
 from tenantry.kube.durations import format_duration, now
@@ -10,6 +11,9 @@ from tenantry.kube.problems import NeedsChange
 from tenantry.tenants.names import (
     ASLEEP,
     READY_FOR_UPGRADE,
+    RESTORE,
+    RESTORE_PENDING,
+    RESTORE_REFUSED,
     ROTATE_CA,
     SNAPSHOTS,
     UPGRADE_FAILED,
@@ -18,10 +22,19 @@ from tenantry.tenants.names import (
     follows_cluster_api,
     is_leaving,
     is_overlapping,
+    is_restoring,
 )
 
 # A snapshot that has one of these is not taken until somebody acts.
-_HOPELESS = ("NoStore", "NoKey", "NameTaken", "NotSupported", "WrongKey", "SnapshotDamaged")
+_HOPELESS = (
+    "NoStore",
+    "NoKey",
+    "NameTaken",
+    "NotSupported",
+    "WrongKey",
+    "SnapshotDamaged",
+    "DataLost",
+)
 
 
 async def upgrade(
@@ -75,6 +88,29 @@ async def rotate_ca(
     goal = "using its new CA"
     tenant = await _ask(tenants, name, patch, is_done, "RotationRefused", patience, goal)
     return tenant, was_overlapping
+
+
+async def restore(tenants: Tenants, name: str, source: str, patience: float | None) -> Object:
+    if dig(await tenants.awake(name), "status", "sleep"):
+        await wake(tenants, name, patience)
+    request, shown = f"{source}@{now().isoformat()}", set[str]()
+
+    def is_done(tenant: Object) -> bool:
+        restore = dig(tenant, "status", "restore", default={})
+        if (wait := dig(find_condition(tenant, RESTORE_PENDING), "message")) and wait not in shown:
+            shown.add(wait)
+            print_note(f"  {wait}")
+        # The condition may still be about the request before.
+        refusal = dig(find_condition(tenant, RESTORE_REFUSED), "message", default="")
+        is_taken_up = restore.get("request") == request
+        if is_taken_up and "refusal" in restore:
+            raise NeedsChange(RESTORE_REFUSED, restore["refusal"])
+        if is_restoring(tenant["status"]) and not is_taken_up and refusal.startswith(f"{source} "):
+            raise NeedsChange(RESTORE_REFUSED, refusal)
+        return is_taken_up and "finishedAt" in restore and is_true(tenant, READY)
+
+    patch = {"metadata": {"annotations": {RESTORE: request}}}
+    return await _ask(tenants, name, patch, is_done, "", patience, "restored")
 
 
 async def snapshot(tenants: Tenants, name: str, title: str | None, patience: float | None) -> str:

@@ -30,7 +30,7 @@ from tenantry.tenants.names import (
 
 _UNTOUCHED = "waiting for the operator to pick it up"
 _NO_SNAPSHOT = "SnapshotNotFound"
-_RESTORE_ELSEWHERE = "; a restore makes a new tenant, so choose another name, or delete it first"
+_RESTORE_ELSEWHERE = "; choose another name, or replace its data with --in-place"
 _RESTORE_AGAIN = "; to try another snapshot or --cluster-version, delete the tenant first"
 
 

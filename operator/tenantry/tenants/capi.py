@@ -95,7 +95,7 @@ class ReconcileCAPIVirtualCluster:
             if not (kubeconfig := secret_data(secret).get(KUBECONFIG_KEY)):
                 raise NotYet("NoKubeconfig", f"waiting for a kubeconfig in Secret {key}")
             server = connection.from_inline(kubeconfig, source=f"the kubeconfig in Secret {key}")
-            version = await self._health.check(tenant.key, server, wait_for_controllers=False)
+            serving = await self._health.check(tenant.key, server, wait_for_controllers=False)
         except Problem as problem:
             problem.retry_in = _RECHECK_SECONDS
             raise
@@ -106,7 +106,7 @@ class ReconcileCAPIVirtualCluster:
             reason=reason,
             message=message,
             endpoint=server.server,
-            kubernetesVersion=version,
+            kubernetesVersion=serving.version,
         )
 
     async def _delete(self, tenant: Subject) -> None:

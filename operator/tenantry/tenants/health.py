@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from tenantry.kube.client import Client
@@ -11,6 +12,7 @@ from tenantry.kube.kinds import SERVICE_ACCOUNTS
 from tenantry.kube.objects import Key
 from tenantry.kube.problems import ApiError, NotYet, Transient
 from tenantry.manager.context import ControllerContext
+from tenantry.tenants.identity import Identity, read_identity
 
 K = TypeVar("K", bound=Hashable)
 
@@ -19,18 +21,27 @@ _FIRST_RETRY = 0.03
 _SLOWDOWN = 1.15
 
 
+@dataclass(frozen=True)
+class Serving:
+    version: str
+    identity: Identity | None
+
+
 class HealthWatch(Generic[K]):
     def __init__(self, context: ControllerContext, on_change: Callable[[K], None]) -> None:
         self._context = context
         self._on_change = on_change
         self._watches: dict[K, asyncio.Task[None]] = {}
 
-    async def check(self, name: K, server: Connection, *, wait_for_controllers: bool) -> str:
-        """The server's version. Raises NotYet if it cannot be used, and keeps asking either way."""
+    async def check(
+        self, name: K, server: Connection, *, wait_for_controllers: bool, identify: bool = False
+    ) -> Serving:
+        """Raises NotYet if it cannot be used, and keeps asking either way."""
         self.forget(name)
         version = ""
         async with self._context.client_builder(server) as client:
-            if (fault := await _fault(client, wait_for_controllers)) is None:
+            fault, identity = await _observe(client, wait_for_controllers, identify)
+            if fault is None:
                 version = (await client.request("GET", "/version"))["gitVersion"]
 
         async def keep_asking() -> None:
@@ -38,30 +49,33 @@ class HealthWatch(Generic[K]):
             async with self._context.client_builder(server) as client:
                 while True:
                     await asyncio.sleep(pause)
-                    if await _fault(client, wait_for_controllers) != fault:
+                    if await _observe(client, wait_for_controllers, identify) != (fault, identity):
                         return self._on_change(name)
                     pause = min(pause * _SLOWDOWN, _PERIOD)
 
         self._watches[name] = self._context.spawn(f"health of {name}", keep_asking())
         if fault:
             raise NotYet("NotServing", fault)
-        return version
+        return Serving(version, identity)
 
     def forget(self, name: K) -> None:
         if task := self._watches.pop(name, None):
             task.cancel()
 
 
-async def _fault(client: Client, wait_for_controllers: bool) -> str | None:
+async def _observe(
+    client: Client, wait_for_controllers: bool, identify: bool
+) -> tuple[str | None, Identity | None]:
+    """What keeps it from being used or, if nothing does, whose data it serves."""
     try:
         await client.check("/readyz")
         # Pods are refused until the controller manager has made this account.
         default_account = Key("default", "default")
         if wait_for_controllers and not await client.get(SERVICE_ACCOUNTS, default_account):
-            return "the tenant's controller manager has not started its work"
+            return "the tenant's controller manager has not started its work", None
+        return None, await read_identity(client) if identify else None
     except Transient as error:
         failing = ", ".join(re.findall(r"^\[-\](\S+)", error.message, re.MULTILINE))
         # A kubeconfig from a user's Secret can name any server, so its reply is not passed on.
         cause = f"HTTP {error.code}" if isinstance(error, ApiError) else error.message
-        return f"the tenant's API server is not ready: {failing or cause}"
-    return None
+        return f"the tenant's API server is not ready: {failing or cause}", None

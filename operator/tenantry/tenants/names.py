@@ -3,6 +3,7 @@
 import hashlib
 from enum import StrEnum
 
+from tenantry.kube.conditions import READY, find_condition
 from tenantry.kube.durations import seconds_since
 from tenantry.kube.objects import Key, Object, Resource, dig, is_deleting
 
@@ -24,9 +25,12 @@ KUBECONFIG_KEY = "value"
 READY_FOR_UPGRADE = f"{PREFIX}ready-for-upgrade"
 EXPIRES_SOON, BAD_SCHEDULE = "ExpiresSoon", "BadSchedule"
 PROTECT, ROTATE_CA, WAKE = "tenantry.dev/protect", "tenantry.dev/rotate-ca", "tenantry.dev/wake"
+RESTORE, ACCEPT_DATA_LOSS = "tenantry.dev/restore", "tenantry.dev/accept-data-loss"
 # Reasons of Ready, and a condition's type.
 UPDATING, FALLING_ASLEEP, ASLEEP = "Updating", "FallingAsleep", "Asleep"
 UPGRADE_FAILED = "UpgradeFailed"
+DATA_LOST, RESTORING = "DataLost", "Restoring"
+RESTORE_PENDING, RESTORE_REFUSED = "RestorePending", "RestoreRefused"
 _LONGEST_NAMESPACE = 63
 
 
@@ -61,6 +65,20 @@ def is_overlapping(status: Object) -> bool:
     """Whether an old and a new CA are both to be trusted."""
     ends = dig(status, "caRotation", "overlapEndsAt")
     return "caRotation" in status and (ends is None or seconds_since(ends) < 0)
+
+
+def has_lost_data(tenant: Object) -> bool:
+    return bool(dig(find_condition(tenant, READY), "reason") == DATA_LOST)
+
+
+def is_restoring(status: Object) -> bool:
+    """In place: from when it is stopped until it serves again."""
+    restore = status.get("restore", {})
+    return "startedAt" in restore and "finishedAt" not in restore
+
+
+def is_being_refilled(status: Object) -> bool:
+    return is_restoring(status) and "filledAt" not in status["restore"]
 
 
 def follows_cluster_api(tenant: Object) -> bool:

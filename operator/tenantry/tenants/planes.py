@@ -12,7 +12,7 @@ from tenantry.kube.problems import NotYet
 from tenantry.manager.context import ControllerContext
 from tenantry.tenants.api import workloads_of
 from tenantry.tenants.credentials import Credentials
-from tenantry.tenants.health import HealthWatch
+from tenantry.tenants.health import HealthWatch, Serving
 from tenantry.tenants.names import CLUSTER_VERSIONS, NATIVE
 from tenantry.tenants.provisioners.care import Build
 from tenantry.tenants.provisioners.chosen import ChosenProvisioner
@@ -65,17 +65,18 @@ class ControlPlanes:
             credentials=credentials,
         )
 
-    async def run(self, build: Prepared, version_name: str) -> tuple[str, str | None]:
-        """Returns once it serves: the version that it gives, and what it is short of."""
+    async def run(self, build: Prepared, version_name: str) -> tuple[Serving, str | None]:
+        """Returns once it serves: with what, and what it is short of."""
         plane = build.plane
         shortfall = await self._provisioner.run(plane, build.layout, build.secrets, build.owned)
-        version = await self._health.check(
+        serving = await self._health.check(
             plane.root,
             build.connection(),
             wait_for_controllers=not plane.has_run and plane.version.has_controller_manager,
+            identify=True,
         )
         await self.support(build, version_name)
-        return version, shortfall
+        return serving, shortfall
 
     async def support(self, build: Prepared, version_name: str) -> None:
         if self._has_workloads:

@@ -152,12 +152,12 @@ class Pool:
             build = await self._planes.prepare(
                 plane, await self._open(spare), manifests.spare_namespace(spare.root)
             )
-            version, shortfall = await self._planes.run(build, spare.cluster_version["name"])
+            running, shortfall = await self._planes.run(build, spare.cluster_version["name"])
         layout = build.layout
         serving = {
             "endpoint": layout.url,
             "serviceCidr": layout.service_cidr,
-            "kubernetesVersion": version,
+            "kubernetesVersion": running.version,
         }
         # Only after a pass with its address fixed, so that its tenant's first pass changes nothing.
         await self._record(

@@ -10,7 +10,7 @@ from tenantry.kube.problems import NotYet
 from tenantry.kube.subject import Subject
 from tenantry.tenants import adoption, manifests, rotation
 from tenantry.tenants.api import ClusterVersionSpec, VirtualClusterSpec
-from tenantry.tenants.names import CLUSTER_VERSIONS, Phase
+from tenantry.tenants.names import CLUSTER_VERSIONS, Phase, is_being_refilled, is_restoring
 from tenantry.tenants.provisioners.protocol import ControlPlane
 from tenantry.tenants.status import has_run
 
@@ -99,6 +99,7 @@ def control_plane_of(tenant: Subject) -> ControlPlane:
         has_run=has_run(tenant.obj),
         url=status.get("endpoint"),
         is_upgrading="upgrade" in status,
-        is_asleep="sleep" in status,
+        is_asleep="sleep" in status or is_being_refilled(status),
+        is_restoring=is_restoring(status),
         ca_rotation=rotation.stage_of(status),
     )

@@ -10,6 +10,7 @@ from tenantry.kube.kinds import SECRETS
 from tenantry.kube.objects import Key, Object, encode_data, secret_data
 from tenantry.pki.certificates import CERT
 from tenantry.tenants.credentials import (
+    ENCRYPTION,
     Credentials,
     irreplaceable,
     plan_credentials,
@@ -46,6 +47,8 @@ async def ensure_credentials(
 ) -> Credentials:
     listed = await client.list(Selection(SECRETS, namespace=plane.root))
     existing = {**seed, **{secret["metadata"]["name"]: secret_data(secret) for secret in listed}}
+    if ENCRYPTION in seed:  # It goes with the data that is being restored.
+        existing[ENCRYPTION] = seed[ENCRYPTION]
     types = {secret["metadata"]["name"]: secret["type"] for secret in listed}
     for name in irreplaceable(profile_of(plane)):
         in_use = plane.has_run or owned.has_existed(SECRETS, Key(plane.root, name))

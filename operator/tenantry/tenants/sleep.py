@@ -12,7 +12,14 @@ from tenantry.manager.context import ControllerContext
 from tenantry.pki.certificates import KeyPair
 from tenantry.tenants.credentials import SERVING
 from tenantry.tenants.door import Door
-from tenantry.tenants.names import ASLEEP, FALLING_ASLEEP, READY_FOR_UPGRADE, ROTATE_CA, WAKE
+from tenantry.tenants.names import (
+    ASLEEP,
+    FALLING_ASLEEP,
+    READY_FOR_UPGRADE,
+    ROTATE_CA,
+    WAKE,
+    is_restoring,
+)
 from tenantry.tenants.planes import ControlPlanes, Prepared
 from tenantry.tenants.provisioners.care import DIVERSION
 from tenantry.tenants.provisioners.chosen import ChosenProvisioner
@@ -48,7 +55,7 @@ class Sleep:
         state, door = status.get("sleep"), self._doors.get(status["clusterNamespace"])
         if refusal := self._refusal(tenant):
             tenant.warnings["SleepRefused"] = refusal
-        if spec.get("sleep") and not refusal:
+        if spec.get("sleep") and not refusal and not is_restoring(status):
             await tenant.update_status(sleep={"reason": _REQUESTED})
         elif state and (state != _idle(tenant.obj) or (door and door.was_knocked_on)):
             woke = timestamp(now())

@@ -7,7 +7,7 @@ from tenantry.kube.durations import format_duration, seconds_since
 from tenantry.kube.objects import Object, dig, is_deleting
 from tenantry.kube.problems import NeedsChange, Problem
 from tenantry.kube.subject import Subject
-from tenantry.tenants.names import ASLEEP, UPDATING, Phase
+from tenantry.tenants.names import ASLEEP, UPDATING, Phase, is_restoring
 
 _RUNNING = ("TenantControlPlaneRunning", "tenant control plane is running")
 _UPSTREAM_REASONS = {Phase.PENDING: "ClusterCreating", Phase.ERROR: "TenantControlPlaneError"}
@@ -33,7 +33,7 @@ async def report_problem(tenant: Subject, problem: Problem, *, timeout: float) -
     waited = _seconds_waited(tenant.obj)
     phase = Phase.RUNNING if has_run(tenant.obj) else Phase.PENDING
     message = problem.message
-    if tenant.status.get("upgrade") or problem.reason == UPDATING:
+    if tenant.status.get("upgrade") or problem.reason == UPDATING or is_restoring(tenant.status):
         phase = Phase.UPDATING
     if problem.reason == ASLEEP:
         phase = Phase.SLEEPING
@@ -50,7 +50,7 @@ async def report_problem(tenant: Subject, problem: Problem, *, timeout: float) -
 
 
 def _seconds_waited(tenant: Object) -> float:
-    """Since it stopped being Ready, woke, or got the spec that it is being built from."""
+    """Since it stopped being Ready, woke, began a restore, or got its present spec."""
     ready = find_condition(tenant, READY) or {}
     if ready.get("status") != "False":
         return 0
@@ -59,5 +59,6 @@ def _seconds_waited(tenant: Object) -> float:
         ready["lastTransitionTime"],
         dig(status, "clusterVersion", "recordedAt"),
         status.get("wokeAt"),
+        dig(status, "restore", "startedAt"),
     )
     return min(seconds_since(stamp) for stamp in stamps if stamp)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from prometheus_client import Histogram
 
-from tenantry.kube.conditions import READY, find_condition, is_true
+from tenantry.kube.conditions import find_condition
 from tenantry.kube.durations import seconds_since
 from tenantry.kube.objects import Key, Object, dig, digest
 from tenantry.kube.problems import NeedsChange, NotYet, Problem, Transient
@@ -17,7 +17,6 @@ from tenantry.tenants.api import ClusterVersionSpec
 from tenantry.tenants.names import (
     CLUSTER_VERSIONS,
     READY_FOR_UPGRADE,
-    SNAPSHOTS,
     UPDATING,
     UPGRADE_FAILED,
 )
@@ -25,11 +24,11 @@ from tenantry.tenants.planes import Prepared
 from tenantry.tenants.provisioners.care import REHEARSAL
 from tenantry.tenants.provisioners.chosen import ChosenProvisioner
 from tenantry.tenants.record import dated, named_version, upgradable_digest
+from tenantry.tenants.snapshots import precaution
 
 _FIXED = ("replicas", "storage", "expose")
 _BUCKETS = (0.1, 0.5, 1, 5, 10, 20, 30, 60, 90, 120, 300, 600, 900)
 _LABELS = ("cluster_version", "resource_version")
-_WAITS = ("Starting", "NotServing", "Fetching", UPDATING)
 
 
 def release_of(text: str | None) -> tuple[int, ...] | None:
@@ -92,7 +91,7 @@ class Upgrades:
         except Problem as problem:
             name = tenant.obj["spec"]["clusterVersionName"]
             self._requeue_in(tenant.key, problem.retry_in or 30)
-            if isinstance(problem, NotYet) and problem.reason in _WAITS:
+            if isinstance(problem, NotYet) and problem.reason in precaution.WAITS:
                 return NotYet(UPDATING, f"getting ready for ClusterVersion {name}: {problem}")
             running = tenant.status["clusterVersion"]["name"]
             instead = "" if running == name else f" in place of {running}"
@@ -120,7 +119,7 @@ class Upgrades:
     def explain(self, tenant: Subject, problem: Problem) -> Problem:
         """Of one that keeps the new programs from serving."""
         name = tenant.status["clusterVersion"]["name"]
-        if problem.reason in _WAITS:
+        if problem.reason in precaution.WAITS:
             return NotYet(
                 UPDATING, f"moving to ClusterVersion {name}: {problem}", retry_in=problem.retry_in
             )
@@ -180,7 +179,9 @@ class Upgrades:
             and self._provisioner.has_care
             and "upgrade" not in tenant.status
         ):
-            await self._snapshot(tenant, digest([attempt, tenant.obj["metadata"]["generation"]]))
+            mark = digest([attempt, tenant.obj["metadata"]["generation"]])[:6]
+            name = f"{tenant.key.name}-before-upgrade-{mark}"
+            await precaution.take(self._client, tenant.key, name)
 
     async def _running(self, tenant: Subject, build: Prepared) -> str:
         """In the middle of an upgrade, the new API server may have answered already."""
@@ -190,18 +191,6 @@ class Upgrades:
                     version = (await client.request("GET", "/version"))["gitVersion"]
                     await tenant.update_status(kubernetesVersion=version)
         return str(tenant.status.get("kubernetesVersion", ""))
-
-    async def _snapshot(self, tenant: Subject, attempt: str) -> None:
-        key = Key(tenant.key.namespace, f"{tenant.key.name}-before-upgrade-{attempt[:6]}")
-        snapshot = await self._client.get(SNAPSHOTS, key) or await self._client.create(
-            SNAPSHOTS, SNAPSHOTS.new(key, spec={"virtualClusterName": tenant.key.name})
-        )
-        if is_true(snapshot, READY):
-            return
-        if (ready := find_condition(snapshot, READY)) and ready["reason"] not in _WAITS:
-            message = f"ClusterSnapshot {key.name} comes first, but: {ready['message']}"
-            raise NeedsChange(ready["reason"], message, retry_in=5)
-        raise NotYet(UPDATING, f"taking the ClusterSnapshot {key.name}", retry_in=0.25)
 
     def _labels(self, tenant: Subject) -> tuple[str, str]:
         name = tenant.obj["spec"]["clusterVersionName"]

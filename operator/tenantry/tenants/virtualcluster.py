@@ -12,13 +12,14 @@ from tenantry.kube.problems import NeedsChange, NotYet, Problem
 from tenantry.kube.subject import Subject
 from tenantry.manager.context import ControllerContext
 from tenantry.manager.workers import reporting
-from tenantry.tenants import expiry, manifests, rotation, spares
+from tenantry.tenants import expiry, identity, manifests, rotation, spares
 from tenantry.tenants.adoption import UPSTREAM_FINALIZER, adoption_for, is_root_of
 from tenantry.tenants.expiry_metric import CertificateExpiry
 from tenantry.tenants.names import (
     UPDATING,
     VIRTUAL_CLUSTERS,
     follows_cluster_api,
+    is_being_refilled,
     is_leaving,
     root_namespace_name,
 )
@@ -28,6 +29,7 @@ from tenantry.tenants.pool import Pool
 from tenantry.tenants.provisioners.chosen import ChosenProvisioner
 from tenantry.tenants.record import control_plane_of, named_version, record_version
 from tenantry.tenants.sleep import Sleep
+from tenantry.tenants.snapshots.in_place import InPlaceRestores, ignoring_request
 from tenantry.tenants.snapshots.restore import Restores
 from tenantry.tenants.status import has_run, report_problem, report_running
 from tenantry.tenants.upgrades import Upgrades
@@ -49,6 +51,7 @@ class ReconcileVirtualCluster:
         self._notices = context.shared(Notices)
         self._upgrades = Upgrades(context, requeue_in)
         self._restores = Restores(context)
+        self._in_place = InPlaceRestores(context, requeue_in)
         self._sleep = Sleep(context)
         self._expiry_metric = CertificateExpiry(context.metrics)
         self.tenant_at: dict[str, Key] = {}
@@ -70,12 +73,18 @@ class ReconcileVirtualCluster:
             await tenant.add_finalizer(FINALIZER)
             await tenant.remove_finalizers(UPSTREAM_FINALIZER)
         self._come_back(tenant, await expiry.enforce(self._client, tenant))
+        if "provisioner" not in tenant.status:
+            await tenant.update_status(restore=ignoring_request(tenant.obj))
         if not has_run(tenant.obj):
             await self._follow_version(tenant)
         else:
+            await self._in_place.begin(tenant)
             await self._sleep.decide(tenant)
             await rotation.begin(tenant)
         build = await self._prepare(tenant)
+        if is_being_refilled(tenant.status):
+            await self._in_place.refill(tenant, build)
+            build = await self._prepare(tenant)
         if build.plane.is_asleep:
             await self._publish_kubeconfig(tenant, build)
             raise await self._sleep.keep_asleep(tenant, build)
@@ -83,12 +92,14 @@ class ReconcileVirtualCluster:
         await self._restores.fill(tenant, build)
 
         recorded = tenant.status["clusterVersion"]
-        preparing = await self._upgrades.begin(tenant, build) if build.plane.has_run else None
+        may_upgrade = build.plane.has_run and not build.plane.is_restoring
+        preparing = await self._upgrades.begin(tenant, build) if may_upgrade else None
         if tenant.status["clusterVersion"]["spec"] != recorded["spec"]:
             build = await self._prepare(tenant)
         version = await self._run(tenant, build)
         self._sleep.let_in(build)
         await self._restores.tidy(tenant, build)
+        await self._in_place.finish(tenant, build)
         await self._publish_kubeconfig(tenant, build)
         if preparing:
             raise preparing
@@ -108,7 +119,7 @@ class ReconcileVirtualCluster:
         root = tenant.status["clusterNamespace"]
         self.tenant_at[root] = tenant.key
         owned = await self._open(tenant, root)
-        seed = await self._restores.keys_for(tenant, owned)
+        seed = await self._restores.keys_for(tenant, owned) or await self._in_place.keys_for(tenant)
         plane = control_plane_of(tenant)
         tenant.warnings |= version_warnings(plane.version) | schedule_warnings(tenant.obj)
         build = await self._planes.prepare(
@@ -123,18 +134,19 @@ class ReconcileVirtualCluster:
         """Returns the version that serves."""
         is_upgrading = build.plane.is_upgrading
         try:
-            version, shortfall = await self._planes.run(
+            serving, shortfall = await self._planes.run(
                 build, tenant.status["clusterVersion"]["name"]
             )
         except Problem as problem:
             raise self._upgrades.explain(tenant, problem) if is_upgrading else problem from None
+        await identity.verify(self._client, tenant, serving.identity)
         if shortfall and (is_upgrading or rotation.is_rolling(tenant.status)):
             raise NotYet(UPDATING, shortfall)
         if shortfall:
             tenant.warnings["Degraded"] = shortfall
         if is_upgrading:
-            await self._upgrades.finish(tenant, version)
-        return version
+            await self._upgrades.finish(tenant, serving.version)
+        return serving.version
 
     async def _publish_kubeconfig(self, tenant: Subject, build: Prepared) -> None:
         owned = await self._open_own(tenant) if "spare" in tenant.status else build.owned
@@ -154,7 +166,7 @@ class ReconcileVirtualCluster:
             return
         if recorded and recorded.get("spec") != version["spec"]:
             # With no spec it matches no version, so what is begun here is always finished.
-            await tenant.update_status(clusterVersion={"name": recorded["name"]})
+            await tenant.update_status(clusterVersion={"name": recorded["name"]}, dataId=None)
             await self._tear_down(tenant, "Rebuilding")
         if not await self._pool.claim(tenant, version):
             await record_version(self._client, tenant, version, self._provisioner.name)
@@ -206,6 +218,7 @@ class ReconcileVirtualCluster:
     def _forget(self, key: Key) -> None:
         self._expiry_metric.remove(key)
         self._restores.forget(key)
+        self._in_place.forget(key)
         for root in [root for root, tenant in self.tenant_at.items() if tenant == key]:
             self._planes.forget(root)
             self._sleep.forget(root)

@@ -54,7 +54,7 @@ spec:
                 - rule: >-
                     has(self.restoreFrom) == has(oldSelf.restoreFrom)
                     && (!has(self.restoreFrom) || self.restoreFrom == oldSelf.restoreFrom)
-                  message: cannot be changed; restore into a new tenant
+                  message: cannot be changed; restore in place, or into a new tenant
                   fieldPath: .restoreFrom
               properties:
                 clusterVersionName:
@@ -230,6 +230,22 @@ spec:
                   properties:
                     reason: {type: string, description: Requested or Idle.}
                     asked: {type: string, description: A hash of what would wake it if it changed.}
+                dataId:
+                  description: The UID of its namespace kube-system, by which its data is known.
+                  type: string
+                restore:
+                  description: The last restore in place, or the last loss of data that was accepted.
+                  type: object
+                  properties:
+                    request:
+                      description: The value of the annotation tenantry.dev/restore that asked for it.
+                      type: string
+                    refusal: {type: string, description: Why that request is not carried out.}
+                    snapshot: {type: string, description: The snapshot that is restored.}
+                    snapshotBefore: {type: string, description: The snapshot that was taken first.}
+                    startedAt: {type: string, format: date-time, description: When it was told to stop.}
+                    filledAt: {type: string, format: date-time, description: When etcd had the data.}
+                    finishedAt: {type: string, format: date-time, description: When it served again.}
                 wokeAt: {type: string, format: date-time, description: When it last woke.}
                 lastActivity:
                   description: With sleepAfter, the last request of a user that the operator has seen.

@@ -9,6 +9,7 @@ import tarfile
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from importlib import resources
 from pathlib import Path
 from typing import IO
 
@@ -53,14 +54,16 @@ def stand_ins() -> list[Image]:
     busybox = {"bin/busybox": Path(str(shutil.which("busybox")))}
     applets = subprocess.check_output(["busybox", "--list"], text=True).split()
     links = {f"bin/{applet}": "busybox" for applet in applets if applet != "busybox"}
+    etcd = _upstream(packages.ETCD, _ETCD_TAG, "etcd", "etcdctl")
+    # Its shell is off the PATH, since the real image has none.
+    etcdutl = {
+        "usr/local/bin/etcdutl": Path(str(resources.files("tenantry.manifests") / "dev/etcdutl")),
+        "usr/local/libexec/sh": busybox["bin/busybox"],
+    }
     recipes = [
         _Recipe(["localhost/pause:dev"], busybox, ["busybox", "sleep", str(2**31 - 1)]),
         _Recipe(["localhost/busybox:dev"], busybox, ["sh"], links),
-        # In 3.4, etcdctl restores a snapshot just as etcdutl does later.
-        replace(
-            _upstream(packages.ETCD, _ETCD_TAG, "etcd", "etcdctl"),
-            links={"usr/local/bin/etcdutl": "etcdctl"},
-        ),
+        replace(etcd, files={**etcd.files, **etcdutl}),
         replace(
             _upstream(packages.COREDNS, _COREDNS_TAG, "coredns"),
             tags=[f"{registry}/coredns/coredns:{_COREDNS_TAG}" for registry in _REGISTRIES],

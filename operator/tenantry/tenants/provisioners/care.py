@@ -35,8 +35,11 @@ class Care(Protocol):
 
     async def etcd_url(self, root: str) -> str: ...
 
-    async def restore(self, build: Build, database: Database) -> None:
-        """Give a control plane that has never run this data."""
+    async def restore(self, build: Build, database: Database, revision_bump: int = 0) -> None:
+        """Give this data, in place of any other, to a control plane that does not run.
+
+        Its revision is raised by `revision_bump`, where etcd's tool can do that.
+        """
 
     async def stop(self, build: Build) -> None:
         """Return when none of its programs runs. The data stays."""

@@ -36,18 +36,18 @@ class LocalCare:
     async def etcd_url(self, root: str) -> str:
         return f"https://{LOOPBACK}:{(await self._plane_at(root)).recorded_ports[ETCD]}"
 
-    async def restore(self, build: Build, database: Database) -> None:
+    async def restore(self, build: Build, database: Database, revision_bump: int = 0) -> None:
         processes = await self._plane_at(build.plane.root)
         flags, scratch = (
             processes.flags(build.plane, build.layout)[ETCD],
             processes.folder / "restore",
         )
-        for folder in (scratch, processes.folder / "etcd"):
-            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+        await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
         scratch.mkdir(mode=0o700)
         with (scratch / "db").open("wb") as file:
             async for chunk in database():
                 await asyncio.to_thread(file.write, chunk)
+        await asyncio.to_thread(shutil.rmtree, processes.folder / "etcd", ignore_errors=True)
         chosen = {name: flags[name] for name in (*RESTORE_FLAGS, "data-dir")}
         await run_tool(
             [

@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
+from yarl import URL
+
 from tenantry.kube import connection
 from tenantry.kube.client import Client
 from tenantry.kube.objects import digest
@@ -17,6 +19,7 @@ from tenantry.programs.ports import LOOPBACK, free_port, is_free
 from tenantry.programs.supervisor import Check, Program, Supervisor, always
 from tenantry.render.flags import command_line
 from tenantry.tenants.credentials import ADMIN
+from tenantry.tenants.identity import data_lost
 from tenantry.tenants.provisioners.flags import (
     API_SERVER,
     CONTROLLER_MANAGER,
@@ -34,7 +37,6 @@ _FORMAT_VERSION = 1
 _RECORD = "ports.json"
 _LISTENERS = {**{program: program for program in PROGRAMS}, "etcd-peer": ETCD}
 _PROBE_TIMEOUT = 5
-_RECHECK_SECONDS = 10
 # The `kubernetes` Service cannot point at a loopback address.
 _ON_LOOPBACK = {"advertise-address": LOOPBACK, "endpoint-reconciler-type": "none"}
 
@@ -67,11 +69,12 @@ class LoopbackPlane:
 
     async def reserve(self, plane: ControlPlane) -> Layout:
         """Ports are kept. One that a stranger took is given up, unless users know it."""
-        if plane.has_run and not (self.folder / "etcd").is_dir():
-            message = f"its data is not in {self.folder}; restore that, or set the right state-dir"
-            raise NeedsChange("DataLost", message, retry_in=_RECHECK_SECONDS)
+        if plane.has_run and not plane.is_restoring and not (self.folder / "etcd").is_dir():
+            raise data_lost(f"its data is not in {self.folder} (is the state-dir right?)")
         running = await self.supervisor.running()
         ports = _recorded_ports(self.folder)
+        if port := URL(plane.url or "").port:
+            ports.setdefault(API_SERVER, port)
         for name, program in _LISTENERS.items():
             fixed = program in running or (plane.has_run and name == API_SERVER)
             if name not in ports or not (fixed or is_free(ports[name])):

@@ -38,6 +38,8 @@ class ControlPlane:
     is_upgrading: bool = False
     """`version` is new to it, and the API server should have it before the controller manager."""
     is_asleep: bool = False
+    is_restoring: bool = False
+    """Its data is being replaced, or has been given up, so there may be none."""
     ca_rotation: Rotation | None = None
 
 

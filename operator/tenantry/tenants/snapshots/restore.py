@@ -17,10 +17,11 @@ from tenantry.tenants.syncer import webhook
 from tenantry.tenants.upgrades import check_step
 
 _RESTORED = "restored"
+CLIENT_AUTHORITIES = Key("kube-system", "extension-apiserver-authentication")
 # They hold the original's addresses and CAs. The syncer and the API server make them again.
 _OF_THE_ORIGINAL = (
     (kinds.MUTATING_WEBHOOKS, webhook.KEY),
-    (kinds.CONFIG_MAPS, Key("kube-system", "extension-apiserver-authentication")),
+    (kinds.CONFIG_MAPS, CLIENT_AUTHORITIES),
 )
 
 

@@ -16,7 +16,15 @@ from tenantry.manager import Controller, ControllerContext
 from tenantry.tenants.api import VirtualClusterSpec, workloads_of
 from tenantry.tenants.clusterversion import users_of
 from tenantry.tenants.credentials import ADMIN, TRUST_BUNDLE
-from tenantry.tenants.names import CLUSTER_VERSIONS, NATIVE, UPDATING, VIRTUAL_CLUSTERS, is_leaving
+from tenantry.tenants.names import (
+    CLUSTER_VERSIONS,
+    NATIVE,
+    UPDATING,
+    VIRTUAL_CLUSTERS,
+    has_lost_data,
+    is_leaving,
+    is_restoring,
+)
 from tenantry.tenants.provisioners.native.service_range import HostRange
 from tenantry.tenants.status import has_run
 from tenantry.tenants.syncer import pods, support
@@ -75,8 +83,7 @@ class Roster:
         )
         name = dig(status, "clusterVersion", "name", default="")
         policy = workloads_of(self._versions.objects.get(Key("", name)))
-        is_running = has_run(obj) and "sleep" not in status and not is_leaving(obj)
-        if not is_running or status.get("provisioner") != NATIVE or not policy:
+        if not _is_running(obj) or status.get("provisioner") != NATIVE or not policy:
             return None
         root = status["clusterNamespace"]
         self._tenant_at[root] = Key.of(obj)
@@ -100,6 +107,7 @@ class Roster:
             api_address=api["spec"]["clusterIP"],
             api_selector=api["spec"]["selector"],
             dns_address=dns["spec"]["clusterIP"],
+            data_id=status["dataId"],
             woke_at=status.get("wokeAt", ""),
             opaque_prefixes=spec.opaque_meta_prefixes,
             transparent_prefixes=spec.transparent_meta_prefixes,
@@ -146,6 +154,12 @@ def _availability(deployment: Object) -> Object:
     return {"available": bool(dig(deployment, "status", "availableReplicas"))}
 
 
+def _is_running(tenant: Object) -> bool:
+    status = dig(tenant, "status", default={})
+    has_its_data = "dataId" in status and not has_lost_data(tenant) and not is_restoring(status)
+    return has_run(tenant) and has_its_data and "sleep" not in status and not is_leaving(tenant)
+
+
 def _is_serving(tenant: Object) -> bool:
     ready = find_condition(tenant, READY) or {}
     return ready.get("status") == "True" or ready.get("reason") == UPDATING
@@ -153,7 +167,7 @@ def _is_serving(tenant: Object) -> bool:
 
 def _what_matters(tenant: Object) -> object:
     status = dig(tenant, "status", default={})
-    states = [is_leaving(tenant), has_run(tenant), _is_serving(tenant), "sleep" in status]
+    states = [_is_running(tenant), _is_serving(tenant), status.get("dataId"), status.get("wokeAt")]
     return tenant["metadata"]["uid"], tenant["spec"], dig(status, "clusterVersion", "name"), states
 
 

@@ -43,6 +43,8 @@ class Site:
     api_address: str
     api_selector: Mapping[str, str]
     dns_address: str
+    data_id: str = ""
+    """The UID of its namespace kube-system."""
     woke_at: str = ""
     """When it last woke, if ever. Its pods were stopped before that."""
     opaque_prefixes: tuple[str, ...] = ()

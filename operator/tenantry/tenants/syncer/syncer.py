@@ -16,6 +16,7 @@ from tenantry.manager.context import ControllerContext
 from tenantry.tenants.names import SYNCED_LABEL
 from tenantry.tenants.syncer import claims, data, namespaces, pods, published, services, webhook
 from tenantry.tenants.syncer.copies import RENEW_AT, Copies, Copy
+from tenantry.tenants.syncer.identity import check_identity
 from tenantry.tenants.syncer.quota import EXCEEDED
 from tenantry.tenants.syncer.site import Refused
 from tenantry.tenants.syncer.support import DNS_RIGHTS
@@ -180,6 +181,7 @@ class Syncer:
             obj = await tenant.client.get(item.resource, item.key)
             wakes = self._wakes[item.root]
             try:
+                await check_identity(tenant, item.resource, item.key, obj)
                 return await _SYNCS[item.resource](tenant, item.key, obj)
             except (Refused, NotYet) as problem:
                 if problem.reason in (EXCEEDED, pods.NO_DNS):

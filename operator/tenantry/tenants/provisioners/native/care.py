@@ -57,8 +57,8 @@ class NativeCare:
             return str(URL.build(scheme="https", host=pod["status"]["podIP"], port=_ETCD_PORT))
         raise NotYet("NotServing", f"no etcd pod in {root} is ready", retry_in=2)
 
-    async def restore(self, build: Build, database: Database) -> None:
-        await self._restorer.restore(build, database)
+    async def restore(self, build: Build, database: Database, revision_bump: int = 0) -> None:
+        await self._restorer.restore(build, database, revision_bump)
 
     async def stop(self, build: Build) -> None:
         await ensure_workloads(self._client, build)

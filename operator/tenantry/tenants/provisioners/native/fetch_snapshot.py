@@ -11,8 +11,6 @@ _SILENCE_SECONDS = 60
 
 
 def fetch(file: Path, data_folder: Path) -> None:
-    # etcd's tool refuses a folder that an earlier try has left, and its image has no shell.
-    shutil.rmtree(data_folder, ignore_errors=True)
     tls = ssl.create_default_context(cadata=os.environ["CA"])
     url = os.environ["URL"]
     with (
@@ -20,6 +18,8 @@ def fetch(file: Path, data_folder: Path) -> None:
         file.open("wb") as sink,
     ):
         shutil.copyfileobj(source, sink)
+    # etcd's tool refuses a folder that exists, and its image has no shell.
+    shutil.rmtree(data_folder, ignore_errors=True)
 
 
 if __name__ == "__main__":

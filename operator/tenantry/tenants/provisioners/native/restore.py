@@ -14,9 +14,10 @@ from yarl import URL
 from tenantry.apply.pods import first_stuck
 from tenantry.kube import kinds
 from tenantry.kube.client import Selection
-from tenantry.kube.objects import Key, Object, digest
+from tenantry.kube.objects import Key, Object, digest, is_deleting
 from tenantry.kube.problems import NeedsChange, NotYet
 from tenantry.manager.context import ControllerContext
+from tenantry.tenants.names import RESTORING
 from tenantry.tenants.provisioners.care import Build, Database
 from tenantry.tenants.provisioners.flags import control_plane_templates
 from tenantry.tenants.provisioners.native.manifests import placed
@@ -24,7 +25,6 @@ from tenantry.tenants.provisioners.native.short_form import ShortForm
 from tenantry.tenants.reachable import OwnIdentity, own_address_towards
 
 _JOBS, _CLAIMS = "restore", "restored claims"
-_RESTORING = "Restoring"
 
 
 @dataclass(frozen=True)
@@ -40,40 +40,52 @@ class Restorer:
         self._serving: tuple[URL, bytes] | None = None
         self._starting = asyncio.Lock()
 
-    async def restore(self, build: Build, database: Database) -> None:
+    async def restore(self, build: Build, database: Database, revision_bump: int) -> None:
         plane, owned = build.plane, build.owned
         if not (image := self._context.settings.helper_image):
             message = "restoring needs the operator's image in the setting helper-image"
             raise NeedsChange("BadSetting", message)
         url, authority = await self._serve(build)
-        offer = self._offers.setdefault(plane.root, _Offer(secrets.token_urlsafe(), database))
+        offer = self._offers.get(plane.root)
+        if offer is None or offer.database is not database:
+            offer = self._offers[plane.root] = _Offer(secrets.token_urlsafe(), database)
         revision = digest(offer.token)
         if owned.inventory.revisions.get(_JOBS) != revision:
-            await self._clear(build)  # Another leader's Jobs ask at another address.
+            await self._clear(build)  # Those Jobs ask another leader, or for another snapshot.
         form = ShortForm(plane.version)
         values = {
             "plane": plane,
             "helper_image": image,
             "source": {"URL": str(url / offer.token), "CA": authority.decode()},
             "operator_namespace": self._context.client.connection.namespace,
-            **form.restore_values(plane, build.layout),
+            **form.restore_values(plane, build.layout, revision_bump),
         }
         manifests = placed(control_plane_templates().render("restore.yaml.j2", values), plane.root)
         claims = [m for m in manifests if m["kind"] == kinds.CLAIMS.kind]
-        await owned.apply(_CLAIMS, claims)
+        await self._ensure_claims(build, claims)
         await owned.apply(_JOBS, [m for m in manifests if m not in claims], revision=revision)
         for ref, (state, is_final) in (await owned.ailments(_JOBS)).items():
             cause = first_stuck(await self._pods(plane.root)) or state
             if is_final:
                 del self._offers[plane.root]
-            raise NotYet(_RESTORING, f"{ref} restores the snapshot, and {cause}", retry_in=5)
+            raise NotYet(RESTORING, f"{ref} restores the snapshot, and {cause}", retry_in=5)
         del self._offers[plane.root]
         await owned.remove(_JOBS)
+
+    async def _ensure_claims(self, build: Build, claims: list[Object]) -> None:
+        """One that exists is used as it is: it may have been enlarged."""
+        for claim in claims:
+            live = await self._context.client.get(kinds.CLAIMS, Key.of(claim), metadata_only=True)
+            if live is None:
+                await build.owned.add(_CLAIMS, [claim])
+            elif is_deleting(live):
+                await self._clear(build)
+                raise NotYet(RESTORING, f"waiting for the claim {Key.of(claim)} to go", retry_in=1)
 
     async def _clear(self, build: Build) -> None:
         await build.owned.remove(_JOBS)
         for pod in await self._pods(build.plane.root):
-            raise NotYet(_RESTORING, f"waiting for pod {Key.of(pod)} to go", retry_in=1)
+            raise NotYet(RESTORING, f"waiting for pod {Key.of(pod)} to go", retry_in=1)
 
     async def _pods(self, root: str) -> list[Object]:
         selection = Selection(kinds.PODS, root, labels="component-name=restore")

@@ -109,9 +109,12 @@ class ShortForm:
             manifests += render("workload.yaml.j2", values)
         return manifests
 
-    def restore_values(self, plane: ControlPlane, layout: Layout) -> Object:
+    def restore_values(self, plane: ControlPlane, layout: Layout, revision_bump: int = 0) -> Object:
         flags, image = self._flags(plane, layout)[ETCD], self._image(_COMPONENTS[0])
         arguments = command_line({name: flags[name] for name in (*RESTORE_FLAGS, "data-dir")})
+        # etcdutl has these flags from 3.5.10.
+        if revision_bump and not re.search(r":v?3\.(4\.|5\.\d\b)", image):
+            arguments += command_line({"bump-revision": revision_bump, "mark-compacted": True})
         return {
             "image": image,
             "tool": "etcdctl" if re.search(r":v?3\.4\.", image) else "etcdutl",

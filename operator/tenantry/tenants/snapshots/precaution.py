@@ -1,0 +1,24 @@
+"""The snapshot that is taken before something that cannot be undone."""
+
+from tenantry.kube.client import Client
+from tenantry.kube.conditions import READY, find_condition, is_true
+from tenantry.kube.objects import Key
+from tenantry.kube.problems import NeedsChange, NotYet
+from tenantry.tenants.names import SNAPSHOTS, UPDATING
+
+WAITS = ("Starting", "NotServing", "Fetching", UPDATING)
+"""Reasons that pass by themselves."""
+
+
+async def take(client: Client, tenant: Key, name: str) -> None:
+    """Returns once it is stored."""
+    key = Key(tenant.namespace, name)
+    snapshot = await client.get(SNAPSHOTS, key) or await client.create(
+        SNAPSHOTS, SNAPSHOTS.new(key, spec={"virtualClusterName": tenant.name})
+    )
+    if is_true(snapshot, READY):
+        return
+    if (ready := find_condition(snapshot, READY)) and ready["reason"] not in WAITS:
+        message = f"ClusterSnapshot {name} comes first, but: {ready['message']}"
+        raise NeedsChange(ready["reason"], message, retry_in=5)
+    raise NotYet(UPDATING, f"taking the ClusterSnapshot {name}", retry_in=0.25)
