@@ -12,11 +12,11 @@ from tests.support.waiting import eventually
 MANY = 1000
 
 
-def condition(host, name, condition_type, says=""):
+def condition(host, name, condition_type, says="", namespace="default"):
     """Waits for one of those that are there only while they hold."""
 
     def check():
-        found = dig(host.get("vc", name), "status", "conditions", default=[])
+        found = dig(host.get("vc", name, namespace), "status", "conditions", default=[])
         assert any(c["type"] == condition_type and says in c["message"] for c in found), found
         return True
 

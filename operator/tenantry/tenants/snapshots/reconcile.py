@@ -11,6 +11,7 @@ from tenantry.manager.workers import reporting
 from tenantry.tenants.credentials import SEPARATE_AUTHORITIES, irreplaceable
 from tenantry.tenants.names import ASLEEP, SNAPSHOTS, VIRTUAL_CLUSTERS
 from tenantry.tenants.provisioners.chosen import ChosenProvisioner
+from tenantry.tenants.snapshots import genuine
 from tenantry.tenants.snapshots.etcd import database_of
 from tenantry.tenants.snapshots.store import SnapshotStore, Stored
 from tenantry.tenants.status import has_run, is_short_form
@@ -66,6 +67,7 @@ class ReconcileSnapshot:
             raise NeedsChange("NotSupported", f"{key} is not built from a kubernetesVersion")
         if dig(tenant, "status", "sleep"):
             raise NotYet(ASLEEP, f"VirtualCluster {key} is asleep", retry_in=_RECHECK_SECONDS)
+        genuine.data_id_of(tenant)
         return tenant
 
     async def _take(self, key: Key, tenant: Object) -> Stored:
@@ -85,7 +87,9 @@ class ReconcileSnapshot:
             },
         }
         url = await self._provisioner.care.etcd_url(status["clusterNamespace"])
-        return await self._store.write(key, manifest, database_of(url, secrets))
+        return await self._store.write(
+            key, manifest, genuine.only_of(tenant, database_of(url, secrets))
+        )
 
     async def _delete(self, snapshot: Subject) -> None:
         if FINALIZER in snapshot.finalizers:
