@@ -200,6 +200,9 @@ spec:
                 spare:
                   description: Set if the control plane came from a pool. Its inventory has this name.
                   type: string
+                origin:
+                  description: Set if it took back an orphan, to the UID of the VirtualCluster that built that.
+                  type: string
                 upgrade:
                   description: Set while the programs are being replaced.
                   type: object

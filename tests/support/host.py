@@ -18,6 +18,7 @@ from tenantry.dev import cluster
 from tenantry.dev.folder import DevFolder
 from tenantry.dev.node import chart, layout, namespaces
 from tenantry.dev.node.checkout import Checkout
+from tenantry.kube.objects import digest
 from tenantry.programs import packages, processes
 from tenantry.programs.ports import free_port
 from tests.support.api import Api
@@ -280,3 +281,5 @@ def assert_nothing_is_left(host, obj):
     assert host.get("namespace", root) is None
     assert not host.list("secrets", "-A", "-l", f"tenantry.dev/owner-uid={metadata['uid']}")
     assert host.get("secret", f"inventory-{metadata['uid']}", "tenantry-system") is None
+    entry = f"control-plane-{digest(metadata['namespace'])}-{metadata['name']}"
+    assert host.get("secret", entry, "tenantry-system") is None

@@ -83,6 +83,10 @@ rules:
   - apiGroups: [tenantry.dev]
     resources: [clustersnapshots]
     verbs: [get]
+  # Orphans count against a namespace's quota of tenants.
+  - apiGroups: [""]
+    resources: [resourcequotas]
+    verbs: [list]
   {{- if .Values.installCrds }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]

@@ -4,7 +4,11 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from tenantry.cli.status_operator import noting_refusal
-from tenantry.kube.client import Client
+from tenantry.kube.client import Client, Selection
+from tenantry.kube.kinds import NAMESPACES
+from tenantry.kube.objects import Key, dig
+from tenantry.tenants.names import VIRTUAL_CLUSTERS
+from tenantry.tenants.register import Register
 
 
 @dataclass(frozen=True, order=True)
@@ -29,8 +33,26 @@ class LeftBehind:
 # Given a client and the operator's namespace.
 Finder = Callable[[Client, str], Awaitable[list[Left]]]
 
+
+async def _orphaned_tenants(client: Client, operator_namespace: str) -> list[Left]:
+    if not (entries := await Register(client, operator_namespace).all()):
+        return []
+    tenants = await client.list(Selection(VIRTUAL_CLUSTERS))
+    in_use = {dig(tenant, "status", "clusterNamespace") for tenant in tenants}
+    return [
+        Left(
+            f"Namespace/{entry.root}",
+            entry.namespace,
+            f"{VIRTUAL_CLUSTERS.kind}/{entry.name}",
+            "a VirtualCluster of that name takes it back, and can then be deleted",
+        )
+        for entry in entries
+        if entry.root not in in_use and await client.get(NAMESPACES, Key("", entry.root))
+    ]
+
+
 # Each with what it reads, for the note to whoever may not.
-_FINDERS: list[tuple[str, Finder]] = []
+_FINDERS: list[tuple[str, Finder]] = [("orphaned tenants", _orphaned_tenants)]
 
 
 async def find_left(client: Client, namespace: str, operator_namespace: str) -> LeftBehind:

@@ -20,6 +20,7 @@ from tenantry.tenants.planes import ControlPlanes
 from tenantry.tenants.provisioners.chosen import ChosenProvisioner
 from tenantry.tenants.provisioners.protocol import ControlPlane
 from tenantry.tenants.record import as_recorded, dated, wanted_plane
+from tenantry.tenants.register import Register
 from tenantry.tenants.spares import RETIRED, Spare, Spares, owner_of
 
 _SIZES = Key("", "sizes")
@@ -186,12 +187,20 @@ class Pool:
         is_there = tenant and tenant["metadata"]["uid"] == claim["uid"]
         if tenant and is_there and not status.get("provisioner") and not is_deleting(tenant):
             return 1
-        if not (is_there and status.get("spare") == spare.id):
+        if not (is_there and status.get("spare") == spare.id) and not await self._is_left(spare):
             await self._planes.stop_for_good(spare.root)
             await self._planes.delete_objects(spare.root, await self._open(spare), "Deleting")
         self._faults.pop(spare.root, None)
         await self._spares.delete(spare)
         return None
+
+    async def _is_left(self, spare: Spare) -> bool:
+        """Whether it had become a tenant's, who has orphaned it."""
+        if not spare.claim or not spare.claim["uid"]:
+            return False
+        register = Register(self._context.client, self._context.settings.namespace)
+        entry = await register.get(Key(spare.claim["namespace"], spare.claim["name"]))
+        return entry is not None and entry.root == spare.root
 
     async def _open(self, spare: Spare) -> OwnedObjects:
         return await self._context.applier.open(owner_of(spare.id, spare.root))

@@ -3,12 +3,13 @@
 from dataclasses import replace
 from datetime import timedelta
 
+from tenantry.apply.ownership import Owner
 from tenantry.kube.client import Client
 from tenantry.kube.durations import now, parse_duration, timestamp
 from tenantry.kube.objects import Key, Object, dig, digest, is_deleting
 from tenantry.kube.problems import NotYet
 from tenantry.kube.subject import Subject
-from tenantry.tenants import adoption, manifests, rotation
+from tenantry.tenants import adoption, manifests, rotation, spares
 from tenantry.tenants.api import ClusterVersionSpec, VirtualClusterSpec
 from tenantry.tenants.names import CLUSTER_VERSIONS, Phase, is_being_refilled, is_restoring
 from tenantry.tenants.provisioners.protocol import ControlPlane
@@ -69,6 +70,14 @@ async def record_version(
             **({"adoptedUnder": upgradable_digest(version)} if running else {}),
         },
     )
+
+
+def owner_of(tenant: Object) -> Owner:
+    """Whose inventory holds its control plane. That stays whom it was built for."""
+    status = dig(tenant, "status", default={})
+    if spare := status.get("spare"):
+        return spares.owner_of(spare, status["clusterNamespace"])
+    return replace(Owner.of(tenant), uid=status.get("origin") or tenant["metadata"]["uid"])
 
 
 def wanted_plane(tenant: Object, root: str, version: ClusterVersionSpec) -> ControlPlane:

@@ -4,18 +4,20 @@ from collections.abc import Callable
 from functools import partial
 
 from tenantry.apply.applier import OwnedObjects
-from tenantry.apply.ownership import Owner
+from tenantry.apply.ownership import OWNER_ANNOTATION, Adoption, Owner
 from tenantry.kube.durations import now
 from tenantry.kube.kinds import NAMESPACES
 from tenantry.kube.objects import Key, dig, is_deleting
 from tenantry.kube.problems import NeedsChange, NotYet, Problem
 from tenantry.kube.subject import Subject
 from tenantry.manager.context import ControllerContext
+from tenantry.manager.markers import deletion_markers
 from tenantry.manager.workers import reporting
-from tenantry.tenants import expiry, identity, manifests, rotation, spares
+from tenantry.tenants import expiry, identity, manifests, rotation
 from tenantry.tenants.adoption import UPSTREAM_FINALIZER, adoption_for, is_root_of
 from tenantry.tenants.expiry_metric import CertificateExpiry
 from tenantry.tenants.names import (
+    KUBECONFIG_PART,
     UPDATING,
     VIRTUAL_CLUSTERS,
     follows_cluster_api,
@@ -24,10 +26,12 @@ from tenantry.tenants.names import (
     root_namespace_name,
 )
 from tenantry.tenants.notices import Notices
+from tenantry.tenants.orphans import Orphans
 from tenantry.tenants.planes import ControlPlanes, Prepared
 from tenantry.tenants.pool import Pool
 from tenantry.tenants.provisioners.chosen import ChosenProvisioner
-from tenantry.tenants.record import control_plane_of, named_version, record_version
+from tenantry.tenants.record import control_plane_of, named_version, owner_of, record_version
+from tenantry.tenants.register import Register
 from tenantry.tenants.sleep import Sleep
 from tenantry.tenants.snapshots.in_place import InPlaceRestores, ignoring_request
 from tenantry.tenants.snapshots.restore import Restores
@@ -49,6 +53,9 @@ class ReconcileVirtualCluster:
         self._planes = context.shared(ControlPlanes)
         self._pool = context.shared(Pool)
         self._notices = context.shared(Notices)
+        self._markers = context.shared(deletion_markers)
+        self._register = Register(context.client, context.settings.namespace)
+        self._orphans = Orphans(context, self._register)
         self._upgrades = Upgrades(context, requeue_in)
         self._restores = Restores(context)
         self._in_place = InPlaceRestores(context, requeue_in)
@@ -62,7 +69,7 @@ class ReconcileVirtualCluster:
             return self._forget(key)
         if follows_cluster_api(tenant.obj):
             # It may have been ours while it waited for a ClusterVersion.
-            return await tenant.remove_finalizers(FINALIZER)
+            return await self._markers.release(tenant, FINALIZER)
         async with reporting(partial(report_problem, tenant, timeout=self._provisioner.timeout)):
             return await (self._delete if is_leaving(tenant.obj) else self._converge)(tenant)
 
@@ -70,17 +77,18 @@ class ReconcileVirtualCluster:
         self._refuse_other_provisioner(tenant)
         tenant.warnings |= self._notices.warnings(tenant.obj)
         if not is_deleting(tenant.obj):
-            await tenant.add_finalizer(FINALIZER)
+            await self._markers.hold(tenant, FINALIZER)
             await tenant.remove_finalizers(UPSTREAM_FINALIZER)
         self._come_back(tenant, await expiry.enforce(self._client, tenant))
         if "provisioner" not in tenant.status:
-            await tenant.update_status(restore=ignoring_request(tenant.obj))
+            await self._admit(tenant)
         if not has_run(tenant.obj):
             await self._follow_version(tenant)
         else:
             await self._in_place.begin(tenant)
             await self._sleep.decide(tenant)
             await rotation.begin(tenant)
+        await self._register.enter(tenant.obj)
         build = await self._prepare(tenant)
         if is_being_refilled(tenant.status):
             await self._in_place.refill(tenant, build)
@@ -113,7 +121,18 @@ class ReconcileVirtualCluster:
             kubernetesVersion=version,
             caRotation=ca_rotation,
         )
+        await self._register.enter(tenant.obj)
         self._come_back(tenant, await self._sleep.watch_for_idleness(tenant))
+
+    async def _admit(self, tenant: Subject) -> None:
+        """One that has no control plane yet."""
+        if (status := await self._orphans.take_back(tenant)) is None:
+            await self._orphans.check_room(tenant)
+            return await tenant.update_status(restore=ignoring_request(tenant.obj))
+        restore = ignoring_request(tenant.obj | {"status": status})
+        await tenant.update_status(**status | {"restore": restore})
+        await tenant.emit("TakenBack", f"it has the control plane in {status['clusterNamespace']}")
+        return self._refuse_other_provisioner(tenant)
 
     async def _prepare(self, tenant: Subject) -> Prepared:
         root = tenant.status["clusterNamespace"]
@@ -149,11 +168,11 @@ class ReconcileVirtualCluster:
         return serving.version
 
     async def _publish_kubeconfig(self, tenant: Subject, build: Prepared) -> None:
-        owned = await self._open_own(tenant) if "spare" in tenant.status else build.owned
+        owned = await self._open_own(tenant) or build.owned
         kubeconfig = build.credentials.admin_kubeconfig(
             name=tenant.key.name, server=build.layout.url
         )
-        await owned.apply("kubeconfig", [manifests.kubeconfig(tenant.obj, kubeconfig)])
+        await owned.apply(KUBECONFIG_PART, [manifests.kubeconfig(tenant.obj, kubeconfig)])
 
     async def _follow_version(self, tenant: Subject) -> None:
         """A corrected ClusterVersion may differ in what cannot be changed, so it builds afresh.
@@ -173,9 +192,12 @@ class ReconcileVirtualCluster:
 
     async def _delete(self, tenant: Subject) -> None:
         if {FINALIZER, UPSTREAM_FINALIZER} & set(tenant.finalizers):
-            self._refuse_other_provisioner(tenant)
-            await self._tear_down(tenant, "Deleting")
-            await tenant.remove_finalizers(FINALIZER, UPSTREAM_FINALIZER)
+            if not await self._markers.is_orphaned(tenant):
+                self._refuse_other_provisioner(tenant)
+                await self._tear_down(tenant, "Deleting")
+            elif "provisioner" in tenant.status:
+                await self._register.enter(tenant.obj)
+            await self._markers.release(tenant, FINALIZER, UPSTREAM_FINALIZER)
 
     async def _tear_down(self, tenant: Subject, reason: str) -> None:
         by_rule = root_namespace_name(tenant.key, tenant.obj["metadata"]["uid"])
@@ -185,8 +207,8 @@ class ReconcileVirtualCluster:
             self.tenant_at[root] = tenant.key
             self._sleep.forget(root)
             await self._planes.stop_for_good(root)
-        if "spare" in tenant.status:
-            await (await self._open_own(tenant)).delete()
+        if own := await self._open_own(tenant):
+            await own.delete()
         owned = await self._open(tenant, root)
         if not owned.has_existed(NAMESPACES, Key("", root)):
             # Upstream's, of a tenant that was deleted before we took it over.
@@ -194,15 +216,20 @@ class ReconcileVirtualCluster:
             if namespace and is_root_of(namespace, tenant.obj) and not is_deleting(namespace):
                 await owned.apply("namespace", [manifests.root_namespace(tenant.obj, root)])
         await self._planes.delete_objects(root, owned, reason)
+        await self._register.remove(tenant.key, root)
 
     async def _open(self, tenant: Subject, root: str) -> OwnedObjects:
-        spare = tenant.status.get("spare")
-        owner = spares.owner_of(spare, root) if spare else Owner.of(tenant.obj)
-        return await self._context.applier.open(owner, adoption=adoption_for(tenant.obj, root))
+        adoption = adoption_for(tenant.obj, root)
+        return await self._context.applier.open(owner_of(tenant.obj), adoption=adoption)
 
-    async def _open_own(self, tenant: Subject) -> OwnedObjects:
-        """What a tenant with a control plane from a pool has beside that."""
-        return await self._context.applier.open(Owner.of(tenant.obj))
+    async def _open_own(self, tenant: Subject) -> OwnedObjects | None:
+        """What it has beside a control plane that was built for a pool or for a namesake."""
+        if (owner := Owner.of(tenant.obj)) == owner_of(tenant.obj):
+            return None
+        namesakes = Adoption(
+            lambda live: dig(live, "metadata", "annotations", OWNER_ANNOTATION) == owner.reference
+        )
+        return await self._context.applier.open(owner, adoption=namesakes)
 
     def _come_back(self, tenant: Subject, seconds: float | None) -> None:
         """Whatever becomes of this pass."""
@@ -217,6 +244,7 @@ class ReconcileVirtualCluster:
 
     def _forget(self, key: Key) -> None:
         self._expiry_metric.remove(key)
+        self._register.forget(key)
         self._restores.forget(key)
         self._in_place.forget(key)
         for root in [root for root, tenant in self.tenant_at.items() if tenant == key]:

@@ -48,8 +48,8 @@ def requested(tenant: Object) -> str | None:
 
 def ignoring_request(tenant: Object) -> Object | None:
     """For the status of a new VirtualCluster: a request in its manifest was meant for another."""
-    request = requested(tenant)
-    return {"request": request} if request else dig(tenant, "status", "restore")
+    status, request = dig(tenant, "status", default={}), requested(tenant)
+    return {"request": request} if request and not is_restoring(status) else status.get("restore")
 
 
 def revision_bump(earlier_restores: list[str], taken_at: str) -> int:

@@ -1,0 +1,102 @@
+"""Which control plane belongs to which name, kept where it outlasts the VirtualCluster.
+
+An entry is a Secret in the operator's namespace. It is written before anything is built and removed
+after all is gone, so it also shows what a forced deletion or a restore of the host has left.
+"""
+
+from dataclasses import dataclass
+
+from tenantry.apply import handover
+from tenantry.apply.ownership import Owner
+from tenantry.apply.record import Record
+from tenantry.kube.client import Client, Selection
+from tenantry.kube.kinds import SECRETS
+from tenantry.kube.objects import Key, Object, dig, digest
+from tenantry.tenants.names import VIRTUAL_CLUSTERS
+
+_PURPOSE = "control-plane"
+_PASSING = (
+    *("conditions", "observedGeneration", "phase", "reason", "message"),
+    *("expiresAt", "lastActivity"),
+)
+BUILT_FROM = ("clusterVersionName", "clusterDomain", "serviceCidr", "restoreFrom")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    namespace: str
+    name: str
+    namespace_uid: str
+    uid: str
+    """Of the VirtualCluster that had it last."""
+    spec: Object
+    status: Object
+
+    @property
+    def key(self) -> Key:
+        return Key(self.namespace, self.name)
+
+    @property
+    def root(self) -> str:
+        return str(self.status["clusterNamespace"])
+
+
+class Register:
+    def __init__(self, client: Client, namespace: str) -> None:
+        self._client = client
+        self._namespace = namespace
+        self._written: dict[Key, str] = {}
+
+    async def get(self, tenant: Key) -> Entry | None:
+        document = await self._record(tenant).load()
+        return Entry(**document) if document else None
+
+    async def of_namespace(self, namespace: str) -> list[Entry]:
+        return await self._having(_owner(Key(namespace, "")))
+
+    async def all(self) -> list[Entry]:
+        label = f"tenantry.dev/{_PURPOSE}"
+        selection = Selection(SECRETS, self._namespace, labels=label, metadata_only=True)
+        groups = {s["metadata"]["labels"][label] for s in await self._client.list(selection)}
+        return [e for uid in groups for e in await self._having(Owner("", Key("", ""), uid))]
+
+    async def enter(self, tenant: Object) -> None:
+        key, uid = Key.of(tenant), tenant["metadata"]["uid"]
+        spec = {field: tenant["spec"][field] for field in BUILT_FROM if field in tenant["spec"]}
+        status = {field: v for field, v in tenant["status"].items() if field not in _PASSING}
+        if self._written.get(key) == (mark := digest([uid, spec, status])):
+            return
+        known = await (record := self._record(key)).load()
+        entry = Entry(
+            namespace=key.namespace,
+            name=key.name,
+            namespace_uid=known["namespace_uid"]
+            if known and known["uid"] == uid
+            else await handover.namespace_uid(self._client, key.namespace),
+            uid=uid,
+            spec=spec,
+            status=status,
+        )
+        await record.save(vars(entry))
+        self._written[key] = mark
+
+    async def remove(self, tenant: Key, root: str) -> None:
+        """Not that of an orphan which this tenant never took back."""
+        self.forget(tenant)
+        if dig(await (record := self._record(tenant)).load(), "status", "clusterNamespace") == root:
+            await record.delete()
+
+    def forget(self, tenant: Key) -> None:
+        self._written.pop(tenant, None)
+
+    async def _having(self, owner: Owner) -> list[Entry]:
+        found = await Record.load_all(self._client, self._namespace, owner, _PURPOSE)
+        return [Entry(**document) for _, document in found.values()]
+
+    def _record(self, tenant: Key) -> Record:
+        return Record(self._client, self._namespace, _owner(tenant), _PURPOSE, tenant.name)
+
+
+def _owner(tenant: Key) -> Owner:
+    """A namespace's entries share a label, and are found with no UID."""
+    return Owner(VIRTUAL_CLUSTERS.kind, tenant, digest(tenant.namespace))
