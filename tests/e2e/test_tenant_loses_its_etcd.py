@@ -1,0 +1,44 @@
+import pytest
+
+from tests.support.care import cli, condition
+from tests.support.waiting import eventually
+from tests.support.workloads import claim, container, on_host, pod, shell, wait_running
+
+pytestmark = pytest.mark.usefixtures("no_tenant_is_left")
+
+
+def with_a_file(tenant, name):
+    mounted = {
+        "containers": [container(volumeMounts=[{"name": "data", "mountPath": "/data"}])],
+        "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": name}}],
+    }
+    tenant.apply(claim(name), pod(name, **mounted))
+    wait_running(tenant, name)
+    shell(tenant, name, f"echo {name} >/data/file")
+    return on_host(tenant, "pvc", name)["metadata"]["uid"]
+
+
+def test_its_volumes_stay_and_a_restore_in_place_finds_them_again(host):
+    tenant = host.create_tenant("shop")
+    with_a_file(tenant, "early")
+    cli(host, "snapshot", "shop", "--name=before-the-loss")
+    late = with_a_file(tenant, "late")
+    running = on_host(tenant, "pod", "early")["metadata"]["uid"]
+
+    host("delete", "pvc", "--all", "-n", tenant.root, "--wait=false")
+    host("delete", "pod", "etcd-0", "apiserver-0", "-n", tenant.root, "--now")
+    host.wait_ready("vc", "shop", status="False", reason="DataLost")
+    assert on_host(tenant, "pod", "early")["metadata"]["uid"] == running
+
+    cli(host, "restore", "shop", "--from=before-the-loss", "--in-place")
+    assert eventually(lambda: shell(tenant, "early", "cat /data/file")) == "early"
+    assert tenant.get("pvc", "late") is None
+    condition(host, "shop", "ClaimsKept", says="late")
+    kept = on_host(tenant, "pvc", "late")["metadata"]
+    assert kept["uid"] == late and "deletionTimestamp" not in kept
+
+    host("delete", "vc", "shop", "--cascade=orphan")
+    assert tenant.get("pod", "early")
+    assert host.create_tenant("shop").root == tenant.root
+    assert eventually(lambda: shell(tenant, "early", "cat /data/file")) == "early"
+    host("delete", "clustersnapshot", "before-the-loss")
