@@ -1,5 +1,6 @@
 import gc
 import os
+import random
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,7 @@ os.environ.setdefault("GOMAXPROCS", "1")
 # Or each of the many Python programs that tests start would compile its modules again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
+_SEED = "_TEST_SHUFFLE"
 _MARKERS = (
     "long: left out of `make test`, and run by `make e2e`",
     "own_host: on a file, whose `host` and `bare` are then new clusters that no other file sees",
@@ -32,12 +34,39 @@ def pytest_addoption(parser):
         default=packages.KUBERNETES_VERSION,
         help="the version of the hosts and tenants that tests start, such as v1.33.4",
     )
+    parser.addoption("--shuffle", metavar="SEED", help="repeat the order of an earlier run")
 
 
 def pytest_configure(config):
     packages.KUBERNETES_VERSION = config.getoption("--kubernetes")
     for marker in _MARKERS:
         config.addinivalue_line("markers", marker)
+    # Workers must all find the same order, and they inherit the environment.
+    if not hasattr(config, "workerinput"):
+        os.environ[_SEED] = config.getoption("--shuffle") or str(random.randrange(10**6))
+    # Not at the top, since asserts are rewritten only in what is imported later.
+    from tests.support.host import Host
+
+    Host.forks_operators = True
+
+
+def pytest_report_header():
+    return f"order: --shuffle={os.environ[_SEED]}"
+
+
+def pytest_terminal_summary(terminalreporter, exitstatus):
+    if exitstatus:
+        terminalreporter.write_line(pytest_report_header())
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Shuffles the files, and the tests in each. A part of a run has the order of the whole."""
+
+    def lot(name):
+        return random.Random(f"{os.environ[_SEED]} {name}").random()
+
+    items.sort(key=lambda item: (lot(item.nodeid.partition("::")[0]), lot(item.nodeid)))
 
 
 @pytest.fixture(scope="session")
@@ -47,22 +76,3 @@ def upstream_data():
     if not folder.is_dir():
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"there is no {folder}")
     return folder
-
-
-# These files still count on a cluster of their own.
-_UNSHARED = """
-api_server_comes_and_goes applier chart client_and_informer cluster_api cluster_commands
-cluster_version commands_import_little controller_manager dev_cluster engine_helm engine_helm_lookup
-engine_kustomize engine_plain engine_tools faults input_as_people_save_it input_past_a_limit
-installed_outside_the_checkout kubevirt_install kubevirt_obstacles kubevirt_operator_is_killed
-kubevirt_takeover kubevirt_upgrade leader_election monitoring native_manifests news_gets_lost
-operator_is_killed plain_kopf_run source_chart source_files source_git source_image stack_commands
-stack_examples stack_follows_its_source stack_helm stack_lifecycle stack_reach stack_rollout
-stack_setup start_up status_command tenant_certificates tenant_deletion tenant_heals
-tenant_is_a_cluster_of_its_own tenant_sleeps_and_expires tenant_snapshots tenant_upgrade warm_pool
-"""
-
-
-def pytest_collectstart(collector):
-    if isinstance(collector, pytest.Module) and collector.path.stem[5:] in _UNSHARED.split():
-        collector.add_marker("own_host")

@@ -1,1 +1,7 @@
-from tests.integration.conftest import bare, bare_cluster, operator, tidy  # noqa: F401
+from tests.integration.conftest import (  # noqa: F401
+    bare,
+    bare_cluster,
+    operator,
+    tidy,
+    workers_bare,
+)

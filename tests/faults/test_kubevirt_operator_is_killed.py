@@ -55,7 +55,7 @@ def runs(host, version):
     return is_ready and obj["status"]["observedKubeVirtVersion"] == version
 
 
-def test_the_install_is_finished(killer):
+def the_install_is_finished(killer):
     host = killer.host
     host.apply(host.data.kubevirt("v1.8.4"))
     killer.until(lambda: runs(host, "v1.8.4"))
@@ -64,7 +64,7 @@ def test_the_install_is_finished(killer):
     assert not [name for name in host.leftovers() if "tmp-webhook" in name or "job" in name]
 
 
-def test_the_upgrade_is_finished_with_the_same_ca(killer):
+def the_upgrade_is_finished_with_the_same_ca(killer):
     host = killer.host
     authority = host.secret("kubevirt-ca", "kubevirt")
     host.change(imageTag="v1.9.0")
@@ -74,9 +74,15 @@ def test_the_upgrade_is_finished_with_the_same_ca(killer):
     assert not [n for n in host.leftovers() if re.search("tmp-webhook|job|-backup-[0-9a-f]{8}", n)]
 
 
-def test_the_deletion_is_finished(killer):
+def the_deletion_is_finished(killer):
     host = killer.host
     host("delete", "kubevirt/kubevirt", "-n", "kubevirt", "--wait=false")
     killer.until(lambda: host.kubevirt() is None)
     assert len(killer.seen) > 15
     assert host.leftovers() == set()
+
+
+def test_an_install_an_upgrade_and_a_deletion_are_finished(killer):
+    the_install_is_finished(killer)
+    the_upgrade_is_finished_with_the_same_ca(killer)
+    the_deletion_is_finished(killer)

@@ -38,7 +38,7 @@ def test_creation_is_finished_whenever_it_was_cut_short(bare, operator):
         assert keys_in(bare, root).items() >= keys.items()
         keys = keys_in(bare, root)
 
-    bare.start_operator()
+    bare.start_usual_operator()
     tenant = bare.tenant("cut")
     assert len(keys) == len(KEYS)
     assert keys_in(bare, tenant.root) == keys
@@ -83,7 +83,7 @@ def test_what_died_meanwhile_is_started_again(bare, operator):
     for name in ("etcd", "kube-apiserver", "kube-controller-manager"):
         tenant.program(name).kill()
 
-    bare.start_operator()
+    bare.start_usual_operator()
     assert tenant.recall("note") == {"text": "again"}
 
 
@@ -108,5 +108,5 @@ def test_deletion_is_finished_whenever_it_was_cut_short(bare, operator):
     for moment in (lambda: len(processes_under(tenant.folder)) < 3, namespace_is_going):
         kill_once(bare.launch_operator(), moment)
 
-    bare.start_operator()
+    bare.start_usual_operator()
     assert_nothing_is_left(bare, obj)

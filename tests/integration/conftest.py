@@ -12,6 +12,34 @@ from tests.support.proxy import FaultyProxy
 from tests.support.syncing import syncing, tenant_cluster  # noqa: F401
 
 _NUMBERS = itertools.count(1)
+_running, _lent = {}, {}
+_TURN = pytest.StashKey()
+# By whether a file uses each shared host. Files that start no cluster fill the gaps at the end.
+_TURNS = {(False, False): 0, (True, False): 1, (True, True): 2, (False, True): 3}
+_LAST_TURN = {"workers_host": 2, "workers_bare": 3}
+_UNIT_TURN = 4
+
+
+def pytest_collection_modifyitems(items):
+    """Files that use the same host run together, since an idle one takes 4% of a core."""
+    used = {}
+    for item in items:
+        names = () if item.get_closest_marker("own_host") else item.fixturenames
+        used.setdefault(item.path, set()).update(names)
+    for item in items:
+        names = used[item.path]
+        uses = (
+            bool(names & {"host", "workers_host"}),
+            bool(names & {"bare_cluster", "workers_bare"}),
+        )
+        item.stash[_TURN] = _UNIT_TURN if item.path.parent.name == "unit" else _TURNS[uses]
+    items.sort(key=lambda item: item.stash[_TURN])
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_protocol(item):
+    for name in [name for name in _running if item.stash[_TURN] > _LAST_TURN[name]]:
+        _running.pop(name).down()
 
 
 @contextmanager
@@ -48,10 +76,14 @@ def _for_a_file(request, tmp_path_factory, shared):
     if request.node.get_closest_marker("own_host"):
         with _cluster(tmp_path_factory, operator=shared == "workers_host") as host:
             yield host
-    else:
-        host = request.getfixturevalue(shared)
+        return
+    host = _lent[shared] = _running[shared] = request.getfixturevalue(shared)
+    try:
         with leftovers.removing_what_is_added(host, leftovers.AFTER_A_FILE):
             yield host
+        leftovers.wait_for_namespaces(host)
+    finally:
+        del _lent[shared]
         if shared == "workers_bare":
             host.kill_operators()
 
@@ -78,14 +110,18 @@ def bare(bare_cluster):
 def tidy(request):
     """It starts after the module's fixtures, so what those make stays."""
     with ExitStack() as stack:
-        for name in {"host", "bare_cluster"}.intersection(request.fixturenames):
-            host = request.getfixturevalue(name)
-            if name == "bare_cluster" and "bare" in request.fixturenames:
-                stack.callback(host.kill_operators)
+        if "bare" in request.fixturenames:
+            stack.callback(request.getfixturevalue("bare").kill_operators)
+        for host in _hosts_of(request):
             stack.callback(host.clock.reset)
-            if not request.node.get_closest_marker("own_host"):
-                stack.enter_context(leftovers.removing_what_is_added(host, leftovers.AFTER_A_TEST))
+            if host in _lent.values():
+                stack.enter_context(leftovers.removing_what_is_added(host))
         yield
+
+
+def _hosts_of(request):
+    names = {"host", "bare_cluster"}.intersection(request.fixturenames)
+    return set(map(request.getfixturevalue, names))
 
 
 @pytest.fixture
@@ -105,13 +141,14 @@ def unique():
 @pytest.fixture
 def namespace(request, unique):
     name = unique("test-")
-    for fixture in {"host", "bare_cluster"}.intersection(request.fixturenames):
-        request.getfixturevalue(fixture).api.create(namespace_named(name))
+    for host in _hosts_of(request):
+        host.api.create(namespace_named(name))
     return name
 
 
 @pytest.fixture(scope="session")
 def shared_tenant(workers_host):
+    _running["workers_host"] = workers_host
     workers_host.api.create(namespace_named(leftovers.SHARED))
     return workers_host.create_tenant("plain", leftovers.SHARED)
 

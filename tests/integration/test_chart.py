@@ -10,17 +10,23 @@ from tests.support.chart import CHART, rendered, template
 from tests.support.host import CHECKOUT
 from tests.support.waiting import eventually
 
-OPERATOR = "--as=system:serviceaccount:tenantry-system:tenantry"
+HOME = "charted"
+OPERATOR = f"--as=system:serviceaccount:{HOME}:tenantry"
 
 
 @pytest.fixture(scope="module")
 def cluster(bare_cluster):
-    bare_cluster("create", "namespace", "tenantry-system")
-    bare_cluster(
-        "label", "namespace", "tenantry-system", "pod-security.kubernetes.io/enforce=restricted"
-    )
-    bare_cluster.apply(*rendered())
-    return bare_cluster
+    """The CRDs and policies are only tried, since the host's other users have their own."""
+    bare_cluster("create", "namespace", HOME)
+    bare_cluster("label", "namespace", HOME, "pod-security.kubernetes.io/enforce=restricted")
+    objects = rendered("-n", HOME)
+    tried = [o for o in objects if o["apiVersion"].startswith(("apiextensions", "admission"))]
+    flags = ("--server-side", "--force-conflicts", "--dry-run=server")
+    bare_cluster("apply", *flags, "-f", "-", stdin="\n".join(map(json.dumps, tried)))
+    bare_cluster.apply(*(applied := [obj for obj in objects if obj not in tried]))
+    yield bare_cluster
+    for obj in applied:
+        bare_cluster.api.delete(obj["kind"], obj["metadata"]["name"], HOME)
 
 
 def only(objects, kind, name="tenantry"):
@@ -40,7 +46,7 @@ def test_its_copies_of_the_manifests_are_current():
     assert contents(CHART / "files") == contents(CHECKOUT / "manifests"), "run make chart-files"
 
 
-def test_every_setting_is_a_value_that_reaches_its_flag(cluster):
+def test_every_setting_is_a_value_that_reaches_its_flag():
     values = yaml.load((CHART / "values.yaml").read_bytes(), source="values")
     assert {to_camel(name) for name in Settings.model_fields} <= values.keys()
     deployment = only(rendered("--set=crdTimeout=7s", "--set=httpPort=9"), "Deployment")
@@ -65,15 +71,15 @@ def test_every_setting_is_a_value_that_reaches_its_flag(cluster):
         ("leaderElectRetryPeriod=8.5s", "1.2 times leaderElectRetryPeriod"),
     ],
 )
-def test_a_mistaken_value_is_refused(cluster, value, cause):
+def test_a_mistaken_value_is_refused(value, cause):
     assert cause in template("--set", value).stderr
 
 
 def test_its_pods_pass_the_restricted_profile(cluster):
-    eventually(lambda: len(cluster.list("pods", "-n", "tenantry-system")) == 2)
+    eventually(lambda: len(cluster.list("pods", "-n", HOME)) == 2)
 
 
-def test_the_service_monitor_is_optional_and_selects_the_service(cluster):
+def test_the_service_monitor_is_optional_and_selects_the_service():
     assert "ServiceMonitor" not in json.dumps(rendered())
     objects = rendered("--set=serviceMonitor.enabled=true")
     selector = only(objects, "ServiceMonitor")["spec"]["selector"]["matchLabels"]
@@ -84,7 +90,7 @@ def test_the_service_monitor_is_optional_and_selects_the_service(cluster):
     "choices",
     ["*", "*,-capi", "-virtualcluster, *", "clusterversion", "-capi,capi,*", "capi", "*,kubevirt"],
 )
-def test_the_operators_rights_follow_its_controllers(cluster, choices):
+def test_the_operators_rights_follow_its_controllers(choices):
     enabled = enabled_controllers([choice.strip() for choice in choices.split(",")])
     objects = rendered("--set-json", f"controllers={json.dumps(choices)}")
     role = only(objects, "ClusterRole")

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from tenantry.programs.ports import free_port
-from tests.support.host import Host
+from tests.support.leftovers import AFTER_A_FILE, removing_what_is_added
 from tests.support.objects import virtual_cluster
 from tests.support.waiting import eventually
 
@@ -18,24 +18,26 @@ def bridge(name, cluster=None):
     return tenant
 
 
-@pytest.fixture(scope="module", params=["v1beta1", "v1beta2"])
-def host(request, tmp_path_factory, upstream_data):
+@pytest.fixture(scope="module", params=[pytest.param("v1beta1", marks=pytest.mark.long), "v1beta2"])
+def host(request, bare_cluster, upstream_data):
     """Cluster API arrives after the operator, and serves one version only."""
-    host = Host(tmp_path_factory.mktemp("capi"))
-    try:
-        host.up(operator=True).apply(bridge("early"))
+    host = bare_cluster
+    with removing_what_is_added(host, AFTER_A_FILE):
+        host.start_usual_operator()
+        host.apply(bridge("early"))
         host.wait_ready("vc", "early", status="False", says="Cluster API is not installed")
         crd = yaml.load(
             (upstream_data / "cluster-api/clusters-crd.yaml").read_bytes(), yaml.CSafeLoader
         )
         (version,) = (v for v in crd["spec"]["versions"] if v["name"] == request.param)
         crd["spec"]["versions"] = [{**version, "storage": True}]
-        host("create", "-f", "-", stdin=json.dumps(crd))
+        host.api.create(crd)
         host.wait_ready("vc", "early", status="False", says="Cluster default/early does not exist")
         host.api_version = f"cluster.x-k8s.io/{request.param}"
+        host("create", "role", "tenants", "--verb=*", "--resource=virtualclusters")
+        host("create", "rolebinding", "tenants", "--role=tenants", "--user=user")
         yield host
-    finally:
-        host.down()
+    host.kill_operators()
 
 
 def create_cluster(host, name, **metadata):
@@ -64,6 +66,10 @@ def phase_when(host, name, says):
 
 
 def test_upstreams_sample_follows_its_cluster(host, upstream_data):
+    def roots():
+        return {n["metadata"]["name"] for n in host.list("ns", "-l", "tenantry.dev/owner-uid")}
+
+    before = roots()
     host("apply", "-f", upstream_data / "virtualcluster/virtualcluster_capi.yaml")
     create_cluster(host, "cluster-sample")
     set_status(host, "cluster-sample", phase="Provisioning")
@@ -87,7 +93,7 @@ def test_upstreams_sample_follows_its_cluster(host, upstream_data):
     status = host.wait_ready("vc", "vc-sample-1")["status"]
     assert (status["reason"], status["clusterNamespace"]) == ("ClusterRunning", "default")
     assert host.cli("cluster", "kubeconfig", "vc-sample-1").stdout == working
-    assert not host.list("namespaces", "-l", "tenantry.dev/owner-uid")
+    assert not roots() - before
 
 
 def test_a_kubeconfig_that_runs_a_program_is_refused(host, tmp_path):
@@ -121,8 +127,6 @@ def test_only_those_who_may_delete_a_cluster_can_tie_a_tenant_to_it(host):
         return "which you may not delete" in host.refusal(*command, "--as=user", stdin=stdin)
 
     create_cluster(host, "precious")
-    host("create", "role", "tenants", "--verb=*", "--resource=virtualclusters")
-    host("create", "rolebinding", "tenants", "--role=tenants", "--user=user")
     host.apply(bridge("admins", "precious"))
     own = virtual_cluster("own", clusterVersionName="absent")
     eventually(lambda: host("create", "-f", "-", "--as=user", stdin=json.dumps(own)))
@@ -152,7 +156,17 @@ def test_only_those_who_may_delete_a_cluster_can_tie_a_tenant_to_it(host):
     assert "deletionTimestamp" not in host.get(CLUSTERS, "precious")["metadata"]
 
 
-def test_without_the_policy_no_cluster_is_deleted(host):
+@pytest.fixture
+def policy_returns(host):
+    binding = host.get("validatingadmissionpolicybinding", "tenantry-cluster-api")
+    yield
+    del binding["metadata"]["resourceVersion"]
+    host.api.create(binding)
+    creation = ("create", "-f", "-", "--as=user", "--dry-run=server")
+    eventually(lambda: "may not delete" in host.refusal(*creation, stdin=json.dumps(bridge("x"))))
+
+
+def test_without_the_policy_no_cluster_is_deleted(host, policy_returns):
     create_cluster(host, "unguarded")
     host.apply(bridge("unguarded"))
     phase_when(host, "unguarded", "is Pending")

@@ -15,43 +15,43 @@ def one_line_of_failure(result):
     return result.stderr
 
 
-def test_create_list_kubeconfig_delete(host, tmp_path):
-    host("create", "namespace", "team")
-    created = host.cli("cluster", "create", "a", "-n", "team", "--extra-san", "a.example.com")
+def test_create_list_kubeconfig_delete(host, namespace, tmp_path):
+    created = host.cli("cluster", "create", "a", "-n", namespace, "--extra-san", "a.example.com")
     assert created.returncode == 0
     assert "is starting" in created.stderr
 
     tenant = Kubectl(tmp_path / "kubeconfig")
-    tenant.kubeconfig.write_text(host.cli("cluster", "kubeconfig", "a", "-n", "team").stdout)
+    tenant.kubeconfig.write_text(host.cli("cluster", "kubeconfig", "a", "-n", namespace).stdout)
     assert tenant("--tls-server-name=a.example.com", "get", "--raw", "/readyz") == "ok"
 
     assert host.cli("cluster", "list").stdout == ""
-    assert host.cli("cluster", "list", "-A").stdout.splitlines()[1].split()[:4] == [
-        *("team", "a", "True", "Running")
-    ]
-    as_json = json.loads(host.cli("cluster", "list", "-n", "team", "-o", "json").stdout)
+    rows = [line.split()[:4] for line in host.cli("cluster", "list", "-A").stdout.splitlines()]
+    assert [namespace, "a", "True", "Running"] in rows
+    as_json = json.loads(host.cli("cluster", "list", "-n", namespace, "-o", "json").stdout)
     as_yaml = yaml.load(host.cli("cluster", "list", "-A", "-oyaml").stdout, source="output")
-    assert as_json == as_yaml
+    ours = [item for item in as_yaml["items"] if item["metadata"]["namespace"] == namespace]
+    assert as_json == {**as_yaml, "items": ours}
     assert as_json["items"][0]["kind"] == "VirtualCluster"
-    assert "already exists" in one_line_of_failure(host.cli("cluster", "create", "a", "-n", "team"))
-    over_it = one_line_of_failure(host.cli("cluster", "restore", "a", "--from=b", "-n", "team"))
-    assert "tenant team/a already exists; a restore makes a new tenant" in over_it
+    assert "already exists" in one_line_of_failure(
+        host.cli("cluster", "create", "a", "-n", namespace)
+    )
+    over_it = one_line_of_failure(host.cli("cluster", "restore", "a", "--from=b", "-n", namespace))
+    assert f"tenant {namespace}/a already exists; a restore makes a new tenant" in over_it
     assert "Tenantry is not installed" in one_line_of_failure(
         host.cli("cluster", "list", "--kubeconfig", tenant.kubeconfig)
     )
 
-    assert host.cli("-n", "team", "cluster", "delete", "a").returncode == 0
-    assert host.get("vc", "a", "team") is None
+    assert host.cli("-n", namespace, "cluster", "delete", "a").returncode == 0
+    assert host.get("vc", "a", namespace) is None
 
 
-def test_the_context_chooses_the_namespace(host, tmp_path):
-    host("create", "namespace", "by-context")
+def test_the_context_chooses_the_namespace(host, namespace, tmp_path):
     extra = tmp_path / "extra"
-    context = {"cluster": "tenantry-dev", "user": "admin@tenantry-dev", "namespace": "by-context"}
+    context = {"cluster": "tenantry-dev", "user": "admin@tenantry-dev", "namespace": namespace}
     extra.write_text(yaml.dump({"contexts": [{"name": "mine", "context": context}]}))
     flags = ("--context=mine", "--cluster-version=absent", "--no-wait", "-o", "json")
     result = host.cli("cluster", "create", "b", *flags, KUBECONFIG=f"{host.kubeconfig}:{extra}")
-    assert json.loads(result.stdout)["metadata"]["namespace"] == "by-context"
+    assert json.loads(result.stdout)["metadata"]["namespace"] == namespace
 
 
 def test_create_says_why_it_cannot_finish(host):

@@ -12,6 +12,7 @@ from tests.support.objects import cluster_version, virtual_cluster
 from tests.support.waiting import eventually
 
 
+@pytest.mark.long
 def test_a_tenant_waits_for_its_version_and_recovers_from_a_bad_one(host):
     host.apply(virtual_cluster("early", clusterVersionName="late"))
     obj = host.wait_ready("vc", "early", status="False", says="ClusterVersion late does not exist")
@@ -27,16 +28,17 @@ def test_a_tenant_waits_for_its_version_and_recovers_from_a_bad_one(host):
     assert json.loads(tenant("get", "--raw", "/version"))["gitVersion"] == "v1.33.4"
 
 
+@pytest.mark.long
 def test_an_edit_does_not_disturb_a_tenant_and_deletion_waits_for_it(host):
-    host.apply(cluster_version("shared"))
-    tenant = host.create_tenant("user", clusterVersionName="shared")
+    host.apply(cluster_version("used"))
+    tenant = host.create_tenant("user", clusterVersionName="used")
     programs = processes_under(tenant.folder)
-    eventually(lambda: host.get("cv", "shared")["status"]["tenants"] == 1)
+    eventually(lambda: host.get("cv", "used")["status"]["tenants"] == 1)
 
-    host.apply(cluster_version("shared", kubernetesVersion="v1.98.0"))
-    host.wait_ready("cv", "shared", status="False", reason="VersionUnavailable")
-    host("delete", "cv", "shared", "--wait=false")
-    host.wait_ready("cv", "shared", status="False", reason="InUse", says="default/user")
+    host.apply(cluster_version("used", kubernetesVersion="v1.98.0"))
+    host.wait_ready("cv", "used", status="False", reason="VersionUnavailable")
+    host("delete", "cv", "used", "--wait=false")
+    host.wait_ready("cv", "used", status="False", reason="InUse", says="default/user")
 
     host.patch("vc", "user", {"spec": {"opaqueMetaPrefixes": ["bring.another.pass"]}})
     assert (
@@ -46,7 +48,7 @@ def test_an_edit_does_not_disturb_a_tenant_and_deletion_waits_for_it(host):
     assert processes_under(tenant.folder) == programs
 
     host("delete", "vc", "user")
-    host.wait_gone("cv", "shared")
+    host.wait_gone("cv", "used")
 
 
 def test_a_version_that_is_being_deleted_takes_no_new_tenant_and_waits_for_none(host):
@@ -84,6 +86,7 @@ def test_the_examples_are_valid(host):
     host("apply", "--dry-run=server", "-f", CHECKOUT / "manifests/examples")
 
 
+@pytest.mark.long
 def test_the_service_range_is_found_on_a_cluster_too_old_to_publish_it(host):
     host.apply(cluster_version("old", kubernetesVersion="v1.32.3"))
     old = host.create_tenant("old", clusterVersionName="old", serviceCidr="10.5.0.0/20")

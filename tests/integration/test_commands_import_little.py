@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.support.host import CHECKOUT
+from tests.support.host import BIN, CHECKOUT
 
 EXAMPLE = CHECKOUT / "manifests/examples/stacks/jinja2"
 OPERATOR = {"kopf", "prometheus_client", "pydantic_settings", "tenantry.manager"}
@@ -24,21 +24,22 @@ def modules_in(log):
         ("dev exec --dir {folder} -- true", CLIENT | OTHERS | {"yaml"}),
         ("stack render {example}", CLIENT | {"cryptography", "psutil"}),
         ("cluster list", OTHERS),
-        ("status", {"cryptography", "jinja2"}),
+        ("status -n kube-public", {"cryptography", "jinja2"}),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_command(host, command, unused):
-    words = (word.format(folder=host.folder.path, example=EXAMPLE) for word in command.split())
-    result = host.cli(*words, PYTHONPROFILEIMPORTTIME="1")
+def test_a_command(bare, operator, command, unused):
+    words = (word.format(folder=bare.folder.path, example=EXAMPLE) for word in command.split())
+    result = bare.cli(*words, PYTHONPROFILEIMPORTTIME="1")
     assert result.returncode == 0, result.stdout + result.stderr[-2000:]
     loaded = modules_in(result.stderr)
     assert "typer" in loaded
     assert loaded & (unused | OPERATOR | RARE) == set()
 
 
-def test_the_operator(host):
-    operator = host.start_operator("--provisioner=native", env={"PYTHONPROFILEIMPORTTIME": "1"})
+def test_the_operator(bare):
+    options = {"command": (BIN / "tenantry", "run"), "env": {"PYTHONPROFILEIMPORTTIME": "1"}}
+    operator = bare.start_operator("--provisioner=native", **options)
     loaded = modules_in(operator.log)
     assert "kopf" in loaded
     of_commands = {"tenantry.dev", "tenantry.cli.tenants", "tenantry.cli.stack_files"}

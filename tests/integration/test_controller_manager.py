@@ -56,11 +56,11 @@ def test_a_provisioner_that_takes_too_long_gives_an_error(bare, name, cause):
     bare("delete", "vc", name)
 
 
-def test_a_tenant_of_another_provisioner_is_left_alone(bare):
+def test_a_tenant_of_another_provisioner_is_left_alone(bare, tmp_path):
     operator = bare.start_operator("--provisioner=stuck", env=PLUGIN)
     bare.apply(cluster_version(), virtual_cluster("foreign"))
     bare.wait_ready("vc", "foreign", status="False", reason="NoRoom")
     operator.kill()
-    bare.start_operator()
+    bare.start_operator(f"--state-dir={tmp_path / 'tenants'}")
     bare.wait_ready("vc", "foreign", status="False", says="built by the provisioner stuck")
-    assert not bare.folder.tenants.exists()
+    assert not (tmp_path / "tenants").exists()

@@ -2,12 +2,13 @@ import shutil
 
 import pytest
 
-from tests.support.host import BIN, Host, processes_under, run, succeed
+from tests.support.forks import tenantry
+from tests.support.host import BIN, Host, processes_under, succeed
 from tests.support.objects import config_map
 
 
 def dev(host, verb, *args, **options):
-    return run(BIN / "tenantry", "dev", verb, "--dir", host.folder.path, *args, **options)
+    return tenantry("dev", verb, "--dir", host.folder.path, *args, **options)
 
 
 @pytest.fixture
@@ -17,6 +18,7 @@ def fresh(tmp_path):
     host.down()
 
 
+@pytest.mark.long
 def test_up_again_changes_nothing_and_down_keeps_the_data(fresh):
     assert dev(fresh, "up").returncode == 0
     tenant = fresh.create_tenant("kept")
@@ -49,7 +51,7 @@ def test_two_folders_run_side_by_side(bare, fresh):
 def test_exec_passes_on_environment_streams_and_status(bare):
     script = 'cat; echo "$GREETING" >&2; kubectl get --raw /readyz; helm list -q; exit 7'
     environment = {**bare.folder.environment(), "GREETING": "hi", "PATH": "/usr/bin:/bin"}
-    result = dev(bare, "exec", "--", "sh", "-c", script, input="in ", env=environment)
+    result = dev(bare, "exec", "--", "sh", "-c", script, stdin="in ", env=environment)
     assert (result.returncode, result.stdout, result.stderr) == (7, "in ok", "hi\n")
 
 
@@ -71,6 +73,7 @@ def test_down_needs_no_cluster(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.long
 def test_a_folder_that_was_moved_or_deleted_while_it_ran_leaves_nothing_behind(fresh, tmp_path):
     moved = Host(tmp_path / "moved")
     try:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import contextmanager
 
 import pytest
 from cryptography import x509
@@ -12,8 +13,6 @@ from tenantry.pki.certificates import is_signed_by
 from tests.support.kubevirt.data import Data
 from tests.support.kubevirt.host import conditions, virt_host, virtual_machine
 from tests.support.waiting import eventually
-
-pytestmark = pytest.mark.long
 
 ABSENT_ON_PURPOSE = {
     "ValidatingWebhookConfiguration/virt-operator-validator": "we serve no webhook",
@@ -36,12 +35,43 @@ NOT_RECORDED = (
 )
 
 
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory, upstream_data):
-    with virt_host(tmp_path_factory.mktemp("virt"), Data(upstream_data), nodes=2) as host:
+@contextmanager
+def installing(folder, upstream_data):
+    with virt_host(folder, Data(upstream_data), nodes=2) as host:
         host.operator = host.start_operator()
         host.install()
         yield host
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory, upstream_data):
+    """With a record of what was there before any test changed it."""
+    with installing(tmp_path_factory.mktemp("virt"), upstream_data) as host:
+        host.first_objects = [
+            (obj, host.call(host.client.get(BY_KIND[obj["kind"]], Key.of(obj))))
+            if obj["kind"] in BY_KIND
+            else (obj, None)
+            for obj in host.data.read("v1.9.0/installed.json.gz")
+        ]
+        host.first_names, host.first_kubevirt = host.leftovers(), host.kubevirt()
+        yield host
+
+
+@pytest.fixture
+def cluster(installed):
+    """At rest, whatever the test before set rolling."""
+
+    def has_rolled_out(workload):
+        status, pods = workload["status"], ("replicas", "updatedReplicas", "availableReplicas")
+        if workload["kind"] == "DaemonSet":
+            pods = ("desiredNumberScheduled", "updatedNumberScheduled", "numberAvailable")
+        is_seen = status.get("observedGeneration") == workload["metadata"]["generation"]
+        return is_seen and len({status.get(count) for count in pods}) == 1
+
+    eventually(lambda: all(map(has_rolled_out, installed.list("deploy,ds", "-n", "kubevirt"))))
+    installed.settle(installed.operator)
+    installed.wait_deployed()
+    return installed
 
 
 def differences(theirs, ours, path):
@@ -59,11 +89,10 @@ def differences(theirs, ours, path):
 
 def test_the_objects_are_those_that_virt_operator_made(cluster):
     found, theirs = [], set()
-    for obj in cluster.data.read("v1.9.0/installed.json.gz"):
+    for obj, live in cluster.first_objects:
         title = f"{obj['kind']}/{obj['metadata']['name']}"
         theirs.add(title.lower())
-        if resource := BY_KIND.get(obj["kind"]):
-            live = cluster.call(cluster.client.get(resource, Key.of(obj)))
+        if obj["kind"] in BY_KIND:
             assert (live is None) == (title in ABSENT_ON_PURPOSE), title
             found += differences(obj, live or obj, title)
     explained = {p: [d for d in found if re.fullmatch(p, d)] for p in DIFFERENT_ON_PURPOSE}
@@ -72,7 +101,7 @@ def test_the_objects_are_those_that_virt_operator_made(cluster):
 
     ours = {
         re.sub(r"\.[^/]*/", "/", name, count=1) if "." in name.partition("/")[0] else name
-        for name in cluster.leftovers()
+        for name in cluster.first_names
     }
     assert {re.sub("-[-0-9a-f]{36}", "", name) for name in ours - theirs} == {
         "priorityclass/kubevirt-cluster-critical",
@@ -87,7 +116,7 @@ def test_the_objects_are_those_that_virt_operator_made(cluster):
 
 def test_the_kubevirt_reads_as_under_virt_operator(cluster):
     [theirs] = (o for o in cluster.data.read("v1.9.0/installed.json.gz") if o["kind"] == "KubeVirt")
-    ours = cluster.kubevirt()
+    ours = cluster.first_kubevirt
     assert ours["metadata"]["finalizers"] == theirs["metadata"]["finalizers"]
     assert theirs["metadata"]["annotations"].items() <= ours["metadata"]["annotations"].items()
     for obj in (ours, theirs):
@@ -193,7 +222,7 @@ def test_an_edit_that_only_the_components_read_rewrites_nothing(cluster):
     assert cluster.operator.metric("tenantry_applied_objects_total") == applied
 
 
-def test_patches_and_flags_are_applied_once_and_one_that_fits_nothing_is_named(cluster):
+def patches_and_flags_are_applied_once_and_one_that_fits_nothing_is_named(cluster):
     def patch(kind, name, patch_type, body):
         fields = {"resourceType": kind, "resourceName": name, "type": patch_type}
         return {**fields, "patch": json.dumps(body)}
@@ -228,7 +257,7 @@ def test_patches_and_flags_are_applied_once_and_one_that_fits_nothing_is_named(c
     assert not cluster.list("pdb,virtualmachineclusterinstancetypes", "-n", "kubevirt")
 
 
-def test_a_patch_that_fails_is_named_and_changes_nothing(cluster):
+def a_patch_that_fails_is_named_and_changes_nothing(cluster):
     pods = cluster.pod_uids()
     body = json.dumps([{"op": "remove", "path": "/spec/nothing"}])
     bad = {"resourceType": "*", "resourceName": "virt-handler", "type": "json", "patch": body}
@@ -311,7 +340,7 @@ def test_a_second_kubevirt_is_refused_and_takes_nothing_with_it(cluster):
     assert cluster.leftovers() == before
 
 
-def test_turning_templates_off_keeps_the_crd_that_has_objects(cluster):
+def turning_templates_off_keeps_the_crd_that_has_objects(cluster):
     template = {
         "apiVersion": "template.kubevirt.io/v1alpha1",
         "kind": "VirtualMachineTemplate",
@@ -330,7 +359,7 @@ def test_turning_templates_off_keeps_the_crd_that_has_objects(cluster):
     assert cluster.own("deployment", "virt-template-apiserver") is None
 
 
-def test_virtual_machines_block_the_uninstall_at_the_door_and_behind_it(cluster):
+def virtual_machines_block_the_uninstall_at_the_door_and_behind_it(cluster):
     cluster.change(uninstallStrategy="BlockUninstallIfWorkloadsExist")
     cluster.wait_deployed()
     before, deletion = (
@@ -354,7 +383,7 @@ def test_virtual_machines_block_the_uninstall_at_the_door_and_behind_it(cluster)
     assert not dig(cluster.get("virtualmachine", "vm"), "metadata", "deletionTimestamp")
 
 
-def test_deletion_keeps_the_controllers_until_the_last_machine_has_gone(cluster):
+def deletion_keeps_the_controllers_until_the_last_machine_has_gone(cluster):
     cluster(
         "label",
         "node",
@@ -377,3 +406,13 @@ def test_deletion_keeps_the_controllers_until_the_last_machine_has_gone(cluster)
     labels = cluster.get("node", "node-0")["metadata"]["labels"]
     assert [label for label in labels if "kubevirt" in label] == ["cpu.kubevirt.io/c"]
     assert cluster.operator.http("/healthz")[0] == 200
+
+
+@pytest.mark.long
+def test_an_install_is_customized_and_then_removed(tmp_path, upstream_data):
+    with installing(tmp_path, upstream_data) as cluster:
+        patches_and_flags_are_applied_once_and_one_that_fits_nothing_is_named(cluster)
+        a_patch_that_fails_is_named_and_changes_nothing(cluster)
+        turning_templates_off_keeps_the_crd_that_has_objects(cluster)
+        virtual_machines_block_the_uninstall_at_the_door_and_behind_it(cluster)
+        deletion_keeps_the_controllers_until_the_last_machine_has_gone(cluster)

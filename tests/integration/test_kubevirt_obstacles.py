@@ -11,8 +11,6 @@ from tests.support.kubevirt.kubelet import CONTROL_PLANE, CRASH, HOLD, RUN
 from tests.support.objects import crd
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.long
-
 ROLE = "tenantry-kubevirt"
 
 
@@ -45,7 +43,7 @@ def serve(cluster, kind, plural, group, scope="Namespaced"):
     cluster("wait", "--for=condition=Established", f"crd/{plural}.{group}")
 
 
-def test_a_cluster_without_control_plane_nodes_is_told_what_to_set(cluster):
+def a_cluster_without_control_plane_nodes_is_told_what_to_set(cluster):
     cluster("label", "node", "node-0", f"{CONTROL_PLANE}-")
     ask_for(cluster, "v1.8.4/full")
     cluster.wait_says("Progressing", "Job machines/", "cannot be scheduled", "infra.nodePlacement")
@@ -55,7 +53,7 @@ def test_a_cluster_without_control_plane_nodes_is_told_what_to_set(cluster):
     assert cluster.operator.metric("tenantry_not_ready_objects", kind="KubeVirt") == 1
 
 
-def test_a_failed_job_is_reported_and_tried_again(cluster):
+def a_failed_job_is_reported_and_tried_again(cluster):
     cluster.set_fate(lambda pod: HOLD)
     cluster.change(infra={"nodePlacement": {}})
     [job] = eventually(
@@ -75,7 +73,7 @@ def test_a_failed_job_is_reported_and_tried_again(cluster):
     assert cluster.get("clusterrole", ROLE)["rules"] == rules
 
 
-def test_deleting_it_while_it_deploys_removes_everything(cluster):
+def deleting_it_while_it_deploys_removes_everything(cluster):
     assert cluster.kubevirt()["status"]["phase"] == "Deploying"
     cluster("delete", "cm", "-n", "machines", "-l", "kubevirt.io/install-strategy")
     cluster.uninstall()
@@ -84,7 +82,7 @@ def test_deleting_it_while_it_deploys_removes_everything(cluster):
     cluster.set_fate()
 
 
-def test_a_role_that_the_operator_may_not_grant_is_named_until_it_may(cluster):
+def a_role_that_the_operator_may_not_grant_is_named_until_it_may(cluster):
     config = json.loads(json.dumps(cluster.data.read("v1.8.4/full/deployment-config.json")))
     strategy = cluster.data.dump_for({**config, "namespace": "machines"})
     del strategy["metadata"]["annotations"]["kubevirt.io/install-strategy-identifier"]
@@ -98,7 +96,7 @@ def test_a_role_that_the_operator_may_not_grant_is_named_until_it_may(cluster):
     cluster.patch("clusterrole", ROLE, {"rules": rules})
 
 
-def test_pods_that_the_namespace_forbids_are_explained(cluster):
+def pods_that_the_namespace_forbids_are_explained(cluster):
     cluster.wait_deployed()
     cluster("label", "namespace", "machines", "pod-security.kubernetes.io/enforce=baseline")
     cluster("delete", "pods", "-n", "machines", "-l", "kubevirt.io=virt-handler")
@@ -109,7 +107,7 @@ def test_pods_that_the_namespace_forbids_are_explained(cluster):
     cluster.wait_deployed()
 
 
-def test_every_feature_of_the_new_release_installs_and_apis_that_arrive_later_are_used(cluster):
+def every_feature_of_the_new_release_installs_and_apis_that_arrive_later_are_used(cluster):
     cluster.install("v1.9.0/full")
     assert cluster.get("mutatingwebhookconfiguration", "virt-launcher-pod-mutator")
     assert cluster.own("role", "kubevirt-monitoring") is None
@@ -142,7 +140,7 @@ def test_every_feature_of_the_new_release_installs_and_apis_that_arrive_later_ar
     )
 
 
-def test_the_synchronization_address_follows_the_lease(cluster):
+def the_synchronization_address_follows_the_lease(cluster):
     name = "virt-synchronization-controller"
     eventually(
         lambda: len(cluster.list("pods", "-n", "machines", "-l", f"kubevirt.io={name}")) == 1
@@ -155,7 +153,7 @@ def test_the_synchronization_address_follows_the_lease(cluster):
     eventually(lambda: dig(cluster.kubevirt(), "status", "synchronizationAddresses") == wanted)
 
 
-def test_virt_api_follows_the_number_of_nodes(cluster):
+def virt_api_follows_the_number_of_nodes(cluster):
     cluster.change(infra=None)
     cluster.wait_deployed()
     assert cluster.own("pdb", "virt-api-pdb")
@@ -164,8 +162,21 @@ def test_virt_api_follows_the_number_of_nodes(cluster):
     assert cluster.own("deployment", "virt-api")["spec"]["replicas"] == 1
 
 
-def test_deleting_its_namespace_removes_everything(cluster):
+def deleting_its_namespace_removes_everything(cluster):
     cluster("delete", "namespace", "machines", "--wait=false")
     cluster.wait_gone("namespace", "machines")
     assert cluster.leftovers() == set()
     assert not cluster.list("servicemonitors", "-A")
+
+
+@pytest.mark.long
+def test_one_obstacle_after_another(cluster):
+    a_cluster_without_control_plane_nodes_is_told_what_to_set(cluster)
+    a_failed_job_is_reported_and_tried_again(cluster)
+    deleting_it_while_it_deploys_removes_everything(cluster)
+    a_role_that_the_operator_may_not_grant_is_named_until_it_may(cluster)
+    pods_that_the_namespace_forbids_are_explained(cluster)
+    every_feature_of_the_new_release_installs_and_apis_that_arrive_later_are_used(cluster)
+    the_synchronization_address_follows_the_lease(cluster)
+    virt_api_follows_the_number_of_nodes(cluster)
+    deleting_its_namespace_removes_everything(cluster)

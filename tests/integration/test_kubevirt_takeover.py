@@ -77,7 +77,7 @@ def certificates_in(text):
     return x509.load_pem_x509_certificates(text if isinstance(text, bytes) else text.encode())
 
 
-def test_nothing_is_done_while_virt_operator_runs(cluster):
+def nothing_is_done_while_virt_operator_runs(cluster):
     cluster.wait_says("ManagedByVirtOperator", "Deployment kubevirt/virt-operator")
     cluster.settle(cluster.operator)
     assert cluster.operator.metric("tenantry_applied_objects_total") == 0
@@ -85,7 +85,7 @@ def test_nothing_is_done_while_virt_operator_runs(cluster):
     assert cluster.kubevirt()["status"]["operatorVersion"].startswith("v")
 
 
-def test_it_is_adopted_with_its_ca_and_no_pod_restarts(cluster):
+def it_is_adopted_with_its_ca_and_no_pod_restarts(cluster):
     pods, before = cluster.pod_uids(), templates(cluster)
     secrets = {s["metadata"]["name"]: s["data"] for s in cluster.list("secrets", "-n", "kubevirt")}
     priority_class = cluster.get("priorityclass", "kubevirt-cluster-critical")
@@ -108,7 +108,7 @@ def test_it_is_adopted_with_its_ca_and_no_pod_restarts(cluster):
     )
 
 
-def test_replacing_the_resource_does_not_lose_the_release_that_was_inherited(cluster):
+def replacing_the_resource_does_not_lose_the_release_that_was_inherited(cluster):
     name = "tenantry.dev/inherited-config"
     inherited = cluster.kubevirt()["metadata"]["annotations"][name]
     cluster("replace", "-f", "-", stdin=json.dumps(cluster.data.kubevirt()))
@@ -116,12 +116,12 @@ def test_replacing_the_resource_does_not_lose_the_release_that_was_inherited(clu
     cluster.wait_deployed()
 
 
-def test_a_priority_class_that_goes_with_upstreams_release_file_is_replaced(cluster):
+def a_priority_class_that_goes_with_upstreams_release_file_is_replaced(cluster):
     cluster("delete", "priorityclass", "kubevirt-cluster-critical")
     eventually(lambda: cluster.get("priorityclass", "kubevirt-cluster-critical"))
 
 
-def test_an_external_ca_joins_the_bundle_and_a_broken_one_stays_in_the_inbox(cluster):
+def an_external_ca_joins_the_bundle_and_a_broken_one_stays_in_the_inbox(cluster):
     external = new_authority("outside", lifetime=timedelta(days=30), now=now())
     inbox = ("configmap", "kubevirt-external-ca")
     cluster.patch(*inbox, {"data": {"ca-bundle": "oops"}}, "-n", "kubevirt")
@@ -147,7 +147,7 @@ def published(obj):
     }
 
 
-def test_every_certificate_verifies_against_every_bundle_through_three_rotations(cluster):
+def every_certificate_verifies_against_every_bundle_through_three_rotations(cluster):
     lifetimes = {
         "ca": {"duration": "26s", "renewBefore": "20s"},
         "server": {"duration": "24s", "renewBefore": "20s"},
@@ -196,3 +196,13 @@ def test_every_certificate_verifies_against_every_bundle_through_three_rotations
     api_server = cluster.list("pods", "-n", "kubevirt", "-l", "control-plane=apiserver")
     assert len(pods - cluster.pod_uids()) == 1
     assert api_server[0]["metadata"]["uid"] not in pods
+
+
+@pytest.mark.long
+def test_a_takeover_and_the_life_after_it(cluster):
+    nothing_is_done_while_virt_operator_runs(cluster)
+    it_is_adopted_with_its_ca_and_no_pod_restarts(cluster)
+    replacing_the_resource_does_not_lose_the_release_that_was_inherited(cluster)
+    a_priority_class_that_goes_with_upstreams_release_file_is_replaced(cluster)
+    an_external_ca_joins_the_bundle_and_a_broken_one_stays_in_the_inbox(cluster)
+    every_certificate_verifies_against_every_bundle_through_three_rotations(cluster)

@@ -73,12 +73,12 @@ def assert_each_waited_for_the_one_before(history, version, order):
     return began
 
 
-def test_upstreams_crd_is_not_overwritten(cluster):
+def upstreams_crd_is_not_overwritten(cluster):
     crd = cluster.get("crd", "kubevirts.kubevirt.io")
     assert "tenantry" not in json.dumps(crd["metadata"])
 
 
-def test_the_plan_of_an_install_writes_nothing(cluster):
+def the_plan_of_an_install_writes_nothing(cluster):
     kubevirt = cluster.data.kubevirt(OLD)
     refusal = plan(cluster, kubevirt)
     assert (refusal.returncode, "add --dump or --strategy" in refusal.stderr) == (2, True)
@@ -91,7 +91,7 @@ def test_the_plan_of_an_install_writes_nothing(cluster):
     assert cluster.leftovers() == set()
 
 
-def test_the_old_release_installs_behind_the_blocking_webhook(cluster):
+def the_old_release_installs_behind_the_blocking_webhook(cluster):
     cluster.kubelet.edit_strategy = older
     cluster.set_fate(lambda pod: HOLD if version_of(pod) else RUN)
     cluster.apply(cluster.data.kubevirt(OLD))
@@ -107,7 +107,7 @@ def test_the_old_release_installs_behind_the_blocking_webhook(cluster):
     assert cluster.own("deployment", "virt-exportproxy") is None
 
 
-def test_the_plan_of_no_change_of_a_patch_and_of_an_upgrade(cluster):
+def the_plan_of_no_change_of_a_patch_and_of_an_upgrade(cluster):
     same = plan(cluster, cluster.data.kubevirt(OLD))
     assert (same.returncode, same.stdout.splitlines()[0]) == (0, f"KubeVirt {OLD}: no change.")
     placed = cluster.data.kubevirt(OLD, workloads={"nodePlacement": {"nodeSelector": {"a": "b"}}})
@@ -124,7 +124,7 @@ def test_the_plan_of_no_change_of_a_patch_and_of_an_upgrade(cluster):
     assert added.startswith("configmap/kubevirt-install-strategy-")
 
 
-def test_a_canary_that_crashes_stops_the_upgrade_at_one_node(cluster):
+def a_canary_that_crashes_stops_the_upgrade_at_one_node(cluster):
     cluster.set_fate(lambda pod: CRASH if version_of(pod) == NEW else RUN)
     cluster.change(imageTag=NEW)
     cluster.wait_says("Synchronized", "its canary kubevirt/virt-handler-", "on node", "it broke")
@@ -137,7 +137,7 @@ def test_a_canary_that_crashes_stops_the_upgrade_at_one_node(cluster):
     assert not has_status(cluster)
 
 
-def test_the_upgrade_goes_from_the_nodes_to_the_api(cluster):
+def the_upgrade_goes_from_the_nodes_to_the_api(cluster):
     def last_node_lags(pod):
         return (
             HOLD
@@ -170,7 +170,7 @@ def test_the_upgrade_goes_from_the_nodes_to_the_api(cluster):
     assert has_status(cluster)
 
 
-def test_a_rollback_goes_from_the_api_to_the_nodes_and_prunes(cluster):
+def a_rollback_goes_from_the_api_to_the_nodes_and_prunes(cluster):
     with cluster.recording(kinds.DEPLOYMENTS, kinds.DAEMON_SETS) as history:
         cluster.set_fate(lambda pod: HOLD if version_of(pod) == OLD else RUN)
         cluster.change(imageTag=OLD)
@@ -191,7 +191,7 @@ def test_a_rollback_goes_from_the_api_to_the_nodes_and_prunes(cluster):
     assert len(cluster.list("cm", "-n", "kubevirt", "-l", "kubevirt.io/install-strategy")) == 1
 
 
-def test_a_placement_has_a_canary_too_and_is_observed_only_when_it_has_rolled_out(cluster):
+def a_placement_has_a_canary_too_and_is_observed_only_when_it_has_rolled_out(cluster):
     generation = cluster.kubevirt()["status"]["observedGeneration"]
     cluster.set_fate(lambda pod: CRASH if "'key': 'new'" in str(pod["spec"]) else RUN)
     tolerations = [{"key": "new", "operator": "Exists"}]
@@ -200,3 +200,16 @@ def test_a_placement_has_a_canary_too_and_is_observed_only_when_it_has_rolled_ou
     assert cluster.kubevirt()["status"]["observedGeneration"] == generation
     cluster.change(workloads=None)
     cluster.wait_deployed()
+
+
+@pytest.mark.long
+@pytest.mark.smoke
+def test_an_install_is_upgraded_and_rolled_back(cluster):
+    upstreams_crd_is_not_overwritten(cluster)
+    the_plan_of_an_install_writes_nothing(cluster)
+    the_old_release_installs_behind_the_blocking_webhook(cluster)
+    the_plan_of_no_change_of_a_patch_and_of_an_upgrade(cluster)
+    a_canary_that_crashes_stops_the_upgrade_at_one_node(cluster)
+    the_upgrade_goes_from_the_nodes_to_the_api(cluster)
+    a_rollback_goes_from_the_api_to_the_nodes_and_prunes(cluster)
+    a_placement_has_a_canary_too_and_is_observed_only_when_it_has_rolled_out(cluster)

@@ -18,8 +18,8 @@ def leading(operator):
 
 
 def test_a_standby_writes_nothing_and_catches_up_when_the_leader_is_killed(bare):
-    leader = leading(bare.start_operator(*elect()))
-    standby = bare.start_operator(*elect())
+    leader = leading(bare.start_operator(*elect(), "--namespace=failover"))
+    standby = bare.start_operator(*elect(), "--namespace=failover")
     eventually(lambda: bare.get("locks.tenantry.dev", "lock"))
     bare.apply(cluster_version("before"))
     bare.wait_ready("cv", "before")

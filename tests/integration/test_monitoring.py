@@ -21,7 +21,7 @@ MANUAL = CHECKOUT / "docs/monitoring.md"
 
 
 @pytest.fixture(scope="module")
-def chart(host):
+def chart():
     return {obj["kind"]: obj for obj in rendered(*ON)}
 
 
@@ -60,12 +60,13 @@ def not_ready(host):
 
 
 @pytest.fixture(scope="module")
-def served(host):
+def served(host, shared_tenant):
     """With a tenant that runs and one that cannot, so that every metric has a sample."""
     host.apply(virtual_cluster("stuck", clusterVersionName="absent"))
-    host.create_tenant("shop")
     eventually(lambda: not_ready(host) == {("VirtualCluster", "ClusterVersionNotFound"): 1})
-    return samples_of(host)
+    samples = samples_of(host)
+    host("delete", "vc", "stuck")
+    return samples
 
 
 def test_both_are_off_by_default_and_take_labels(chart):
@@ -81,6 +82,7 @@ def test_the_api_server_takes_the_dashboard(host, chart):
     host.apply(chart["ConfigMap"])
     stored = host.get("configmap", "tenantry-dashboard", "tenantry-system")["data"]
     assert json.loads(stored["tenantry-dashboard.json"])["uid"].startswith("tenantry-")
+    host.api.delete("configmap", "tenantry-dashboard", "tenantry-system")
 
 
 def test_promtool_accepts_the_rules_and_the_dashboards_queries(promtool, chart, alerts, targets):
@@ -162,7 +164,6 @@ def test_instances_are_counted_while_they_are_not_ready(host, served):
     ).install()
     stack.put("broken")
     stack.put("paused", annotations={"tenantry.dev/suspend": "true"})
-    host("delete", "vc", "stuck")
     eventually(lambda: not_ready(host) == {("Note", "RenderFailed"): 1, ("Note", "Suspended"): 1})
     host("delete", "notes", "--all")
     eventually(lambda: not_ready(host) == {})

@@ -115,6 +115,7 @@ def test_a_crd_that_no_status_lists_goes_with_its_configuration_after_its_instan
     assert bare.get("crd", "unlisteds.example.com") is None
 
 
+@pytest.mark.long
 async def test_a_tenant_that_went_while_the_watch_was_away_is_no_longer_counted(bare, proxy, env):
     def counted(tenants):
         eventually(lambda: bare.get("cv", "default").get("status", {}).get("tenants") == tenants)

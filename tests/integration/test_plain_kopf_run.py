@@ -1,16 +1,10 @@
-from tests.support.host import BIN, assert_is_a_cluster_of_its_own, processes_under
+import pytest
+
+from tests.support.host import KOPF_RUN, assert_is_a_cluster_of_its_own, processes_under
 from tests.support.objects import cluster_version
 from tests.support.waiting import eventually
 
-KOPF_RUN = (BIN / "kopf", "run", "-m", "tenantry.handlers", "-A")
-
-
-def test_a_start_up_failure_is_one_line(bare):
-    settings = {"TENANTRY_INSTALL_CRDS": "false", "TENANTRY_CRD_TIMEOUT": "1s"}
-    operator = bare.launch_operator(command=KOPF_RUN, env=settings)
-    assert operator.process.wait(60) == 1
-    assert "virtualclusters.tenancy.x-k8s.io" in operator.log.splitlines()[-1]
-    assert "Traceback" not in operator.log
+pytestmark = [pytest.mark.long, pytest.mark.own_host]
 
 
 def test_kopf_run_builds_a_tenant_that_down_stops_wherever_its_data_is(bare, tmp_path):

@@ -7,7 +7,8 @@ import subprocess
 import pytest
 
 from tenantry.kube import yaml
-from tests.support.host import BIN, run
+from tests.support.forks import tenantry
+from tests.support.host import BIN
 
 CONFIGURATION = """\
 apiVersion: stacks.crossplane.io/v1alpha1
@@ -84,7 +85,7 @@ def instance(name, kind="Shop", **spec):
 
 def offline(*args, stdin=None):
     env = {**os.environ, "KUBECONFIG": "/nonexistent"}
-    return run(BIN / "tenantry", "stack", *args, input=stdin, env=env)
+    return tenantry("stack", *args, stdin=stdin, env=env)
 
 
 def objects(result):

@@ -1,25 +1,27 @@
 import pytest
 
 from tenantry.kube import yaml
-from tests.support.host import BIN, CHECKOUT, succeed
+from tests.support.host import CHECKOUT
 
 EXAMPLES = CHECKOUT / "manifests/examples"
 STACKS = EXAMPLES / "stacks"
-NAMES = sorted(folder.name for folder in STACKS.iterdir())
+WITH_TENANTS = ["environment", "addon"]
+ON_THE_HOST = sorted({folder.name for folder in STACKS.iterdir()} - {*WITH_TENANTS})
 
 
 def last_in(name, file):
     return yaml.load_all((STACKS / name / file).read_bytes(), source=file)[-1]
 
 
-@pytest.fixture(scope="module", autouse=True)
-def applied(host):
-    host("apply", "-f", EXAMPLES / "virtualcluster.yaml")
-    host("apply", *(f"--filename={STACKS / name}/configuration.yaml" for name in NAMES))
+def install(host, names):
+    host("apply", *(f"--filename={STACKS / name}/configuration.yaml" for name in names))
     host("wait", "stackconfigurations", "--all", "-A", "--for=condition=Ready", "--timeout=2m")
-    host("apply", *(f"--filename={STACKS / name}/instance.yaml" for name in NAMES))
-    # A diff of the add-on's configuration covers this one's Workspaces too, so needs its tenant.
-    wait_for(host, "environment")
+    host("apply", *(f"--filename={STACKS / name}/instance.yaml" for name in names))
+
+
+@pytest.fixture(scope="module")
+def installed(host):
+    install(host, ON_THE_HOST)
 
 
 def wait_for(host, name):
@@ -27,18 +29,23 @@ def wait_for(host, name):
     host.wait_ready(instance["kind"], instance["metadata"]["name"])
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_it_becomes_ready_with_the_objects_that_render_prints(host, name):
+def it_becomes_ready_with_the_objects_that_render_prints(host, name):
     wait_for(host, name)
     cluster = host.tenant("demo") if name == "addon" else host
 
-    rendered = succeed(BIN / "tenantry", "stack", "render", STACKS / name)
-    assert cluster("get", "-f", "-", "-o", "name", stdin=rendered)
+    rendered = host.cli("stack", "render", STACKS / name)
+    assert rendered.returncode == 0, rendered.stderr
+    assert cluster("get", "-f", "-", "-o", "name", stdin=rendered.stdout)
     unchanged = host.cli("stack", "diff", STACKS / name)
     assert (unchanged.returncode, unchanged.stdout, unchanged.stderr) == (0, "", "")
 
 
-def test_the_instances_values_arrive(host):
+@pytest.mark.parametrize("name", ON_THE_HOST)
+def test_an_example_works(host, installed, name):
+    it_becomes_ready_with_the_objects_that_render_prints(host, name)
+
+
+def test_the_instances_values_arrive(host, installed):
     for name in ("jinja2", "helm", "kustomize"):
         wait_for(host, name)
     assert host.get("configmap", "hello-page")["data"] == {"index.html": "Hello from a stack"}
@@ -46,7 +53,7 @@ def test_the_instances_values_arrive(host):
     assert host.get("configmap", "mail-settings")["data"] == {"queue": "outgoing", "retries": "3"}
 
 
-def test_a_diff_reaches_into_the_tenant(host, tmp_path):
+def a_diff_reaches_into_the_tenant(host, tmp_path):
     wait_for(host, "addon")
     changed = tmp_path / "instance.yaml"
     changed.write_text((STACKS / "addon/instance.yaml").read_text().replace("m: shop", "m: web"))
@@ -59,7 +66,7 @@ def test_a_diff_reaches_into_the_tenant(host, tmp_path):
     assert host.tenant("demo").get("namespace", "web") is None
 
 
-def test_an_environment_fills_its_tenant_and_takes_it_away(host):
+def an_environment_fills_its_tenant_and_takes_it_away(host):
     wait_for(host, "environment")
     assert host.tenant("staging").get("rolebinding", "team", "billing")
     assert host.get("namespace", "billing") is None
@@ -74,3 +81,15 @@ def test_an_environment_fills_its_tenant_and_takes_it_away(host):
     host("delete", "environment", "staging")
     assert host.get("virtualcluster", "staging") is None
     assert host.get("workspace", "staging-shop") is None
+
+
+@pytest.mark.long
+def test_the_examples_with_tenants_work(host, tmp_path):
+    host("apply", "-f", EXAMPLES / "virtualcluster.yaml")
+    install(host, WITH_TENANTS)
+    # A diff of the add-on's configuration covers the environment's Workspaces, so that goes first.
+    wait_for(host, "addon")
+    for name in WITH_TENANTS:
+        it_becomes_ready_with_the_objects_that_render_prints(host, name)
+    a_diff_reaches_into_the_tenant(host, tmp_path)
+    an_environment_fills_its_tenant_and_takes_it_away(host)

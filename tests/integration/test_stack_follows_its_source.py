@@ -45,13 +45,15 @@ def test_a_branch_is_followed_and_a_server_that_is_away_changes_nothing(host, tm
     with git_server(tmp_path, auth=True) as git:
         git.commit({"a.yaml.j2": config_map_template(text="one")})
         stack = Stack(
-            host, "Tracked", source={"git": {"url": git.url}, "secretName": "git", "interval": "1s"}
+            host, "Tracked", source={"git": {"url": git.url}, "secretName": "git", "interval": "1h"}
         )
         stack.install().create("tracked")
         commit = git.commit({"a.yaml.j2": config_map_template(text="two")})
+        host.clock.advance(hours=1)
         eventually(lambda: data_of(host, "tracked") == {"text": "two"})
         assert stack.wait()["status"]["sourceDigest"] == commit
 
+    host.clock.advance(hours=1)
     stack.wait(status="False", reason="SourceUnavailable")
     stack.create("another")
     assert data_of(host, "another") == data_of(host, "tracked") == {"text": "two"}

@@ -3,6 +3,7 @@ from functools import partial
 import pytest
 
 from tenantry.programs.packages import KUBERNETES_VERSION
+from tests.support.leftovers import AFTER_A_FILE, removing_what_is_added
 from tests.support.stacks import CHART_YAML, HOME, Stack, data_of, finish_job
 from tests.support.waiting import eventually
 
@@ -69,9 +70,10 @@ def chart(host, kind, **files):
     return Stack(host, kind, files, engine="helm", trustInstances=True)
 
 
-@pytest.fixture
-def operator(bare):
-    return bare.start_operator()
+@pytest.fixture(autouse=True)
+def no_job_is_left(bare):
+    with removing_what_is_added(bare, AFTER_A_FILE):
+        yield
 
 
 def test_a_random_value_survives_drift_labels_and_a_restart(bare, operator):

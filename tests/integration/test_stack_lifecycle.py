@@ -250,6 +250,7 @@ def test_deletion_goes_by_priority_and_needs_no_template(host):
     assert host.get("secret", f"inventory-{owner}", "tenantry-system") is None
 
 
+@pytest.mark.long
 def test_a_runaway_template_fails_alone(host, echo):
     loops = "{% for a in range(spec.n) %}{% for b in range(spec.n) %}{% endfor %}{% endfor %}"
     stack = Stack(host, "Runaway")

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.leftovers import SHARED
 from tests.support.objects import config_map
 from tests.support.stacks import CHART_YAML, Stack, config_map_template, data_of
 from tests.support.waiting import eventually
@@ -19,7 +20,6 @@ CLUSTER_ROLE = {
 
 
 def grant(host, namespace):
-    host("create", "namespace", namespace)
     host("create", "serviceaccount", "deployer", "-n", namespace)
     host("create", "role", "deployer", "-n", namespace, "--verb=*", "--resource=configmaps")
     host(
@@ -56,12 +56,12 @@ def test_a_chart_is_refused_until_its_rights_are_settled_and_stays_in_its_namesp
     stack.install().create("wide", extra=[CLUSTER_ROLE])
 
 
-def test_an_account_limits_what_is_applied_and_looked_up(host, limited):
-    grant(host, "team")
-    limited.put("app", "team", extra=[{**config_map("key", "team"), "kind": "Secret"}])
-    limited.fails("app", "Forbidden", "system:serviceaccount:team:deployer", "team")
-    limited.put("app", "team", extra=[config_map("app", "team", pin=PEEK)])
-    limited.fails("app", "LookupFailed", "", "team")
+def test_an_account_limits_what_is_applied_and_looked_up(host, limited, namespace):
+    grant(host, namespace)
+    limited.put("app", namespace, extra=[{**config_map("key", namespace), "kind": "Secret"}])
+    limited.fails("app", "Forbidden", f"system:serviceaccount:{namespace}:deployer", namespace)
+    limited.put("app", namespace, extra=[config_map("app", namespace, pin=PEEK)])
+    limited.fails("app", "LookupFailed", "", namespace)
 
     host(
         "create",
@@ -70,22 +70,23 @@ def test_an_account_limits_what_is_applied_and_looked_up(host, limited):
         "-n",
         "kube-public",
         "--clusterrole=view",
-        "--serviceaccount=team:deployer",
+        f"--serviceaccount={namespace}:deployer",
     )
-    limited.wait_for("app", "team")
-    assert data_of(host, "app", "team") == {"pin": "secret"}
+    limited.wait_for("app", namespace)
+    assert data_of(host, "app", namespace) == {"pin": "secret"}
 
 
-def test_deletion_finishes_when_the_account_went_first(host, limited):
-    grant(host, "leaving")
-    hook = config_map("farewell", "leaving")
+def test_deletion_finishes_when_the_account_went_first(host, limited, namespace):
+    grant(host, namespace)
+    hook = config_map("farewell", namespace)
     hook["metadata"]["annotations"] = {"helm.sh/hook": "pre-delete"}
-    limited.create("app", "leaving", extra=[config_map("child", "leaving"), hook])
-    host("delete", "serviceaccount,rolebinding", "deployer", "-n", "leaving")
-    limited.delete("app", "-n", "leaving")
-    assert not host.list("configmaps", "-n", "leaving", "-l", "tenantry.dev/owner-uid")
+    limited.create("app", namespace, extra=[config_map("child", namespace), hook])
+    host("delete", "serviceaccount,rolebinding", "deployer", "-n", namespace)
+    limited.delete("app", "-n", namespace)
+    assert not host.list("configmaps", "-n", namespace, "-l", "tenantry.dev/owner-uid")
 
 
+@pytest.mark.long
 def test_an_add_on_waits_for_its_tenant_follows_it_and_lets_go(host):
     files = {"a.yaml.j2": config_map_template(text="inside") + "---\n{{ spec.role | to_yaml }}"}
     stack = Stack(
@@ -112,3 +113,18 @@ def test_an_add_on_waits_for_its_tenant_follows_it_and_lets_go(host):
     eventually(lambda: data_of(successor, "inlay"))
     host("delete", "vc", "guest", "--wait=false")
     stack.delete("inlay")
+
+
+def test_an_add_on_is_applied_repaired_and_removed_in_its_tenant(host, shared_tenant, unique):
+    tenant, name = shared_tenant, unique("add-on-")
+    files = {"a.yaml.j2": config_map_template(text="inside")}
+    target = {"target": {"virtualClusterFrom": "spec.cluster"}}
+    stack = Stack(host, unique("AddOn"), files, crd=target).install()
+    stack.create(name, SHARED, cluster=tenant.name)
+    assert host.get("configmap", name, SHARED) is None
+    [inside] = tenant.list("configmaps", "-A", f"--field-selector=metadata.name={name}")
+    place = inside["metadata"]["namespace"]
+    tenant("delete", "configmap", name, "-n", place)
+    eventually(lambda: data_of(tenant, name, place) == {"text": "inside"})
+    stack.delete(name, "-n", SHARED)
+    assert tenant.get("configmap", name, place) is None

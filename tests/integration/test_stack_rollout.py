@@ -84,4 +84,5 @@ def test_a_change_goes_batch_by_batch_halts_on_failure_and_is_reverted(bare):
         give_address(bare, name)
     stack.wait()
     assert texts(bare) == {"two": 7}
-    eventually(lambda: len(bare.list("secrets", "-n", HOME, "-l", "tenantry.dev/revision")) == 1)
+    revisions = f"tenantry.dev/revision={stack.wait()['metadata']['uid']}"
+    eventually(lambda: len(bare.list("secrets", "-n", HOME, "-l", revisions)) == 1)

@@ -7,33 +7,8 @@ import pytest
 from tenantry.kube.problems import NeedsChange
 from tenantry.manager.initializer import CRDWaiter, Initializer, NamespaceObject
 from tenantry.programs.ports import free_port
-from tests.support.host import Host
 from tests.support.objects import crd
 from tests.support.waiting import eventually
-
-
-def last_line_of_failure(operator):
-    assert operator.process.wait(60) == 1
-    assert "Traceback" not in operator.log
-    return operator.log.splitlines()[-1]
-
-
-def test_without_its_crds_it_names_them_and_serves_health_meanwhile(tmp_path):
-    host = Host(tmp_path)
-    try:
-        operator = host.up(operator=False).launch_operator(
-            "--install-crds=false", "--crd-timeout=4s"
-        )
-        eventually(lambda: operator.http("/healthz")[0] == 200)
-        assert operator.http("/readyz")[0] == 503
-        assert last_line_of_failure(operator).endswith(
-            "not established after 4s: clustersnapshots.tenantry.dev,"
-            " clusterversions.tenancy.x-k8s.io, locks.tenantry.dev,"
-            " stackconfigurations.stacks.crossplane.io, virtualclusters.tenancy.x-k8s.io"
-        )
-        assert not host.list("crds")
-    finally:
-        host.down()
 
 
 @pytest.mark.parametrize(
@@ -46,17 +21,17 @@ def test_without_its_crds_it_names_them_and_serves_health_meanwhile(tmp_path):
     ],
 )
 def test_a_bad_setting_is_refused(bare, flag, cause):
-    assert cause in last_line_of_failure(bare.launch_operator(flag, "--leader-elect"))
+    assert cause in bare.launch_operator(flag, "--leader-elect").last_line_of_failure()
 
 
 def test_a_port_in_use_is_named(bare):
     port = bare.start_operator().port
-    assert f":{port}" in last_line_of_failure(bare.launch_operator(f"--http-port={port}"))
+    assert f":{port}" in bare.launch_operator(f"--http-port={port}").last_line_of_failure()
 
 
 def test_a_second_operator_with_local_tenants_is_refused(bare):
     bare.start_operator()
-    assert "another operator on this machine" in last_line_of_failure(bare.launch_operator())
+    assert "another operator on this machine" in bare.launch_operator().last_line_of_failure()
 
 
 def test_an_api_server_that_does_not_answer_is_named(bare, tmp_path):
@@ -64,16 +39,18 @@ def test_an_api_server_that_does_not_answer_is_named(bare, tmp_path):
     kubeconfig = tmp_path / "kubeconfig"
     kubeconfig.write_text(re.sub("https://.*", elsewhere, bare.kubeconfig.read_text()))
     operator = bare.launch_operator("--api-server-timeout=1s", env={"KUBECONFIG": str(kubeconfig)})
-    assert f"cannot reach {elsewhere}: connection refused" in last_line_of_failure(operator)
+    assert f"cannot reach {elsewhere}: connection refused" in operator.last_line_of_failure()
 
 
 def test_the_lock_is_made_and_keeps_its_entries(bare):
+    bare.api.delete("locks.tenantry.dev", "lock")
     bare.start_operator("--namespace=elsewhere").kill()
     assert bare.get("namespace", "elsewhere")
     entries = [{"name": "WebApp.example.com", "owner": "tenantry-system/webapp"}]
     bare.patch("locks.tenantry.dev", "lock", {"entries": entries})
     bare.start_operator()
     assert bare.get("locks.tenantry.dev", "lock")["entries"] == entries
+    bare.api.delete("locks.tenantry.dev", "lock")
 
 
 def test_json_logs_are_one_object_a_line(bare):

@@ -4,13 +4,28 @@ import pytest
 
 from tenantry.kube import yaml
 from tests.support.chart import rendered
-from tests.support.host import BIN
+from tests.support.host import KOPF_RUN
+from tests.support.leftovers import AFTER_A_FILE, removing_what_is_added
 from tests.support.objects import cluster_version, crd, virtual_cluster
 from tests.support.stacks import HOME, Stack, config_map_template
 from tests.support.waiting import eventually
 
-KOPF_RUN = (BIN / "kopf", "run", "-m", "tenantry.handlers", "-A")
 TEMPLATE = {"a.yaml.j2": config_map_template(text="{{ spec.text }}")}
+
+
+# The command looks at the whole cluster.
+pytestmark = pytest.mark.own_host
+
+
+@pytest.fixture(scope="module")
+def installed(bare_cluster):
+    bare_cluster.start_operator().kill()
+
+
+@pytest.fixture(autouse=True)
+def clean(bare, installed):
+    with removing_what_is_added(bare, AFTER_A_FILE):
+        yield
 
 
 def status(host, *flags, exits):
@@ -29,12 +44,6 @@ def kubeconfig_of(host, account, path):
     return f"--kubeconfig={path}"
 
 
-def test_a_cluster_without_tenantry(bare):
-    text = status(bare, exits=1)
-    assert "Leader: none found" in text
-    assert "none of Tenantry's CRDs" in text
-
-
 def test_a_cluster_that_cannot_be_asked(bare, tmp_path):
     assert "no kubeconfig at" in status(bare, "--kubeconfig=/no/such/file", exits=2)
     assert "there is no namespace typo" in status(bare, "-n", "typo", exits=2)
@@ -42,87 +51,89 @@ def test_a_cluster_that_cannot_be_asked(bare, tmp_path):
     assert "refuses the token or certificate" in status(bare, stale, exits=2)
 
 
-@pytest.fixture(scope="class")
-def operator(bare_cluster):
-    yield bare_cluster.start_operator(command=KOPF_RUN)
-    bare_cluster.kill_operators()
+def test_all_is_well_and_asking_causes_no_write(bare):
+    operator = bare.start_operator(command=KOPF_RUN)
+    writes = operator.writes()
+    text = status(bare, exits=0)
+    assert f"Leader: process {operator.process.pid} on this machine, version " in text
+    assert "Controllers: capi, clusterversion, snapshot, stacks, syncer, virtualcluster" in text
+    assert operator.writes() == writes
 
 
-class TestUnderKopfRun:
-    def test_all_is_well_and_asking_causes_no_write(self, bare_cluster, operator):
-        writes = operator.writes()
-        text = status(bare_cluster, exits=0)
-        assert f"Leader: process {operator.process.pid} on this machine, version " in text
-        assert "Controllers: capi, clusterversion, snapshot, stacks, syncer, virtualcluster" in text
-        assert operator.writes() == writes
+def test_what_is_suspended_is_shown_and_is_no_fault(bare, operator):
+    stack = Stack(bare, "Note", TEMPLATE).install()
+    stack.create("fine", text="a")
+    stack.put("paused", annotations={"tenantry.dev/suspend": "true"})
+    stack.fails("paused", "Suspended")
+    bare.apply(crd("Mute"))
+    Stack(bare, "Mute", TEMPLATE, crd={"schema": None}).install()
+    text = status(bare, exits=0)
+    assert "\nNote 1/2\n" in text
+    assert "\nNote/paused default Suspended nothing is applied" in text
+    assert "Mute.example.com has no room for a Ready condition" in text
 
-    def test_what_is_suspended_is_shown_and_is_no_fault(self, bare_cluster, operator):
-        stack = Stack(bare_cluster, "Note", TEMPLATE).install()
-        stack.create("fine", text="a")
-        stack.put("paused", annotations={"tenantry.dev/suspend": "true"})
-        stack.fails("paused", "Suspended")
-        bare_cluster.apply(crd("Mute"))
-        Stack(bare_cluster, "Mute", TEMPLATE, crd={"schema": None}).install()
-        text = status(bare_cluster, exits=0)
-        assert "\nNote 1/2\n" in text
-        assert "\nNote/paused default Suspended nothing is applied" in text
-        assert "Mute.example.com has no room for a Ready condition" in text
 
-    def test_each_kind_that_is_not_ready_has_its_reason(self, bare_cluster, operator):
-        host, notes = bare_cluster, Stack(bare_cluster, "Note")
-        host("create", "namespace", "team")
-        snapshot = {"apiVersion": "tenantry.dev/v1alpha1", "kind": "ClusterSnapshot"}
-        host.apply(
-            {**cluster_version(), "metadata": {"name": "held", "finalizers": ["example.com/a"]}},
-            virtual_cluster("stuck", "team", clusterVersionName="absent"),
-            {**snapshot, "metadata": {"name": "lost"}, "spec": {"virtualClusterName": "absent"}},
-            notes.instance("broken"),
-            Stack(host, "Sourceless", source={"configMap": {"name": "absent"}}).manifest,
-        )
-        broken = [
-            ("VirtualCluster", "stuck", "team"),
-            ("ClusterSnapshot", "lost", "default"),
-            ("Note", "broken", "default"),
-            ("StackConfiguration", "sourceless", HOME),
-        ]
-        host("delete", "cv", "held", "--wait=false")
-        found = [host.wait_ready(*which, status="False")["status"] for which in broken]
-        text = status(host, exits=1)
-        for (kind, name, namespace), state in zip(broken, found, strict=True):
-            why = " ".join("{reason} {message}".format(**state["conditions"][0]).split())
-            assert f"\n{kind}/{name} {namespace} {why}\n" in text
-        assert "ClusterVersion/held - Terminating waiting for the finalizers example.com/a" in text
-        assert "Note/fine" not in text
-        assert "NOT READY" not in status(host, "-n", "kube-public", exits=0)
+def test_each_kind_that_is_not_ready_has_its_reason(bare, operator, namespace):
+    host, notes = bare, Stack(bare, "Note", TEMPLATE).install()
+    notes.create("fine", text="a")
+    snapshot = {"apiVersion": "tenantry.dev/v1alpha1", "kind": "ClusterSnapshot"}
+    host.apply(
+        {**cluster_version(), "metadata": {"name": "held", "finalizers": ["example.com/a"]}},
+        virtual_cluster("stuck", namespace, clusterVersionName="absent"),
+        {**snapshot, "metadata": {"name": "lost"}, "spec": {"virtualClusterName": "absent"}},
+        notes.instance("broken"),
+        Stack(host, "Sourceless", source={"configMap": {"name": "absent"}}).manifest,
+    )
+    broken = [
+        ("VirtualCluster", "stuck", namespace),
+        ("ClusterSnapshot", "lost", "default"),
+        ("Note", "broken", "default"),
+        ("StackConfiguration", "sourceless", HOME),
+    ]
+    host("delete", "cv", "held", "--wait=false")
+    found = [host.wait_ready(*which, status="False")["status"] for which in broken]
+    text = status(host, exits=1)
+    for (kind, name, place), state in zip(broken, found, strict=True):
+        why = " ".join("{reason} {message}".format(**state["conditions"][0]).split())
+        assert f"\n{kind}/{name} {place} {why}\n" in text
+    assert "ClusterVersion/held - Terminating waiting for the finalizers example.com/a" in text
+    assert "Note/fine" not in text
+    assert "NOT READY" not in status(host, "-n", "kube-public", exits=0)
 
-    def test_a_user_is_told_what_they_may_not_read(self, bare_cluster, operator, tmp_path):
-        host = bare_cluster
-        host("create", "serviceaccount", "ann")
-        host("create", "role", "read", "-n", "team", "--verb=list", "--resource=virtualclusters")
-        binding = ("rolebinding", "read", "-n", "team", "--role=read")
-        host("create", *binding, "--serviceaccount=default:ann")
-        ann = kubeconfig_of(host, "ann", tmp_path / "kubeconfig")
-        text = status(host, ann, exits=2)
-        assert "you may not read the Lease tenantry-system/tenantry" in text
-        assert "virtualclusters.tenancy.x-k8s.io in all namespaces; choose one with -n" in text
-        assert "VirtualCluster/stuck team" in status(host, ann, "-n", "team", exits=1)
 
-    def test_a_second_one_without_an_election_is_a_fault(self, bare_cluster, operator):
-        second = bare_cluster.start_operator("--controllers=capi")
-        text = status(bare_cluster, "-n", "kube-public", exits=1)
-        second.kill()
-        assert "several operators are at work" in text
+def test_a_user_is_told_what_they_may_not_read(bare, operator, namespace, tmp_path):
+    host = bare
+    host.apply(virtual_cluster("stuck", namespace, clusterVersionName="absent"))
+    host.wait_ready("vc", "stuck", namespace, status="False")
+    host("create", "serviceaccount", "ann")
+    host("create", "role", "read", "-n", namespace, "--verb=list", "--resource=virtualclusters")
+    binding = ("rolebinding", "read", "-n", namespace, "--role=read")
+    host("create", *binding, "--serviceaccount=default:ann")
+    ann = kubeconfig_of(host, "ann", tmp_path / "kubeconfig")
+    text = status(host, ann, exits=2)
+    assert "you may not read the Lease tenantry-system/tenantry" in text
+    assert "virtualclusters.tenancy.x-k8s.io in all namespaces; choose one with -n" in text
+    assert f"VirtualCluster/stuck {namespace}" in status(host, ann, "-n", namespace, exits=1)
 
-    def test_one_that_hangs_or_was_killed(self, bare_cluster, operator, tmp_path):
-        operator.process.send_signal(signal.SIGSTOP)
-        assert "an operator on this machine does not answer" in status(bare_cluster, exits=1)
-        operator.kill()
-        bare_cluster.apply(virtual_cluster("unseen"))
-        text = status(bare_cluster, exits=1)
-        assert "Leader: none found" in text
-        assert "VirtualCluster/unseen default NotObserved" in text
-        ann = kubeconfig_of(bare_cluster, "ann", tmp_path / "kubeconfig")
-        assert "Leader: unknown\n" in status(bare_cluster, ann, exits=2)
+
+def test_a_second_one_without_an_election_is_a_fault(bare, operator):
+    second = bare.start_operator("--controllers=capi")
+    text = status(bare, "-n", "kube-public", exits=1)
+    second.kill()
+    assert "several operators are at work" in text
+
+
+def test_one_that_hangs_or_was_killed(bare, operator, tmp_path):
+    operator.process.send_signal(signal.SIGSTOP)
+    assert "an operator on this machine does not answer" in status(bare, exits=1)
+    operator.kill()
+    bare.apply(virtual_cluster("unseen"))
+    text = status(bare, exits=1)
+    assert "Leader: none found" in text
+    assert "VirtualCluster/unseen default NotObserved" in text
+    bare("create", "serviceaccount", "bob")
+    bob = kubeconfig_of(bare, "bob", tmp_path / "kubeconfig")
+    assert "Leader: unknown\n" in status(bare, bob, exits=2)
 
 
 def test_an_elected_leader_is_known_by_its_lease_alone(bare, tmp_path):

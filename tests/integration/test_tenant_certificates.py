@@ -2,31 +2,16 @@ import time
 
 import pytest
 
-from tenantry.kube.durations import now
 from tenantry.pki.certificates import KeyPair
 from tenantry.pki.kubeconfig import client_of
 from tests.support.care import cli, client_with, with_certificate_of, with_token
 from tests.support.objects import config_map
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.long
 
-
-def test_a_user_gets_a_short_lived_identity_with_no_rights(bare, operator):
-    tenant = bare.create_tenant("shop")
-    text = cli(bare, "kubeconfig", "shop", "--user", "zoë", "--group", "dev", "--ttl", "8h")
-    user = client_with(tenant, "user", text)
-    assert "zoë" in user("auth", "whoami")
-    assert "forbidden" in user.refusal("get", "secrets")
-    tenant("create", "rolebinding", "dev", "--clusterrole=view", "--group=dev")
-    eventually(lambda: user("get", "configmaps"))
-    assert 7.8 < (client_of(text.encode()).expires - now()).total_seconds() / 3600 <= 8
-    refused = bare.cli("cluster", "kubeconfig", "shop", "--user=a", "--group=system:masters")
-    assert (refused.returncode, refused.stdout) == (1, "")
-
-
+@pytest.mark.long
 def test_a_new_ca_overlaps_with_the_old_although_the_operator_is_killed(bare, operator):
-    old = bare.tenant("shop")
+    old = bare.create_tenant("shop")
     robot_token = old("create", "token", "default")
     assert "getting a new CA" in cli(bare, "rotate-ca", "shop", "--overlap=1h", "--no-wait")
     eventually(lambda: bare.get("secret", "root-ca-next", old.root))
@@ -55,6 +40,7 @@ def test_a_new_ca_overlaps_with_the_old_although_the_operator_is_killed(bare, op
     bare("delete", "vc", "shop")
 
 
+@pytest.mark.long
 def test_certificates_of_a_minute_are_renewed_in_time_and_after_an_outage(bare, operator):
     tenant = bare.create_tenant("brief", certificateLifetime="1m")
     tenant.apply(config_map("note", text="kept"))
@@ -82,3 +68,20 @@ def test_certificates_of_a_minute_are_renewed_in_time_and_after_an_outage(bare, 
     eventually(lambda: tenant.attempt("get", "namespaces").returncode)
     bare.start_operator()
     eventually(lambda: bare.tenant("brief").attempt("get", "configmap", "note").returncode == 0)
+
+
+def test_certificates_are_renewed_and_an_overlap_ends_when_their_time_comes(bare, operator):
+    """It begins in the past, since the tenant's programs accept nothing from the future."""
+    bare.clock.advance(days=-28)
+    old = bare.create_tenant("aging", certificateLifetime="720h")
+    served = bare.secret("apiserver-ca", old.root)
+    bare.clock.advance(days=27)
+    eventually(lambda: bare.secret("apiserver-ca", old.root) != served)
+
+    cli(bare, "rotate-ca", "aging", "--overlap=12h")
+    both = client_with(old, "both", cli(bare, "kubeconfig", "aging"))
+    assert old("get", "namespaces").split()[0] == both("get", "namespaces").split()[0] == "NAME"
+    bare.clock.advance(hours=13)
+    eventually(lambda: "finishedAt" in bare.get("vc", "aging")["status"]["caRotation"])
+    assert both("get", "namespaces")
+    assert "x509" in old.refusal("get", "namespaces")

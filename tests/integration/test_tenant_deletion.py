@@ -1,7 +1,10 @@
+import pytest
+
 from tests.support.host import assert_nothing_is_left
 from tests.support.objects import config_map, virtual_cluster
 
 
+@pytest.mark.long
 def test_deleting_one_spares_the_others_and_its_name_starts_empty(host):
     names = ["t0", "t1", "t2"]
     host.apply(*map(virtual_cluster, names))
@@ -17,7 +20,6 @@ def test_deleting_one_spares_the_others_and_its_name_starts_empty(host):
         assert tenants[name].get("configmap", "note")["data"] == {"owner": name}
 
     assert host.create_tenant("t1").get("configmap", "note") is None
-    host("delete", "vc", "--all", "--wait=false")
 
 
 def test_deleting_its_namespace_removes_the_control_plane(host):
@@ -29,6 +31,7 @@ def test_deleting_its_namespace_removes_the_control_plane(host):
     assert_nothing_is_left(host, obj)
 
 
+@pytest.mark.long
 def test_a_tenant_whose_root_namespace_went_first_can_be_deleted(host):
     tenant = host.create_tenant("uprooted")
     obj = host.get("vc", "uprooted")
@@ -45,6 +48,7 @@ def test_a_tenant_that_is_still_starting_can_be_deleted(host):
     assert_nothing_is_left(host, obj)
 
 
+@pytest.mark.long
 def test_somebody_elses_secret_is_neither_taken_nor_deleted(host):
     host("create", "secret", "generic", "clash-kubeconfig", "--from-literal=value=mine")
     host.apply(virtual_cluster("clash"))

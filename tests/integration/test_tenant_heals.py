@@ -18,7 +18,10 @@ def kill(process):
     eventually(lambda: not process.is_running())
 
 
-@pytest.mark.parametrize("program", ["etcd", "kube-apiserver", "kube-controller-manager"])
+@pytest.mark.parametrize(
+    "program",
+    ["etcd", pytest.param("kube-apiserver", marks=pytest.mark.long), "kube-controller-manager"],
+)
 def test_a_killed_program_returns_with_the_data_and_the_same_kubeconfig(host, tenant, program):
     host.wait_ready("vc", "sturdy")
     kill(tenant.program(program))
@@ -39,6 +42,7 @@ def test_ready_turns_false_while_the_api_server_hangs(host, tenant):
     host.wait_ready("vc", "sturdy")
 
 
+@pytest.mark.long
 def test_a_program_that_cannot_start_is_named_until_the_cause_is_gone(host, tenant):
     port = int(tenant.status["endpoint"].rpartition(":")[2])
     operator = host.operator_process()
@@ -68,8 +72,10 @@ def test_deleted_and_edited_secrets_are_repaired(host, tenant):
     host.patch("secret", "sturdy-kubeconfig", {"stringData": {"value": "scribble"}})
     eventually(lambda: host.secret("sturdy-kubeconfig") == wanted)
 
+    server = tenant.program("kube-apiserver")
     host("delete", "secret", "front-proxy-ca", "-n", tenant.root)
     eventually(lambda: host.get("secret", "front-proxy-ca", tenant.root))
+    eventually(lambda: tenant.program("kube-apiserver") != server)
     assert tenant.recall("note") == {"text": "kept"}
 
 

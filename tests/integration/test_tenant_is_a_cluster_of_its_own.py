@@ -7,29 +7,33 @@ import pytest
 from cryptography import x509
 
 from tenantry.kube import yaml
+from tenantry.kube.durations import now
+from tenantry.pki.kubeconfig import client_of
 from tenantry.programs.packages import ETCD, KUBERNETES_VERSION
+from tests.support.care import cli, client_with
 from tests.support.host import assert_is_a_cluster_of_its_own, run
+from tests.support.leftovers import SHARED
 from tests.support.objects import virtual_cluster
 from tests.support.waiting import eventually
 
 
-@pytest.fixture(scope="module")
-def plain(host):
-    tenant = host.create_tenant("plain")
-    # With no wait: a pod is refused until the controller manager has done its first work.
-    tenant("run", "at-once", "--image=localhost/busybox:dev")
-    return tenant
+@pytest.fixture
+def plain(shared_tenant):
+    return shared_tenant
 
 
 @pytest.fixture(scope="module")
 def custom(host):
-    return host.create_tenant(
+    tenant = host.create_tenant(
         "custom",
         clusterDomain="corp.example",
         serviceCidr="10.77.0.0/24",
         pkiExpireDays=30,
         extraSANs=["api.example.com", "192.0.2.7"],
     )
+    # With no wait: a pod is refused until the controller manager has done its first work.
+    tenant("run", "at-once", "--image=localhost/busybox:dev")
+    return tenant
 
 
 def served_certificate(tenant):
@@ -44,12 +48,12 @@ def client_files(tenant, folder):
     return folder / "certificate", folder / "key"
 
 
-def test_what_a_tenant_creates_does_not_show_on_the_host(host, plain):
-    assert_is_a_cluster_of_its_own(plain, host)
+def test_what_a_tenant_creates_does_not_show_on_the_host(host, custom):
+    assert_is_a_cluster_of_its_own(custom, host)
 
 
 def test_upstreams_names_are_kept(host, plain):
-    assert plain.root == f"default-{hashlib.sha256(plain.uid.encode()).hexdigest()[:6]}-plain"
+    assert plain.root == f"{SHARED}-{hashlib.sha256(plain.uid.encode()).hexdigest()[:6]}-plain"
     assert (plain.status["phase"], plain.status["reason"], plain.status["message"]) == (
         "Running",
         "TenantControlPlaneRunning",
@@ -57,7 +61,7 @@ def test_upstreams_names_are_kept(host, plain):
     )
     assert host.get("namespace", plain.root)["metadata"]["annotations"].items() >= {
         ("tenancy.x-k8s.io/vcname", "plain"),
-        ("tenancy.x-k8s.io/vcnamespace", "default"),
+        ("tenancy.x-k8s.io/vcnamespace", SHARED),
         ("tenancy.x-k8s.io/vcuid", plain.uid),
         ("tenancy.x-k8s.io/vcrootns", "true"),
     }
@@ -71,9 +75,11 @@ def test_upstreams_names_are_kept(host, plain):
 
 
 def test_kubectl_shows_its_state_and_events(host, plain):
-    row = host("get", "vc", "plain", "--no-headers").split()
+    row = host("get", "vc", "plain", "-n", SHARED, "--no-headers").split()
     assert row[:5] == ["plain", "True", "Running", "default", KUBERNETES_VERSION]
-    assert eventually(lambda: "TenantControlPlaneRunning" in host("events", "--for", "vc/plain"))
+    assert eventually(
+        lambda: "TenantControlPlaneRunning" in host("events", "--for=vc/plain", "-n", SHARED)
+    )
 
 
 def test_the_spec_takes_effect(custom):
@@ -179,3 +185,15 @@ def test_upstreams_samples_are_accepted(host, upstream_data):
     assert len(samples) == 5
     for sample in samples:
         host("create", "--dry-run=server", "-f", sample)
+
+
+def test_a_user_gets_a_short_lived_identity_with_no_rights(host, custom):
+    text = cli(host, "kubeconfig", "custom", "--user", "zoë", "--group", "dev", "--ttl", "8h")
+    user = client_with(custom, "user", text)
+    assert "zoë" in user("auth", "whoami")
+    assert "forbidden" in user.refusal("get", "secrets")
+    custom("create", "rolebinding", "dev", "--clusterrole=view", "--group=dev")
+    eventually(lambda: user("get", "configmaps"))
+    assert 7.8 < (client_of(text.encode()).expires - now()).total_seconds() / 3600 <= 8
+    refused = host.cli("cluster", "kubeconfig", "custom", "--user=a", "--group=system:masters")
+    assert (refused.returncode, refused.stdout) == (1, "")

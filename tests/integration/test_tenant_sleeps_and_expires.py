@@ -16,18 +16,22 @@ from tenantry.tenants.credentials import SERVING
 from tenantry.tenants.stand_in import stand_in
 from tests.support.care import cli
 from tests.support.host import assert_nothing_is_left, processes_under
-from tests.support.objects import cluster_version, config_map
+from tests.support.objects import config_map
 from tests.support.waiting import eventually
 
 GO_HANDSHAKE_SECONDS = 10
 
 
+@pytest.fixture(scope="module")
+def dozy(bare_cluster):
+    bare_cluster.start_usual_operator()
+    bare_cluster.create_tenant("dozy").apply(config_map("note", text="kept"))
+    bare_cluster.kill_operators()
+
+
 @pytest.fixture
-def tenant(bare):
-    bare.start_operator()
-    if not bare.get("vc", "dozy"):
-        bare.apply(cluster_version())
-        bare.create_tenant("dozy").apply(config_map("note", text="kept"))
+def tenant(dozy, bare, operator):
+    """Each test leaves it awake."""
     return bare.tenant("dozy")
 
 
@@ -39,7 +43,7 @@ def wait_asleep(tenant):
 
 def restart(host):
     host.kill_operators()
-    return host.start_operator()
+    return host.start_usual_operator()
 
 
 def test_one_that_was_told_to_sleep_stays_asleep_whoever_calls(tenant):
@@ -77,6 +81,7 @@ def test_use_keeps_it_awake_idleness_stops_it_and_kubectl_wakes_it(tenant):
     host.wait_ready("vc", "dozy")
 
 
+@pytest.mark.long
 def test_callers_outlast_a_wake_that_is_slower_than_go_allows_a_handshake(tenant):
     host, server = tenant.host, from_inline(tenant.kubeconfig.read_bytes(), source="dozy")
     address, text = URL(server.server), "x" * 900_000
@@ -130,22 +135,24 @@ async def test_a_held_go_client_is_told_when_the_tenant_will_not_wake(tenant):
     assert "is not waking" in said
 
 
-def test_a_ttl_warns_can_be_extended_and_yields_to_protection(tenant):
-    host = tenant.host
-    host("annotate", "vc", "dozy", "tenantry.dev/protect=true")
-    host.patch("vc", "dozy", {"spec": {"ttl": "1s"}})
-    obj = host.wait_ready("vc", "dozy")
+@pytest.mark.long
+def test_a_ttl_warns_can_be_extended_and_yields_to_protection(bare, operator):
+    host = bare
+    host.create_tenant("brief")
+    host("annotate", "vc", "brief", "tenantry.dev/protect=true")
+    host.patch("vc", "brief", {"spec": {"ttl": "1s"}})
+    obj = host.wait_ready("vc", "brief")
     for value in ("true", "True", "yes", ""):
-        host("annotate", "--overwrite", "vc", "dozy", f"tenantry.dev/protect={value}")
-        assert "it is protected" in host.refusal("delete", "vc", "dozy")
+        host("annotate", "--overwrite", "vc", "brief", f"tenantry.dev/protect={value}")
+        assert "it is protected" in host.refusal("delete", "vc", "brief")
         assert "protected" in cli(host, "list")
 
-    host.patch("vc", "dozy", {"spec": {"ttl": "2h"}})
-    host("annotate", "vc", "dozy", "tenantry.dev/protect-")
-    assert host.wait_ready("vc", "dozy")["status"]["expiresAt"] in cli(host, "list")
+    host.patch("vc", "brief", {"spec": {"ttl": "2h"}})
+    host("annotate", "vc", "brief", "tenantry.dev/protect-")
+    assert host.wait_ready("vc", "brief")["status"]["expiresAt"] in cli(host, "list")
 
     age = int(seconds_since(obj["metadata"]["creationTimestamp"]))
-    host.patch("vc", "dozy", {"spec": {"ttl": f"{age + 10}s"}})
+    host.patch("vc", "brief", {"spec": {"ttl": f"{age + 10}s"}})
     eventually(lambda: host.list("events", "--field-selector=reason=ExpiresSoon,type=Warning"))
     restart(host)
     assert_nothing_is_left(host, obj)

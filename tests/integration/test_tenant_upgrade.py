@@ -9,13 +9,18 @@ from tests.support.objects import cluster_version, config_map
 from tests.support.waiting import eventually
 
 OLD, NEW = "v1.33.4", "v1.34.3"
+WRONG_TURNS = [
+    ({"kubernetesVersion": "v1.32.3"}, "older than v1.33.4"),
+    ({"kubernetesVersion": "v1.35.0"}, "go to v1.34 first"),
+    ({"replicas": 3}, "spec.replicas cannot be changed"),
+    ({"extraFlags": {"apiServer": {"no-such-flag": 1}}}, "unknown flag: --no-such-flag"),
+    (None, "does not exist"),
+]
 
 
-@pytest.fixture(scope="module")
-def tenant(bare_cluster):
-    host = bare_cluster
-    host.flags = [f"--snapshot-url={host.folder.path / 'snapshots'}"]
-    host.start_operator(*host.flags)
+@pytest.fixture
+def tenant(bare, operator):
+    host = bare
     host.apply(
         cluster_version("old", kubernetesVersion=OLD), cluster_version("new", kubernetesVersion=NEW)
     )
@@ -29,17 +34,7 @@ def point_at(tenant, name):
     tenant.host.patch("vc", "shop", {"spec": {"clusterVersionName": name}})
 
 
-@pytest.mark.parametrize(
-    ("spec", "says"),
-    [
-        ({"kubernetesVersion": "v1.32.3"}, "older than v1.33.4"),
-        ({"kubernetesVersion": "v1.35.0"}, "go to v1.34 first"),
-        ({"replicas": 3}, "spec.replicas cannot be changed"),
-        ({"extraFlags": {"apiServer": {"no-such-flag": 1}}}, "unknown flag: --no-such-flag"),
-        (None, "does not exist"),
-    ],
-)
-def test_what_cannot_work_touches_nothing_and_can_be_taken_back(tenant, spec, says):
+def what_cannot_work_touches_nothing_and_can_be_taken_back(tenant, spec, says):
     host, server = tenant.host, tenant.program("kube-apiserver").pid
     name = f"wrong-{len(says)}"
     if spec:
@@ -56,6 +51,7 @@ def test_what_cannot_work_touches_nothing_and_can_be_taken_back(tenant, spec, sa
     assert host.operators[-1].metric("clusters_upgrade_failed", cluster_version=name) == 1
 
 
+@pytest.mark.long
 def test_an_edit_waits_for_the_label_and_a_failed_upgrade_can_be_undone(tenant):
     host = tenant.host
     host.patch(
@@ -74,6 +70,9 @@ def test_an_edit_waits_for_the_label_and_a_failed_upgrade_can_be_undone(tenant):
 
 def test_it_upgrades_with_its_objects_and_tokens_although_the_operator_is_killed(tenant):
     host = tenant.host
+    for spec, says in WRONG_TURNS:
+        what_cannot_work_touches_nothing_and_can_be_taken_back(tenant, spec, says)
+
     before = {s["metadata"]["name"] for s in host.list("clustersnapshots")}
     point_at(tenant, "new")
     for has_come in (
@@ -82,7 +81,7 @@ def test_it_upgrades_with_its_objects_and_tokens_although_the_operator_is_killed
     ):
         eventually(lambda has_come=has_come: has_come(host.get("vc", "shop")))
         host.kill_operators()
-        host.start_operator(*host.flags)
+        host.start_usual_operator()
     assert cli(host, "upgrade", "shop") == f"Tenant shop runs {NEW}.\n"
 
     assert tenant.recall("note") == {"text": "kept"}

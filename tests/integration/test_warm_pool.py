@@ -5,7 +5,7 @@ from tests.support.host import assert_nothing_is_left, processes_under
 from tests.support.objects import cluster_version, config_map, virtual_cluster
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.long
+pytestmark = [pytest.mark.long, pytest.mark.own_host]
 
 
 def roots(host):
@@ -22,7 +22,7 @@ def wait_pool(host, ready):
     )
 
 
-def test_ten_at_once_get_ten_different_clusters_although_the_operator_is_killed(bare):
+def ten_at_once_get_ten_different_clusters_although_the_operator_is_killed(bare):
     operator = bare.start_operator()
     bare.apply(cluster_version(pool={"size": 3}))
     wait_pool(bare, 3)
@@ -51,11 +51,15 @@ def test_ten_at_once_get_ten_different_clusters_although_the_operator_is_killed(
     assert not roots(bare) & spares
 
 
-def test_a_pool_follows_its_cluster_version_and_goes_with_it(bare):
-    bare.start_operator()
+def a_pool_follows_its_cluster_version_and_goes_with_it(bare):
     before = roots(bare)
     bare.apply(cluster_version(pool={"size": 1}, extraFlags={"apiServer": {"v": 1}}))
     eventually(lambda: len(roots(bare)) == 1 and not roots(bare) & before)
     bare("delete", "cv", "default")
     eventually(lambda: not roots(bare) and not bare.list("secrets", "-n", "tenantry-system"))
     assert not processes_under(bare.folder.tenants)
+
+
+def test_a_pool_from_its_first_spare_to_its_end(bare):
+    ten_at_once_get_ten_different_clusters_although_the_operator_is_killed(bare)
+    a_pool_follows_its_cluster_version_and_goes_with_it(bare)

@@ -3,6 +3,7 @@
 import http.client
 import json
 import threading
+from contextlib import nullcontext
 from urllib.parse import urlencode, urlsplit
 
 from tenantry.kube import connection
@@ -13,11 +14,22 @@ _JSON = "application/json"
 _METADATA = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 
+def kind_of(obj):
+    """With the object's own version."""
+    return f"{obj['kind']}/{obj['apiVersion']}"
+
+
+def _strictly(path, options):
+    return f"{path}?{urlencode({'fieldValidation': 'Strict', **options})}"
+
+
 class Api:
     """A `kind` is any name that kubectl takes. A failure is an assertion, as kubectl's is."""
 
-    def __init__(self, kubeconfig):
+    def __init__(self, kubeconfig, network=nullcontext, *, keep_alive=False):
         self._kubeconfig = kubeconfig
+        self._network = network
+        self._keep_alive = keep_alive
         self._resources = {}
         self._open = threading.local()
 
@@ -28,18 +40,17 @@ class Api:
         """In all namespaces, unless one is named."""
         path = f"{self.resource(kind).collection_path(namespace)}?{urlencode(selectors)}"
         listing = self.request("GET", path, accept=_METADATA if metadata_only else _JSON)
-        return (listing or {}).get("items") or []
+        assert listing, f"GET {path}: not found"
+        return listing["items"] or []
 
-    def create(self, obj):
-        group = obj["apiVersion"].rpartition("/")[0]
-        resource = self.resource(f"{obj['kind']}.{group}")
-        path = resource.collection_path(obj["metadata"].get("namespace", "default"))
-        created = self.request("POST", f"{path}?fieldValidation=Strict", obj)
+    def create(self, obj, **options):
+        path = self.resource_of(obj).collection_path(obj["metadata"].get("namespace", "default"))
+        created = self.request("POST", _strictly(path, options), obj)
         assert created, f"POST {path}: not found"
         return created
 
-    def patch(self, kind, name, patch, namespace="default"):
-        path = self._path(kind, name, namespace)
+    def patch(self, kind, name, patch, namespace="default", subresource="", **options):
+        path = _strictly(f"{self._path(kind, name, namespace)}/{subresource}".rstrip("/"), options)
         return self.request("PATCH", path, patch, content_type="application/merge-patch+json")
 
     def delete(self, kind, name, namespace="default"):
@@ -53,6 +64,9 @@ class Api:
         assert kind in self._resources, f"the server has no kind {kind}"
         return self._resources[kind]
 
+    def resource_of(self, obj):
+        return self.resource(kind_of(obj))
+
     def forget_kinds(self):
         self._resources = {}
 
@@ -64,6 +78,8 @@ class Api:
             try:
                 status, text = self._send(request)
             except OSError:
+                if not self._keep_alive:
+                    raise
                 status, text = self._send(request)  # The server had closed the idle connection.
         except (OSError, http.client.HTTPException) as error:
             raise AssertionError(f"{method} {path}: {error!r}") from None
@@ -77,13 +93,18 @@ class Api:
             address = urlsplit(server.server).netloc
             self._open.line = http.client.HTTPSConnection(address, context=server.tls, timeout=60)
             self._open.kubeconfig = kubeconfig
+        line, is_reusable = self._open.line, False
         try:
-            self._open.line.request(*request)
-            response = self._open.line.getresponse()
-            return response.status, response.read()
-        except BaseException:
-            self._open.line.close()
-            raise
+            if not line.sock:
+                with self._network():
+                    line.connect()
+            line.request(*request)
+            response = line.getresponse()
+            text, is_reusable = response.read(), self._keep_alive
+            return response.status, text
+        finally:
+            if not is_reusable:
+                line.close()
 
     def _path(self, kind, name, namespace):
         return self.resource(kind).path(Key(namespace, name))
@@ -93,6 +114,7 @@ class Api:
         for root in ("/api", "/apis"):
             for resource, entry in resources_in(self.request("GET", root, accept=AGGREGATED)):
                 for name in (resource.plural, resource.kind.lower(), *entry.get("shortNames", [])):
+                    found.setdefault(f"{name}/{resource.api_version}", resource)
                     found.setdefault(name, resource)
                     found.setdefault(f"{name}.{resource.group}", resource)
         self._resources |= found

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import urllib.error
 import urllib.request
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import psutil
@@ -21,14 +21,16 @@ from tenantry.dev.node.checkout import Checkout
 from tenantry.kube.objects import digest
 from tenantry.programs import packages, processes
 from tenantry.programs.ports import free_port
+from tests.support import forks
 from tests.support.api import Api
 from tests.support.clock import LAUNCHER, HostClock
-from tests.support.kubectl import Kubectl
+from tests.support.kubectl import DirectKubectl
 from tests.support.objects import crd, virtual_cluster
 from tests.support.waiting import eventually
 
 BIN = Path(sys.executable).parent
 CHECKOUT = Path(__file__).parents[2]
+KOPF_RUN = (BIN / "kopf", "run", "-m", "tenantry.handlers", "-A")
 
 
 def run(*command, **options):
@@ -73,7 +75,7 @@ def fetch(port, path):
 
 
 class Operator:
-    def __init__(self, host, *flags, env=None, command=(*LAUNCHER, "run")):
+    def __init__(self, host, *flags, env=None, command=None):
         self.port = free_port()
         self.log_path = host.folder.path / f"operator-{self.port}.log"
         settings = {
@@ -82,15 +84,14 @@ class Operator:
             "TENANTRY_HTTP_PORT": str(self.port),
         }
         self.clock_line, theirs = socket.socketpair()
-        settings |= host.clock.environment(theirs)
-        with self.log_path.open("w") as log, theirs:
-            self.process = subprocess.Popen(
-                [*command, *flags],
-                env={**host.folder.environment(), **settings, **(env or {})},
-                stdout=log,
-                stderr=log,
-                pass_fds=[theirs.fileno()],
-            )
+        env = host.folder.environment() | settings | host.clock.environment(theirs) | (env or {})
+        with self.log_path.open("w") as log, Path(os.devnull).open() as nothing, theirs:
+            if host.forks_operators and not command and forks.can_have(env):
+                self.process = forks.Fork(["run", *flags], env, (nothing, log, log, theirs))
+            else:
+                command = [*(command or (*LAUNCHER, "run")), *flags]
+                streams = {"stdout": log, "stderr": log, "pass_fds": [theirs.fileno()]}
+                self.process = subprocess.Popen(command, env=env, **streams)
 
     @property
     def handle(self):
@@ -107,6 +108,11 @@ class Operator:
         eventually(lambda: self.process.poll() is not None or self.http("/readyz")[0] == 200)
         assert self.process.poll() is None, self.log
         return self
+
+    def last_line_of_failure(self):
+        assert self.process.wait(60) == 1
+        assert "Traceback" not in self.log
+        return self.log.splitlines()[-1]
 
     def samples(self, name):
         families = text_string_to_metric_families(self.http("/metrics")[1])
@@ -126,17 +132,21 @@ class Operator:
         self.clock_line.close()
 
 
-class Host(Kubectl):
+class Host(DirectKubectl):
+    forks_operators = False
+    """Tests turn it on. Benchmarks measure the real thing."""
+
     def __init__(self, path, launcher=()):
         self.folder = DevFolder.at(path)
         self.operators = []
         self.operator = self._usual = None
         self.clock = HostClock(self.operators)
-        self.api = Api(self.folder.kubeconfig)
-        super().__init__(self.folder.kubeconfig, launcher)
+        api = Api(self.folder.kubeconfig, self.network, keep_alive=True)
+        super().__init__(self.folder.kubeconfig, launcher, api)
 
-    def get(self, kind, name, namespace="default"):
-        return (super() if self.launcher else self.api).get(kind, name, namespace)
+    def network(self):
+        """A context in which this thread's own sockets reach the cluster."""
+        return nullcontext()
 
     def up(self, *, operator):
         asyncio.run(cluster.up(self.folder, operator=operator))
@@ -159,9 +169,11 @@ class Host(Kubectl):
     def start_operator(self, *flags, **options):
         return self.launch_operator(*flags, **options).wait_ready()
 
-    def start_usual_operator(self):
-        """With the settings that `dev up` gives it."""
-        self._usual = self.start_operator(f"--snapshot-url={self.folder.path / 'snapshots'}")
+    def start_usual_operator(self, *flags):
+        """With the settings that `dev up` gives it. It can be trusted to clean up after a test."""
+        self._usual = self.start_operator(
+            f"--snapshot-url={self.folder.path / 'snapshots'}", *flags
+        )
         self.operator = self._usual
         return self.operator
 
@@ -182,7 +194,9 @@ class Host(Kubectl):
 
     def cli(self, *args, **env):
         env = {**os.environ, "KUBECONFIG": str(self.kubeconfig), **self.clock.environment(), **env}
-        return run(*self.launcher, *LAUNCHER, *args, env=env)
+        if self.launcher:
+            return run(*self.launcher, BIN / "tenantry", *args, env=env)
+        return forks.tenantry(*args, env=env)
 
     def create_tenant(self, name, namespace="default", **spec):
         self.apply(virtual_cluster(name, namespace, **spec))
@@ -206,7 +220,6 @@ class NodeHost(Host):
         return self
 
     def network(self):
-        """A context in which this thread's own sockets are in the node's network."""
         return namespaces.network_of(self.folder)
 
     def processes(self, *words):
@@ -252,7 +265,7 @@ class NodeHost(Host):
         return self.helm(*arguments, "--reset-values", *flags)
 
 
-class Tenant(Kubectl):
+class Tenant(DirectKubectl):
     def __init__(self, host, obj):
         metadata = obj["metadata"]
         self.host = host
@@ -261,12 +274,13 @@ class Tenant(Kubectl):
         self.status = obj["status"]
         self.root = self.status["clusterNamespace"]
         self.folder = host.folder.tenants / self.root
-        super().__init__(host.folder.path / f"{self.uid}.kubeconfig", host.launcher)
+        kubeconfig = host.folder.path / f"{self.uid}.kubeconfig"
+        super().__init__(kubeconfig, host.launcher, Api(kubeconfig, host.network))
         secret = host.secret(f"{self.name}-kubeconfig", metadata["namespace"])
         self.kubeconfig.write_bytes(secret["value"])
 
     def program(self, name):
-        return processes.find_in(self.folder)[name].handle
+        return eventually(lambda: processes.find_in(self.folder).get(name)).handle
 
     def recall(self, name):
         """A ConfigMap's data, as soon as the tenant answers."""

@@ -1,11 +1,23 @@
 """The real kubectl, aimed at one cluster."""
 
+import argparse
 import base64
 import json
 import subprocess
 
 from tenantry.programs.packages import KUBECTL
+from tests.support.api import kind_of
 from tests.support.waiting import eventually
+
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_APPLY = {"fieldManager": "kubectl-client-side-apply"}
+
+_FLAGS = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+_FLAGS.add_argument("-n", "--namespace", default="default")
+_FLAGS.add_argument("-A", "--all-namespaces", dest="namespace", action="store_const", const="")
+_FLAGS.add_argument("-l", "--selector", default="")
+_FLAGS.add_argument("--field-selector", default="")
+_FLAGS.add_argument("--subresource", default="")
 
 
 def ready(obj):
@@ -65,3 +77,63 @@ class Kubectl:
 
     def wait_gone(self, kind, name, namespace="default"):
         eventually(lambda: self.get(kind, name, namespace) is None)
+
+
+class DirectKubectl(Kubectl):
+    """Sends kubectl's plainest requests itself. Calling it still runs the real program."""
+
+    def __init__(self, kubeconfig, launcher, api):
+        super().__init__(kubeconfig, launcher)
+        self.api = api
+
+    def get(self, kind, name, namespace="default"):
+        return self.api.get(kind, name, namespace)
+
+    def list(self, kind, *flags):
+        known, others = _FLAGS.parse_known_args(flags)
+        if others or kind == "all":
+            return super().list(kind, *flags)
+        selectors = {"labelSelector": known.selector, "fieldSelector": known.field_selector}
+        found = []
+        for name in kind.split(","):
+            resource = self.api.resource(name)
+            for obj in self.api.list(name, known.namespace, **selectors):
+                obj["metadata"].pop("managedFields", None)
+                found.append({"apiVersion": resource.api_version, "kind": resource.kind, **obj})
+        return found
+
+    def patch(self, kind, name, patch, *flags):
+        known, others = _FLAGS.parse_known_args(flags)
+        if others:
+            return super().patch(kind, name, patch, *flags)
+        where = (known.namespace, known.subresource)
+        patched = self.api.patch(kind, name, patch, *where, fieldManager="kubectl-patch")
+        assert patched, f"there is no {kind} {name} to patch"
+        return None
+
+    def apply(self, *objects):
+        for obj in objects:
+            if obj["kind"] == "List" or not self._apply(obj):
+                super().apply(obj)
+
+    def _apply(self, obj):
+        """False for what needs a strategic merge, which is left to kubectl."""
+        metadata = obj["metadata"]
+        name, namespace = metadata["name"], metadata.get("namespace") or "default"
+        annotations = {**(metadata.get("annotations") or {}), _LAST_APPLIED: json.dumps(obj)}
+        wanted = {**obj, "metadata": {**metadata, "annotations": annotations}}
+        if (live := self.get(kind_of(obj), name, namespace)) is None:
+            return self.api.create(wanted, **_APPLY)
+        group = self.api.resource_of(obj).group
+        if "." not in group or group.endswith(".k8s.io"):
+            return False
+        last = json.loads(live["metadata"].get("annotations", {}).get(_LAST_APPLIED, "{}"))
+        last.setdefault("metadata", {}).setdefault("annotations", {})
+        return self.api.patch(kind_of(obj), name, _merge_patch(last, wanted), namespace, **_APPLY)
+
+
+def _merge_patch(last, wanted):
+    if not (isinstance(last, dict) and isinstance(wanted, dict)):
+        return wanted
+    changes = {key: _merge_patch(last.get(key), value) for key, value in wanted.items()}
+    return dict.fromkeys(last) | changes

@@ -1,17 +1,27 @@
-"""`tenantry`, on a clock that the test which started it can move. See `clock.py`."""
+"""`tenantry`, on a clock that the test which started it can move. See `clock.py`.
+
+With `SERVE` it imports what operators or commands need, and forks on request. See `forks.py`.
+"""
 
 import asyncio
+import gc
+import json
 import os
+import pkgutil
+import signal
 import socket
 import sys
 import threading
 import time
 from datetime import timedelta
+from importlib import import_module
+from importlib.metadata import entry_points
 
 from tenantry.kube import clock
 
 AHEAD = "_TEST_CLOCK_AHEAD"
 LINE = "_TEST_CLOCK_LINE"
+SERVE = "--fork-server"
 _PATIENCE = 10
 
 
@@ -83,7 +93,70 @@ def _obey(movable, line):
         line.sendall(b".")
 
 
+def _import_for(role):
+    from tenantry import cli
+    from tenantry.kube.lean_client import import_leanly
+
+    import_leanly()
+    names = ["kubernetes_asyncio.config", "tenantry.cli.main"]
+    if role == "operator":
+        names += ["tenantry.cli.run", "tenantry.manager.app", "kopf"]
+        names += [entry.module for entry in entry_points(group="tenantry.controllers")]
+    else:
+        names += [module.name for module in pkgutil.walk_packages(cli.__path__, "tenantry.cli.")]
+    for name in names:
+        import_module(name)
+
+
+def _serve(role):
+    """Returns only in a fork, which by then is what was asked for."""
+    gc.disable()
+    _import_for(role)
+    gc.freeze()
+    gc.enable()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    requests = socket.socket(fileno=os.dup(0))
+    while True:
+        request, descriptors, _, _ = socket.recv_fds(requests, 2**20, 5)
+        if not request:
+            os._exit(0)
+        if not os.fork():
+            requests.close()
+            return _become(json.loads(request), *descriptors)
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+
+def _become(request, news, stdin, stdout, stderr, line=None):
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    # Only a parent learns an exit status, so one stays behind to pass it on.
+    if pid := os.fork():
+        try:
+            os.closerange(0, news)
+            os.closerange(news + 1, 64)
+            os.write(news, b"%d" % pid)
+            os.write(news, b"%d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+        finally:
+            os._exit(0)
+    os.close(news)
+    for number, descriptor in enumerate((stdin, stdout, stderr)):
+        os.dup2(descriptor, number)
+        os.close(descriptor)
+    # They remember whether what they were opened on could seek.
+    sys.stdin, sys.stdout, sys.stderr = (
+        open(number, mode, buffering, closefd=False)  # noqa: SIM115
+        for number, mode, buffering in ((0, "r", -1), (1, "w", -1), (2, "w", 1))
+    )
+    os.chdir(request["cwd"])
+    os.environ.clear()
+    os.environ.update(request["env"] | ({LINE: str(line)} if line else {}))
+    sys.path[:0] = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    sys.argv[1:] = request["args"]
+
+
 def main():
+    if sys.argv[1:2] == [SERVE]:
+        _serve(sys.argv[2])
     from tenantry.cli.main import main
 
     movable = MovableClock(float(os.environ.pop(AHEAD, 0)))

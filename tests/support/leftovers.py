@@ -1,9 +1,10 @@
 """Takes from a shared host what a test or a file has added, so that the next finds it as it was."""
 
+import re
 import time
 from contextlib import contextmanager, suppress
 
-from tenantry.kube.objects import Key
+from tenantry.kube.objects import Key, dig, is_deleting
 from tests.support.host import CHECKOUT
 from tests.support.waiting import eventually
 
@@ -23,27 +24,40 @@ AFTER_A_FILE = (
     *("clusterrolebindings", "clusterroles", "persistentvolumes", "storageclasses", "nodes"),
     *("deployments", "statefulsets", "jobs", "pods", "persistentvolumeclaims", "services"),
     *("rolebindings", "roles", "serviceaccounts", "resourcequotas", "configmaps", "secrets"),
-    "events",
+    *("horizontalpodautoscalers", "events"),
 )
 _OUR_GROUPS = ("tenancy.x-k8s.io", "tenantry.dev", "stacks.crossplane.io", "kubevirt.io")
+_HOME = "tenantry-system"
+# From the fixture `namespace`, or a tenant's.
+_UNIQUE = re.compile(r"^test-\d+$|(^|-)[0-9a-f]{6}-")
 _PATIENCE = 5
 
 
 @contextmanager
-def removing_what_is_added(host, kinds):
+def removing_what_is_added(host, kinds=AFTER_A_TEST):
     before = {kind: _present(host, kind) for kind in kinds}
     yield
     host.clock.reset()
-    for crd in _present(host, _CRDS) - before[_CRDS]:
+    # Tenants first, since they may need another operator.
+    _remove_tenants(host, _present(host, _TENANTS) - before[_TENANTS])
+    for crd in (crds := _present(host, _CRDS) - before[_CRDS]):
         with suppress(AssertionError):  # It may never have been served.
             _remove(host, crd.name, {*map(Key.of, host.api.list(crd.name, metadata_only=True))})
     for kind in kinds:
-        added = _present(host, kind) - before[kind]
-        if kind == _TENANTS:
-            _remove_tenants(host, added)
-        else:
-            _remove(host, kind, added, wait=kind not in ("ns", "events"))
-    host.api.forget_kinds()
+        _remove(host, kind, _present(host, kind) - before[kind])
+    if crds:
+        host.api.forget_kinds()
+
+
+def wait_for_namespaces(host):
+    """Until those with a name that another file may want have gone. That takes five seconds."""
+
+    def going():
+        namespaces = host.api.list("ns", metadata_only=True)
+        names = [Key.of(namespace).name for namespace in namespaces if is_deleting(namespace)]
+        return [name for name in names if not _UNIQUE.search(name)]
+
+    eventually(lambda: not going())
 
 
 def _present(host, kind):
@@ -62,30 +76,47 @@ def _stays(kind, key):
 
 
 def _remove_tenants(host, keys):
-    """Always by an operator, since their processes must end."""
-    if keys and not host.has_usual_operator:
+    """Those that have processes are left to an operator, for as long as that takes."""
+    running = set()
+    for key in keys:
+        tenant = host.api.get(_TENANTS, key.name, key.namespace) or {}
+        ours = [f for f in dig(tenant, "metadata", "finalizers", default=[]) if "tenantry" in f]
+        free = {"annotations": {"tenantry.dev/protect": None}}
+        if ours != dig(tenant, "metadata", "finalizers", default=[]):
+            free["finalizers"] = ours
+        host.api.patch(_TENANTS, key.name, {"metadata": free}, key.namespace)
+        host.api.delete(_TENANTS, key.name, key.namespace)
+        root = dig(tenant, "status", "clusterNamespace")
+        if root and (host.folder.tenants / root).exists():
+            running.add(key)
+    if running and not host.has_usual_operator:
         host.kill_operators()
         host.start_usual_operator()
-    unprotected = {"metadata": {"annotations": {"tenantry.dev/protect": None}}}
-    for key in keys:
-        host.api.patch(_TENANTS, key.name, unprotected, key.namespace)
-        host.api.delete(_TENANTS, key.name, key.namespace)
-    eventually(lambda: not keys & _present(host, _TENANTS))
+    if running:
+        eventually(lambda: not running & _present(host, _TENANTS))
+    _remove(host, _TENANTS, keys - running)
 
 
-def _remove(host, kind, keys, *, wait=True):
+def _remove(host, kind, keys):
     """A finalizer that nobody takes off, as when a hook waits for a kubelet, is overruled."""
     for key in keys:
         with suppress(AssertionError):  # A namespace that is already going answers with a conflict.
             host.api.delete(kind, key.name, key.namespace)
-    has_operator = any(operator.process.poll() is None for operator in host.operators)
-    deadline = time.monotonic() + (_PATIENCE if has_operator or kind == _CRDS else 0)
+    deadline = time.monotonic() + (_PATIENCE if host.has_usual_operator or kind == _CRDS else 0)
 
     def are_gone():
-        left = [key for key in keys if host.api.get(kind, key.name, key.namespace)]
-        for key in left if time.monotonic() > deadline else ():
-            host.api.patch(kind, key.name, {"metadata": {"finalizers": None}}, key.namespace)
+        left = [obj for key in keys if (obj := host.api.get(kind, key.name, key.namespace))]
+        for obj in left if time.monotonic() > deadline else ():
+            _overrule(host, kind, obj["metadata"])
         return not left
 
-    if wait:
+    if kind not in ("ns", "events"):
         eventually(are_gone)
+
+
+def _overrule(host, kind, metadata):
+    free = {"metadata": {"finalizers": None}}
+    host.api.patch(kind, metadata["name"], free, metadata.get("namespace", ""))
+    for record in host.api.list("secrets", _HOME, metadata_only=True):
+        if metadata["uid"] in str(record["metadata"]):
+            host.api.delete("secrets", record["metadata"]["name"], _HOME)
