@@ -162,7 +162,7 @@ class Syncing:
     def publish(self):
         for resource, obj in ((CLUSTER_VERSIONS, self.version), (VIRTUAL_CLUSTERS, self.obj)):
             self.context.informer_factory.feed(resource).observe(None, deepcopy(obj))
-        if queue := self.context.queues.get("syncer"):
+        if (queue := self.context.queues.get("syncer")) is not None:
             queue.add(Key.of(self.obj))
 
     def bring_dns_up(self):

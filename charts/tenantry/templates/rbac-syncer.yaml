@@ -19,6 +19,11 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [ingresses, networkpolicies]
     verbs: {{ $manage }}
+  # Wide: to retain a tenant's volume, and bind it to that tenant's next claim. Only the host's
+  # provisioners create and delete volumes.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get, list, watch, patch]
   # Each tenant's DNS.
   - apiGroups: [apps]
     resources: [deployments]

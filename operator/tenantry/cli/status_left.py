@@ -9,6 +9,7 @@ from tenantry.kube.kinds import NAMESPACES
 from tenantry.kube.objects import Key, dig
 from tenantry.tenants.names import VIRTUAL_CLUSTERS
 from tenantry.tenants.register import Register
+from tenantry.tenants.retained import list_retained, of_gone_tenants
 
 
 @dataclass(frozen=True, order=True)
@@ -51,8 +52,24 @@ async def _orphaned_tenants(client: Client, operator_namespace: str) -> list[Lef
     ]
 
 
+async def _retained_volumes(client: Client, _: str) -> list[Left]:
+    return [
+        Left(
+            f"PersistentVolume/{volume.name}",
+            volume.record.tenant.namespace,
+            f"VirtualCluster/{volume.record.tenant.name}",
+            f"it has the data of the claim {volume.record.claim}; name it as volumeName in a new"
+            " tenant of that name, or set its reclaim policy to Delete",
+        )
+        for volume in await of_gone_tenants(client, await list_retained(client))
+    ]
+
+
 # Each with what it reads, for the note to whoever may not.
-_FINDERS: list[tuple[str, Finder]] = [("orphaned tenants", _orphaned_tenants)]
+_FINDERS: list[tuple[str, Finder]] = [
+    ("orphaned tenants", _orphaned_tenants),
+    ("retained volumes", _retained_volumes),
+]
 
 
 async def find_left(client: Client, namespace: str, operator_namespace: str) -> LeftBehind:

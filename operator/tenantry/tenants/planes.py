@@ -10,9 +10,10 @@ from tenantry.kube.kinds import CLUSTER_ROLE_BINDINGS
 from tenantry.kube.objects import Key, Object
 from tenantry.kube.problems import NotYet
 from tenantry.manager.context import ControllerContext
-from tenantry.tenants.api import workloads_of
+from tenantry.tenants.api import Workloads, workloads_of
 from tenantry.tenants.credentials import Credentials
 from tenantry.tenants.health import HealthWatch, Serving
+from tenantry.tenants.last_look import LastLook
 from tenantry.tenants.names import CLUSTER_VERSIONS, NATIVE
 from tenantry.tenants.provisioners.care import Build
 from tenantry.tenants.provisioners.chosen import ChosenProvisioner
@@ -40,6 +41,7 @@ class ControlPlanes:
         self._has_workloads = self._provisioner.name == NATIVE and context.is_controller_enabled(
             "syncer"
         )
+        self._last_look = context.shared(LastLook)
         self._planners = defaultdict[str, Planner](Planner)
         self._health = HealthWatch(context, self._provisioner.control_plane_changed)
 
@@ -76,15 +78,22 @@ class ControlPlanes:
             identify=True,
         )
         await self.support(build, version_name)
+        if self.workloads(version_name):
+            self._last_look.forget(plane.root)
+        else:
+            await self._last_look.without_syncer(plane.root, build.connection())
         return serving, shortfall
 
+    def workloads(self, version_name: str) -> Workloads | None:
+        """None if the tenants of that ClusterVersion run no pods."""
+        versions = self._context.informer_factory.feed(CLUSTER_VERSIONS).objects
+        return workloads_of(versions.get(Key("", version_name))) if self._has_workloads else None
+
     async def support(self, build: Prepared, version_name: str) -> None:
-        if self._has_workloads:
-            versions = self._context.informer_factory.feed(CLUSTER_VERSIONS).objects
-            if policy := workloads_of(versions.get(Key("", version_name))):
-                if not build.plane.has_run:
-                    await self._grant_dns_rights(build)
-                await support.ensure_support(self._client, build, policy)
+        if policy := self.workloads(version_name):
+            if not build.plane.has_run:
+                await self._grant_dns_rights(build)
+            await support.ensure_support(self._client, build, policy)
 
     async def _grant_dns_rights(self, build: Prepared) -> None:
         """Ahead of the syncer: a DNS server that is refused waits ever longer to ask again."""
@@ -98,6 +107,7 @@ class ControlPlanes:
 
     def forget(self, root: str) -> None:
         self._health.forget(root)
+        self._last_look.forget(root)
         self._planners.pop(root, None)
 
     async def stop_for_good(self, root: str) -> None:

@@ -16,6 +16,7 @@ from tenantry.manager.workers import reporting
 from tenantry.tenants import expiry, identity, manifests, rotation
 from tenantry.tenants.adoption import UPSTREAM_FINALIZER, adoption_for, is_root_of
 from tenantry.tenants.expiry_metric import CertificateExpiry
+from tenantry.tenants.last_look import LastLook
 from tenantry.tenants.names import (
     KUBECONFIG_PART,
     UPDATING,
@@ -205,6 +206,7 @@ class ReconcileVirtualCluster:
         # Only then was the name recorded by us, and not perhaps written by a user.
         if tenant.status.get("provisioner"):
             self.tenant_at[root] = tenant.key
+            await self._context.shared(LastLook).before_deletion(tenant, root)
             self._sleep.forget(root)
             await self._planes.stop_for_good(root)
         if own := await self._open_own(tenant):

@@ -25,9 +25,11 @@ from tenantry.tenants.names import (
     is_leaving,
     is_restoring,
 )
+from tenantry.tenants.notices import Notices
 from tenantry.tenants.provisioners.native.service_range import HostRange
 from tenantry.tenants.status import has_run
 from tenantry.tenants.syncer import pods, support
+from tenantry.tenants.syncer.doubts import CLAIMS_KEPT, CLAIMS_LOST, Doubts, discards_of
 from tenantry.tenants.syncer.server import Server
 from tenantry.tenants.syncer.site import Site
 from tenantry.tenants.syncer.syncer import Syncer
@@ -50,6 +52,7 @@ class Roster:
         self._tenants = tenants
         self._versions = versions
         self._syncer = Syncer(context)
+        context.shared(Notices).declare(CLAIMS_KEPT, CLAIMS_LOST)
         self._server = Server(context.client.connection, self._syncer.tenants)
         self._served: dict[Key, _Access] = {}
         self._tenant_at: dict[str, Key] = {}
@@ -69,6 +72,7 @@ class Roster:
             await self._start(key, access)
         root, tenant = access.site.root, self._syncer.tenants[access.site.root]
         self._syncer.set_serving(root, _is_serving(obj))
+        tenant.discard_kept_claims(discards_of(obj))
         dns = self._dns and self._dns.objects.get(Key(root, support.DNS_NAME))
         tenant.has_dns |= bool(dig(dns, "available"))
         tenant.dns_fault = None if tenant.has_dns else await support.dns_fault(self._client, root)
@@ -126,6 +130,7 @@ class Roster:
             client=Client(from_inline(access.kubeconfig, source=ADMIN), timeout=_TENANT_TIMEOUT),
             host=host,
             copies=self._syncer.copies(site.root),
+            doubts=Doubts(site.tenant, partial(self._context.shared(Notices).set, site.root)),
             callback=callback,
             kubelet_authorities=access.kubelet_authorities,
             enqueue=partial(self._syncer.enqueue, site.root),
@@ -168,7 +173,8 @@ def _is_serving(tenant: Object) -> bool:
 def _what_matters(tenant: Object) -> object:
     status = dig(tenant, "status", default={})
     states = [_is_running(tenant), _is_serving(tenant), status.get("dataId"), status.get("wokeAt")]
-    return tenant["metadata"]["uid"], tenant["spec"], dig(status, "clusterVersion", "name"), states
+    asked = tenant["spec"], discards_of(tenant)
+    return tenant["metadata"]["uid"], asked, dig(status, "clusterVersion", "name"), states
 
 
 async def _init(context: ControllerContext) -> None:

@@ -1,8 +1,11 @@
 """Gives a tenant's namespace one on the host."""
 
 from tenantry.kube import kinds
+from tenantry.kube.client import Selection
 from tenantry.kube.objects import Key, Object, dig, is_deleting
 from tenantry.kube.problems import NotYet
+from tenantry.tenants.names import SYNCED_LABEL
+from tenantry.tenants.syncer.copies import Copy
 from tenantry.tenants.syncer.tenant import Tenant
 from tenantry.tenants.syncer.translate import namespaces as translate
 
@@ -12,9 +15,13 @@ _MADE_WHEN_NEEDED = ("default", "kube-system", "kube-public", "kube-node-lease")
 
 async def sync_namespace(tenant: Tenant, key: Key, namespace: Object | None) -> None:
     copy = tenant.copy_of(kinds.NAMESPACES, key)
-    if namespace is None:
-        await tenant.remove(copy)
-    elif not is_deleting(namespace) and (copy or key.name not in _MADE_WHEN_NEEDED):
+    is_shared = bool(copy and namespace is None and await _remove_unless_needed(tenant, copy))
+    shared, name = tenant.doubts.shared_namespaces, tenant.site.host_namespace(key.name)
+    (shared.add if is_shared else shared.discard)(name)
+    tenant.report_doubts()
+    if is_shared:
+        raise NotYet("NotEmpty", f"{name} holds claims of others", retry_in=60)
+    if namespace and not is_deleting(namespace) and (copy or key.name not in _MADE_WHEN_NEEDED):
         await _put(tenant, namespace)
         labels = dig(namespace, "metadata", "labels", default={})
         level = f"{translate.POD_SECURITY}enforce"
@@ -35,6 +42,23 @@ async def ensure_namespace(tenant: Tenant, name: str) -> None:
         if namespace is None or is_deleting(namespace):
             raise NotYet("Terminating", f"the namespace {name} is being deleted")
         await _put(tenant, namespace)
+
+
+async def _remove_unless_needed(tenant: Tenant, copy: Copy) -> bool:
+    """It would take its claims with it. Returns whether any of those is not the tenant's."""
+    if copy.is_deleting:
+        return False
+    selection = Selection(kinds.CLAIMS, copy.key.name, metadata_only=True)
+    owners: set[str | None] = set()
+
+    def note_owner(claim: Object) -> None:
+        if not is_deleting(claim):
+            owners.add(dig(claim, "metadata", "labels", SYNCED_LABEL))
+
+    await tenant.host.client.scan(selection, note_owner)
+    if not owners:
+        await tenant.remove(copy)
+    return bool(owners - {tenant.site.root})
 
 
 async def _put(tenant: Tenant, namespace: Object) -> None:

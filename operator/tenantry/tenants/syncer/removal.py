@@ -21,6 +21,11 @@ async def stop_pods(client: Client, root: str, longest_grace: int | None = None)
     return list(map(Key.of, pods))
 
 
+async def claims_of(client: Client, root: str) -> list[Copy]:
+    claims = await _copies(client, kinds.CLAIMS, root)
+    return [Copy.of(kinds.CLAIMS, claim) for claim in claims if not is_deleting(claim)]
+
+
 async def remove_namespaces(client: Client, root: str) -> list[Key]:
     """Returns the ones that have not gone yet."""
     namespaces = await _copies(client, kinds.NAMESPACES, root)

@@ -9,12 +9,23 @@ from functools import partial
 from tenantry.kube import kinds
 from tenantry.kube.client import Selection
 from tenantry.kube.informer import Informer, Relay
-from tenantry.kube.objects import Key, Object, Resource
+from tenantry.kube.objects import Key, Object, Resource, dig
 from tenantry.kube.problems import NotYet
 from tenantry.kube.queue import WorkQueue
+from tenantry.kube.store import Store
 from tenantry.manager.context import ControllerContext
 from tenantry.tenants.names import SYNCED_LABEL
-from tenantry.tenants.syncer import claims, data, namespaces, pods, published, services, webhook
+from tenantry.tenants.retained import POLICY, Record
+from tenantry.tenants.syncer import (
+    claims,
+    data,
+    namespaces,
+    pods,
+    published,
+    services,
+    volumes,
+    webhook,
+)
 from tenantry.tenants.syncer.copies import RENEW_AT, Copies, Copy
 from tenantry.tenants.syncer.identity import check_identity
 from tenantry.tenants.syncer.quota import EXCEEDED
@@ -36,7 +47,7 @@ _SYNCS: dict[Resource, Sync] = {
     kinds.ENDPOINT_SLICES: services.sync_endpoints,
     kinds.INGRESSES: services.sync_ingress,
     kinds.CLAIMS: claims.sync_claim,
-    kinds.VOLUMES: claims.sync_volume,
+    kinds.VOLUMES: volumes.sync_volume,
     kinds.NODES: published.sync_node,
     kinds.STORAGE_CLASSES: published.sync_class,
     kinds.MUTATING_WEBHOOKS: webhook.sync_webhook,
@@ -79,6 +90,7 @@ class Syncer:
         self._copies: dict[str, Copies] = {}
         self._watches: list[Informer] = []
         self._host: Host | None = None
+        self._retained = Store()
         self._serving: set[str] = set()
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._parked: defaultdict[str, dict[Item, str]] = defaultdict(dict)
@@ -203,10 +215,18 @@ class Syncer:
         nodes.subscribe(self._node_changed)
         classes = factory.informer(Selection(kinds.STORAGE_CLASSES))
         classes.subscribe(lambda key, *_: self._enqueue_for_all(kinds.STORAGE_CLASSES, key))
-        self._watches += [nodes, classes]
+        recorded = Selection(kinds.VOLUMES, labels=SYNCED_LABEL)
+        self._retained = retained = factory.informer(recorded, trim=_as_record)
+        retained.subscribe(self._retained_changed)
+        self._watches += [nodes, classes, retained]
         events = Relay(context.client, Selection(kinds.EVENTS), self._event_happened)
         context.spawn("events for tenants", events.run())
-        return Host(client=context.client, nodes=nodes, storage_classes=classes)
+        return Host(
+            client=context.client,
+            operator_namespace=context.settings.namespace,
+            nodes=nodes,
+            storage_classes=classes,
+        )
 
     def _enqueue_what_the_host_has(self, tenant: Tenant) -> None:
         root = tenant.site.root
@@ -214,6 +234,9 @@ class Syncer:
         self.enqueue(root, kinds.CLUSTER_ROLE_BINDINGS, DNS_RIGHTS)
         for key in tenant.host.storage_classes.objects:
             self.enqueue(root, kinds.STORAGE_CLASSES, key)
+        for volume in self._retained.objects.values():
+            if (record := volume["record"]) and record.root == root:
+                self.enqueue(root, kinds.VOLUMES, Key("", record.shown_as))
         for copy in tenant.copies:
             self._enqueue_source(root, copy)
             if copy.resource == kinds.PODS:
@@ -263,6 +286,13 @@ class Syncer:
             for policy in tenant.copies.of(kinds.NETWORK_POLICIES) if has_moved else ():
                 self._enqueue_source(root, policy)
 
+    def _retained_changed(self, _: Key, old: Object | None, new: Object | None) -> None:
+        for record in {side["record"] for side in (old, new) if side} - {None}:
+            self.enqueue(record.root, kinds.VOLUMES, Key("", record.shown_as))
+            for root, tenant in self.tenants.items():
+                if not new and tenant.site.tenant.namespace == record.tenant.namespace:
+                    self.wake(root, EXCEEDED)
+
     def _enqueue_for_all(self, resource: Resource, key: Key) -> None:
         for root in self.tenants:
             self.enqueue(root, resource, key)
@@ -279,6 +309,11 @@ class Syncer:
 
 def _identity(obj: Object) -> Object:
     return {"uid": obj["metadata"]["uid"], "version": obj["metadata"]["resourceVersion"]}
+
+
+def _as_record(volume: Object) -> Object:
+    state = volume["spec"][POLICY], dig(volume, "status", "phase")
+    return {"record": Record.on(volume), "state": state}
 
 
 def _as_copy(resource: Resource, live: Object) -> Object:

@@ -19,6 +19,7 @@ from tenantry.kube.objects import Key, Object, Resource, dig, digest
 from tenantry.kube.problems import ApiError, NotYet
 from tenantry.kube.store import Store
 from tenantry.tenants.syncer.copies import DIGEST, Copies, Copy
+from tenantry.tenants.syncer.doubts import Doubts, ticket_of
 from tenantry.tenants.syncer.site import Refused, Site
 
 _HOSTS_REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
@@ -31,6 +32,7 @@ class Host:
     """What all tenants share."""
 
     client: Client
+    operator_namespace: str
     nodes: Store
     storage_classes: Store
     ingress_hosts: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -55,6 +57,7 @@ class Tenant:
         client: Client,
         host: Host,
         copies: Copies,
+        doubts: Doubts,
         callback: Callback,
         kubelet_authorities: str,
         enqueue: Callable[[Resource, Key], None],
@@ -63,6 +66,7 @@ class Tenant:
         self.client = client
         self.host = host
         self.copies = copies
+        self.doubts = doubts
         self.callback = callback
         self.kubelet_authorities = kubelet_authorities
         self.enqueue = enqueue
@@ -186,6 +190,15 @@ class Tenant:
         if ignored := ", ".join(what):
             message = f"not allowed on the host, and so without effect: {ignored}"
             await self.warn(resource, obj, "NotSupported", message)
+
+    def discard_kept_claims(self, tickets: set[str]) -> None:
+        self.doubts.discards = tickets
+        for claim in self.copies.of(kinds.CLAIMS):
+            if ticket_of(claim) in tickets:
+                self.enqueue(kinds.CLAIMS, claim.source)
+
+    def report_doubts(self) -> None:
+        self.doubts.report(self.copies.of(kinds.CLAIMS), self.watches[kinds.CLAIMS].objects)
 
     def own_addresses(self) -> set[str]:
         return {address for copy in self.copies.of(kinds.PODS) for address in copy.addresses}
