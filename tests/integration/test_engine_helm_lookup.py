@@ -2,16 +2,16 @@ import base64
 
 import pytest
 
+from tenantry.kube import connection
 from tenantry.kube.connection import current_entries
 from tenantry.kube.problems import Transient
 from tenantry.programs.tools import find_tool, run_tool
-from tenantry.render.engines import helm_environment
 from tenantry.render.engines.registry import Engines
 from tenantry.render.request import Lookup
 from tests.support.engines import chart_yaml, manifest, names, request, write
 
-READER = Lookup(impersonate="system:serviceaccount:default:reader")
-STRANGER = Lookup(impersonate="system:serviceaccount:default:stranger")
+READER = "system:serviceaccount:default:reader"
+STRANGER = "system:serviceaccount:default:stranger"
 
 
 @pytest.fixture
@@ -63,15 +63,18 @@ def own_connection(request, cluster, tmp_path, monkeypatch):
         authority = base64.b64decode(entry["certificate-authority-data"])
         write(tmp_path, {"ca.crt": authority, "token": cluster("create", "token", "operator")})
         host, port = entry["server"].removeprefix("https://").split(":")
-        monkeypatch.setattr(helm_environment, "_POD_ACCOUNT", tmp_path)
+        write(tmp_path, {"namespace": "default"})
+        monkeypatch.setattr(connection, "_POD_ACCOUNT", tmp_path)
         monkeypatch.setenv("KUBECONFIG", str(tmp_path / "none"))
         monkeypatch.setenv("KUBERNETES_SERVICE_HOST", host)
         monkeypatch.setenv("KUBERNETES_SERVICE_PORT", port)
 
 
 async def test_lookup_has_the_rights_of_the_account_alone(engines, source, own_connection):
+    host = await connection.from_environment()
+    reader, stranger = (Lookup(impersonate=user, host=host) for user in (READER, STRANGER))
     offline = await engines.render(request(source, "helm"))
-    online = await engines.render(request(source, "helm", lookup=READER))
+    online = await engines.render(request(source, "helm", lookup=reader))
     assert names(online.objects) == ["unreadable", "known", "unknown"]
     assert online.objects[1]["data"].pop("word") == "found"
     assert offline.objects[1]["data"].pop("word") == "nothing"
@@ -79,7 +82,7 @@ async def test_lookup_has_the_rights_of_the_account_alone(engines, source, own_c
     assert (names(online.hooks), names(online.crds)) == (["account", "job"], ["c1", "c2"])
 
     with pytest.raises(Transient, match=r"forbidden.*stranger"):
-        await engines.render(request(source, "helm", lookup=STRANGER))
+        await engines.render(request(source, "helm", lookup=stranger))
 
 
 async def test_lookup_in_an_archived_subchart_reaches_a_tenant(engines, source, cluster, tmp_path):

@@ -1,6 +1,10 @@
+import os
+
 import pytest
+from yarl import URL
 
 from tenantry.kube import connection, yaml
+from tenantry.kube.kubeconfig import proxy_of
 from tenantry.kube.problems import NeedsChange
 
 
@@ -16,7 +20,7 @@ def kubeconfig(cluster=None, user=None):
 
 async def test_an_inline_token_is_used_and_never_shown():
     server = connection.from_inline(kubeconfig(), source="Secret x")
-    assert await server.authorization() == "Bearer s3cret"
+    assert await server.identity_headers() == (("Authorization", "Bearer s3cret"),)
     assert "s3cret" not in repr(server)
 
 
@@ -31,6 +35,10 @@ async def test_an_inline_token_is_used_and_never_shown():
         (kubeconfig({"insecure-skip-tls-verify": True}), "sets insecure-skip-tls-verify"),
         (kubeconfig({"server": "http://a.test"}), "https://"),
         (kubeconfig({"certificate-authority-data": "c2NyaWJibGU="}), "broken certificate"),
+        (kubeconfig(user={"token": "s3cret", "as": "nobody"}), "sets as$"),
+        (kubeconfig(user={"token": ["s3cret"]}), "token is not a string"),
+        (kubeconfig({"proxy-url": "http://b.test"}), "sets proxy-url"),
+        (kubeconfig({"server": "https://ann:s3cret@a.test"}), "has a name or password in it"),
         (b"words", "no usable current context"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -38,3 +46,22 @@ async def test_an_inline_token_is_used_and_never_shown():
 def test_anything_else_is_refused(text, cause):
     with pytest.raises(NeedsChange, match=f"^Secret x .*{cause}"):
         connection.from_inline(text, source="Secret x")
+
+
+@pytest.mark.parametrize(
+    ("server", "no_proxy", "is_proxied"),
+    [
+        ("a.test", "", True),
+        ("127.0.0.1", "", False),
+        ("a.test", "*", False),
+        ("api.a.test", "b.test, a.test", False),
+        ("a.test", ".a.test", True),
+        ("ba.test", "a.test", True),
+        ("a.test:6443", "a.test:443", True),
+        ("10.1.2.3", "10.0.0.0/8", False),
+        ("11.1.2.3", "10.0.0.0/8", True),
+    ],
+)
+def test_the_environments_proxy_is_chosen_as_go_chooses(monkeypatch, server, no_proxy, is_proxied):
+    monkeypatch.setattr(os, "environ", {"https_proxy": "proxy.test:3128", "NO_PROXY": no_proxy})
+    assert proxy_of({}, URL(f"https://{server}")) == ("http://proxy.test:3128" * is_proxied or None)

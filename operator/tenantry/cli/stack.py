@@ -69,13 +69,12 @@ def diff(
     """Show what applying the files would change. Exits with 1 for a change, 2 for an error."""
     from tenantry.cli.stack_diff import print_diff
     from tenantry.cli.stack_files import Files
-    from tenantry.cli.stack_site import open_site, pointing_helm_at
+    from tenantry.cli.stack_site import open_site
 
     async def run() -> int:
         files = Files.read(_given(paths, filenames))
         async with open_site(operator_namespace, kubeconfig, context) as host:
-            with pointing_helm_at(kubeconfig, context):
-                return await print_diff(files, host, namespace or host.client.connection.namespace)
+            return await print_diff(files, host, namespace or host.client.connection.namespace)
 
     try:
         status = asyncio.run(run())

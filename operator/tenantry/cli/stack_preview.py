@@ -101,7 +101,8 @@ class Previewer:
         site = await host.tenant(tenant) if tenant else host
         client, lookup = site.client, Lookup(kubeconfig=site.kubeconfig) if tenant else None
         if not tenant and (user := account_of(instance, reach)):
-            client, lookup = client.impersonating(user), Lookup(impersonate=user)
+            lookup = Lookup(impersonate=user, host=client.connection)
+            client = client.impersonating(user)
         if inventory.cluster != site.name:
             if old := await host.holding(inventory):
                 preview.add(old, await preview_prune(old.client, inventory.entries.values(), owner))

@@ -1,14 +1,12 @@
 """A cluster as the stack commands see it: its kinds, its inventories and its tenants."""
 
-import os
-import tempfile
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from tenantry.apply.inventory import Inventory
 from tenantry.apply.ownership import Owner
 from tenantry.apply.record import Record
-from tenantry.kube import connection, yaml
+from tenantry.kube import connection
 from tenantry.kube.client import Client
 from tenantry.kube.discovery import Discovery
 from tenantry.kube.objects import Key, Object
@@ -70,16 +68,3 @@ async def open_site(
     host = await connection.from_environment(kubeconfig, context)
     async with Client(host) as client, AsyncExitStack() as closing:
         yield Site(client, operator_namespace, closing)
-
-
-@contextmanager
-def pointing_helm_at(kubeconfig: str | None, context: str | None) -> Iterator[None]:
-    """A chart's `lookup` goes by KUBECONFIG, and must ask the cluster that the flags chose."""
-    paths = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
-    with tempfile.NamedTemporaryFile(prefix="tenantry-context-", buffering=0) as choice:
-        if context:
-            # Of several files, the first to name a current context wins.
-            choice.write(yaml.dump({"current-context": context}).encode())
-            paths = f"{choice.name}{os.pathsep}{paths}"
-        os.environ["KUBECONFIG"] = paths
-        yield

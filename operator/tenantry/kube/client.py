@@ -15,7 +15,7 @@ from typing import Any, Self, TypeVar
 import aiohttp
 
 from tenantry.kube import replies
-from tenantry.kube.connection import Connection
+from tenantry.kube.connection import Connection, NoCredentials
 from tenantry.kube.objects import Key, Object, Resource, dig, is_deleting, json_for_go
 from tenantry.kube.problems import ApiError, BadReply, TooLarge, Unreachable
 from tenantry.kube.replies import Items, Limit, Lines, Splitter
@@ -88,6 +88,7 @@ class Client:
 
     def impersonating(self, user: str) -> Self:
         """A client that shares this one's connections, and is closed with it."""
+        self.connection.check_can_impersonate(user)
         other = copy.copy(self)
         other._identity = {"Impersonate-User": user}
         return other
@@ -440,6 +441,10 @@ def _cause(error: Exception) -> str:
     """Words that stay the same from try to try, since they end up in a status."""
     if isinstance(error, TimeoutError):
         return "no answer in time"
+    if isinstance(error, NoCredentials):
+        return str(error)
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the proxy answers with HTTP {error.status}"
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         return str(getattr(error.certificate_error, "verify_message", "untrusted certificate"))
     if isinstance(error, aiohttp.ClientSSLError):

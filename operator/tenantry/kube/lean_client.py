@@ -1,6 +1,6 @@
 """Imports kubernetes-asyncio without its 900 generated modules, which would take 30 MiB.
 
-We use it only to read kubeconfigs. Whoever asks it for more gets the whole library, as usual.
+We use it only to find a pod's API server. Whoever asks it for more gets the whole library, as usual.
 """
 
 import sys

@@ -2,8 +2,12 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tenantry.kube.objects import Object
+
+if TYPE_CHECKING:
+    from tenantry.kube.connection import Connection
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,7 +17,8 @@ class Lookup:
     kubeconfig: bytes | None = field(default=None, repr=False)
     """A tenant's, already checked to hold only inline data."""
     impersonate: str | None = None
-    """A user of the operator's own cluster."""
+    """A user of the cluster that `host` reaches."""
+    host: "Connection | None" = None
 
 
 @dataclass(frozen=True, kw_only=True)

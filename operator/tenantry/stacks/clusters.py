@@ -77,7 +77,8 @@ class Clusters:
         if tenant := tenant_of(instance, behavior):
             return replace(await self._tenant(tenant, (requeue, Key.of(instance))), scope=scope)
         if user := account_of(instance, reach):
-            return Destination(replace(self._host, account=user), scope, Lookup(impersonate=user))
+            lookup = Lookup(impersonate=user, host=self._host.client.connection)
+            return Destination(replace(self._host, account=user), scope, lookup)
         return Destination(self._host, scope)
 
     async def named(self, cluster: str, waiter: tuple[Callable[[Key], None], Key]) -> Target | None:

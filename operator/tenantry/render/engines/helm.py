@@ -34,12 +34,12 @@ class HelmEngine:
         with tempfile.TemporaryDirectory(prefix="tenantry-helm-") as scratch:
             home = Path(scratch)
             env, flags = private_environment(home), _flags(request)
-            access = connect(request.lookup, home) if chart.uses_lookup else None
-            if access:
-                env |= access.env
+            lookup = request.lookup if chart.uses_lookup else None
+            if lookup:
+                env |= await connect(lookup, home)
                 # Helm checks what it prints against the server: each kind must exist, and each
                 # object be readable and its own. What it writes to a folder it does not check.
-                flags += [*access.flags, "--dry-run=server", f"--output-dir={home / 'out'}"]
+                flags += ["--dry-run=server", f"--output-dir={home / 'out'}"]
                 await asyncio.to_thread(helm_output.prepare_folder, home / "out", chart.crd_files)
             try:
                 output = await run_tool(
@@ -49,8 +49,8 @@ class HelmEngine:
                     cwd=home,
                 )
             except ToolFailed as failure:
-                raise _problem(failure, online=bool(access)) from None
-            if access:
+                raise _problem(failure, online=bool(lookup)) from None
+            if lookup:
                 return await asyncio.to_thread(helm_output.from_folder, home / "out", output)
         return await asyncio.to_thread(helm_output.from_stream, output)
 

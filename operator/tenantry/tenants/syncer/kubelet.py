@@ -78,8 +78,7 @@ async def _head(host: Connection, request: Request, target: str) -> bytes:
     ]
     headers += [("Host", server.raw_authority), ("Content-Length", "0")]
     headers += [("Connection", "Upgrade" if request.headers["Upgrade"] else "close")]
-    if host.authorization and (credentials := await host.authorization()):
-        headers += [("Authorization", credentials)]
+    headers += await host.identity_headers()
     method = "POST" if request.method == "POST" else "GET"
     start = f"{method} {server.raw_path.rstrip('/')}{target} HTTP/1.1"
     return "\r\n".join([start, *(f"{name}: {value}" for name, value in headers), "", ""]).encode()
