@@ -17,6 +17,7 @@ from tenantry.manager.whole_discovery import insisting_on
 
 _WATCH_SECONDS = 60
 _RETRY_SECONDS = 2
+_STOP_SECONDS = 300
 
 
 def register(app: App) -> None:
@@ -30,6 +31,8 @@ def register(app: App) -> None:
     @kopf.on.startup(id="start", errors=kopf.ErrorsMode.PERMANENT)
     async def start(settings: kopf.OperatorSettings, **_: Any) -> None:
         _configure_kopf(settings)
+        # After this long kopf kills a process that is stopping.
+        settings.process.ultimate_exiting_timeout = app.settings.drain_timeout + _STOP_SECONDS
         try:
             await app.run()
         except Problem as problem:

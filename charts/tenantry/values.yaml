@@ -86,6 +86,7 @@ leaderElectRetryPeriod: 2s
 installCrds: false
 crdTimeout: 60s
 apiServerTimeout: 10s
+drainTimeout: 5m
 workers: 10
 controllerStartInterval: 0s
 minResyncPeriod: 12h

@@ -7,7 +7,7 @@
 {{- if or (le $lease $deadline) (le (mul 5 $deadline) (mul 6 $retry)) }}
 {{- fail "leaderElectLeaseDuration must exceed leaderElectRenewDeadline, and that 1.2 times leaderElectRetryPeriod" }}
 {{- end }}
-{{- $settings := pick .Values "provisioner" "provisionerTimeout" "stateDir" "snapshotUrl" "httpAddress" "httpPort" "syncerPort" "leaderElect" "leaderElectLeaseDuration" "leaderElectRenewDeadline" "leaderElectRetryPeriod" "installCrds" "crdTimeout" "apiServerTimeout" "workers" "controllerStartInterval" "minResyncPeriod" "logFormat" "logLevel" }}
+{{- $settings := pick .Values "provisioner" "provisionerTimeout" "stateDir" "snapshotUrl" "httpAddress" "httpPort" "syncerPort" "leaderElect" "leaderElectLeaseDuration" "leaderElectRenewDeadline" "leaderElectRetryPeriod" "installCrds" "crdTimeout" "apiServerTimeout" "drainTimeout" "workers" "controllerStartInterval" "minResyncPeriod" "logFormat" "logLevel" }}
 {{- $image := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
 {{- if and .Values.snapshotUrl (not (hasPrefix "s3://" .Values.snapshotUrl)) (not .Values.snapshots.volume) }}
 {{- fail "a folder as snapshotUrl needs snapshots.volume, which is mounted at /snapshots" }}
@@ -41,6 +41,8 @@ spec:
       serviceAccountName: {{ include "tenantry.name" . }}
       # A Service named tenantry would add variables that look like the operator's settings.
       enableServiceLinks: false
+      # Only a leader with open streams takes this long, and it gives up the Lease first.
+      terminationGracePeriodSeconds: {{ add 30 (div (include "tenantry.milliseconds" .Values.drainTimeout | int) 1000) }}
       securityContext: {{ toJson .Values.podSecurityContext }}
       {{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" "priorityClassName" }}
       {{- with get $.Values $field }}
@@ -82,6 +84,8 @@ spec:
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
+            # No other pod comes in its place meanwhile, so it does not wait for streams.
+            terminationGracePeriodSeconds: 30
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 2

@@ -51,6 +51,7 @@ class App:
         self._tasks = Tasks()
         self._metrics = Metrics()
         self._cleanup = AsyncExitStack()
+        self._last_of_all = AsyncExitStack()
         self._started: set[str] = set()
         self._ready = False
         self._leads = not settings.leader_elect
@@ -84,7 +85,8 @@ class App:
 
     async def stop(self) -> None:
         self._ready = False
-        await self._cleanup.aclose()
+        async with self._last_of_all:
+            await self._cleanup.aclose()
 
     async def _serve_http(self) -> None:
         endpoints = Endpoints(
@@ -104,6 +106,7 @@ class App:
             tasks=self._tasks,
             metrics=self._metrics,
         )
+        self._last_of_all.push_async_callback(context.last_of_all.aclose)
         self._cleanup.push_async_callback(context.client.close)
         if self.settings.leader_elect:
             self._election = Election(context.client, self.settings, self._describe_self)

@@ -62,6 +62,8 @@ class ControllerContext:
         self.stop = asyncio.Event()
         self.cleanup = AsyncExitStack()
         """It is unwound when the operator stops, after the last task has."""
+        self.last_of_all = AsyncExitStack()
+        """It is unwound when all else has stopped and the Lease is given up, so it may take long."""
         self.drift = DriftWatch(self.informer_factory)
         self.available_resources.subscribe(lambda: self.drift.keep_to(self.available_resources))
         self.applier = Applier(

@@ -105,6 +105,12 @@ class Settings(BaseSettings):
     api_server_timeout: Duration = Field(
         10.0, gt=0, description="How long to wait for the API server at start."
     )
+    drain_timeout: Duration = Field(
+        300.0,
+        ge=0,
+        description="How long a stopping operator lets tenants' `kubectl exec`, `logs` and"
+        " `port-forward` run on. The chart makes the pod's grace period a little longer.",
+    )
     workers: int = Field(10, ge=1, description="Passes that each controller runs at once.")
     controller_start_interval: Duration = Field(
         0.0, ge=0, description="The pause before each controller starts; jitter up to doubles it."

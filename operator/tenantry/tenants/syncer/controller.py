@@ -59,6 +59,7 @@ class Roster:
         self._dns: Informer | None = None
         self.queue = context.run_controller("syncer", tenants, self.reconcile, about=_what_matters)
         context.cleanup.callback(self._server.close)
+        context.last_of_all.push_async_callback(self._server.drain, context.settings.drain_timeout)
 
     async def reconcile(self, key: Key) -> None:
         obj = self._tenants.objects.get(key)

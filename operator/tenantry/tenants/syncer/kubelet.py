@@ -1,7 +1,10 @@
 """Answers a tenant's API server as a kubelet would, by asking the host's API server."""
 
 import asyncio
+import http.client
+import io
 import re
+from contextlib import closing
 from dataclasses import dataclass
 from email.message import Message
 
@@ -10,7 +13,8 @@ from yarl import URL
 from tenantry.kube import kinds
 from tenantry.kube.connection import Connection
 from tenantry.kube.objects import Key
-from tenantry.tenants.streams import copy_until_one_ends
+from tenantry.tenants.streams import copy, until_one_ends
+from tenantry.tenants.syncer.relays import relay_for
 from tenantry.tenants.syncer.tenant import Tenant
 
 _STREAMS = {"input": "stdin", "output": "stdout", "error": "stderr", "tty": "tty"}
@@ -24,6 +28,7 @@ _ROUTES = {
 }
 _PASSED_HEADERS = re.compile("upgrade|x-stream-protocol-version|sec-websocket-[-a-z]+")
 _CONNECT_SECONDS = 30
+_SLOWEST_READER_SECONDS = 3600
 
 
 @dataclass(frozen=True)
@@ -52,21 +57,33 @@ async def tunnel(
     reader: asyncio.StreamReader,
     writer: asyncio.StreamWriter,
 ) -> None:
-    server = URL(host.server)
+    """If it is cancelled, the caller is told that the operator is stopping."""
     async with asyncio.timeout(_CONNECT_SECONDS):
         head = await _head(host, request, target)
-        name = (host.server_name or server.host) if server.scheme == "https" else None
-        from_host, to_host = await asyncio.open_connection(
-            server.host, server.port, ssl=host.tls if name else None, server_hostname=name
-        )
-    try:
+        from_host, to_host = await host.open_stream()
+    with closing(to_host):
         to_host.write(head)
-        writer.write(status := await from_host.readline())
-        # The connection has our rights, so nothing more is sent unless it has stopped being HTTP.
-        is_upgraded = status.split()[1:2] == [b"101"]
-        await copy_until_one_ends((from_host, writer), (reader, to_host if is_upgraded else None))
-    finally:
-        to_host.close()
+        writer.write(reply := await from_host.readuntil(b"\r\n\r\n"))
+        (_version, status, *_), headers = parse_head(reply)
+        subresource = URL(target, encoded=True).name
+        relay = relay_for(subresource, int(status), headers, (from_host, to_host), (reader, writer))
+        cause = "the connection to the host's node was lost"
+        try:
+            await until_one_ends(relay.down(), relay.up())
+        except asyncio.CancelledError:
+            cause = "the operator that carried it has stopped"
+            raise
+        finally:
+            if not writer.is_closing():
+                writer.write(relay.last_words(cause))
+    if relay.ends_by_itself:
+        await asyncio.wait_for(copy(reader, None), _SLOWEST_READER_SECONDS)
+
+
+def parse_head(head: bytes) -> tuple[list[str], Message]:
+    """The words of a request's or a reply's first line, and its headers."""
+    start, _, fields = head.partition(b"\r\n")
+    return start.decode().split(), http.client.parse_headers(io.BytesIO(fields))
 
 
 async def _head(host: Connection, request: Request, target: str) -> bytes:

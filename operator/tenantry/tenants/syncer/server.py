@@ -4,13 +4,12 @@ It is not aiohttp's server, since an upgraded connection has to be handed on as 
 """
 
 import asyncio
-import http.client
-import io
 import json
 import logging
 import secrets
 import ssl
 from collections.abc import Mapping
+from contextlib import suppress
 from http import HTTPStatus
 
 from cryptography import x509
@@ -27,6 +26,7 @@ from tenantry.tenants.syncer.tenant import Callback, Tenant
 log = logging.getLogger(__name__)
 
 _READ_SECONDS = 10
+_FLUSH_SECONDS = 3
 _LARGEST_REVIEW = 4 * 2**20
 
 
@@ -36,6 +36,7 @@ class Server:
         self._tenants = tenants
         self._listener: asyncio.Server | None = None
         self._starting = asyncio.Lock()
+        self._streams: set[asyncio.Task[None]] = set()
         self._trusting: tuple[str, ssl.SSLContext] | None = None
 
     async def callback(self, *, bind: str, port: int, tenant_address: str) -> Callback:
@@ -52,6 +53,17 @@ class Server:
     def close(self) -> None:
         if self._listener:
             self._listener.close()
+
+    async def drain(self, seconds: float) -> None:
+        """Let the open streams finish, and cut those that take longer."""
+        if self._streams:
+            log.info("Waiting up to %g s for %d streams to finish", seconds, len(self._streams))
+            await asyncio.wait(self._streams, timeout=seconds)
+        if self._streams:
+            log.warning("Cutting %d streams that have not finished", len(self._streams))
+            for stream in self._streams:
+                stream.cancel()
+            await asyncio.wait(self._streams, timeout=_FLUSH_SECONDS)
 
     async def _start(self, bind: str, port: int, tenant_address: str) -> None:
         self._identity = OwnIdentity(own_address_towards(tenant_address))
@@ -81,9 +93,7 @@ class Server:
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             head = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), _READ_SECONDS)
-            start, _, fields = head.partition(b"\r\n")
-            method, target, _version = start.decode().split()
-            headers = http.client.parse_headers(io.BytesIO(fields))
+            (method, target, _version), headers = kubelet.parse_head(head)
             request = kubelet.Request(method, URL(target, encoded=True), headers)
             if request.url.parts[1:2] == (webhook.PATH,):
                 await self._review(request, reader, writer)
@@ -94,11 +104,30 @@ class Server:
             elif (on_host := kubelet.host_target(tenant, request.url)) is None:
                 _reply(writer, HTTPStatus.NOT_FOUND, "this node serves only its tenant's pods")
             else:
-                await kubelet.tunnel(self._host, request, on_host, reader, writer)
+                stream = asyncio.create_task(self._stream(request, on_host, reader, writer))
+                self._streams.add(stream)
+                stream.add_done_callback(self._streams.discard)
+                with suppress(asyncio.CancelledError):  # By `drain`, which is no fault.
+                    await stream
         except Exception as error:  # Anybody can connect, and send anything.
             log.debug("Dropped a call to the syncer: %r", error)
         finally:
             writer.close()
+
+    async def _stream(
+        self,
+        request: kubelet.Request,
+        on_host: str,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+    ) -> None:
+        """It needs nothing more of its tenant, so it outlasts a restart of that one's syncing."""
+        try:
+            await kubelet.tunnel(self._host, request, on_host, reader, writer)
+        finally:
+            writer.close()
+            with suppress(OSError):  # Or the process could exit with the stream's end unsent.
+                await writer.wait_closed()
 
     async def _review(
         self, request: kubelet.Request, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
