@@ -55,7 +55,7 @@ async def test_a_stuck_lane_leaves_room_for_another(engines, tmp_path, monkeypat
         asyncio.create_task(engines.render(request(tmp_path, "yaml", lane=x))) for x in "aaaabcd"
     ]
     await asyncio.sleep(0)
-    assert started == list("aabc")
+    assert started == list("aab")  # The last slot is left to other namespaces.
     release.set()
     await asyncio.gather(*tasks)
     assert sorted(started) == list("aaaabcd")

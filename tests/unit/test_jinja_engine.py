@@ -64,7 +64,7 @@ def request_for(tmp_path_factory):
         instance = {
             "apiVersion": "e/v1",
             "kind": "App",
-            "metadata": {"name": "i"},
+            "metadata": {"name": "i", "namespace": lane},
             "spec": {"n": 1},
         }
         return Request(

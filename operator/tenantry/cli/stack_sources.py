@@ -68,7 +68,7 @@ class Workbench:
 @asynccontextmanager
 async def open_workbench(files: Files, host: "Client | None" = None) -> AsyncIterator[Workbench]:
     with tempfile.TemporaryDirectory(prefix="tenantry-sources-") as cache:
-        engines = Engines()
+        engines = Engines(shows_values=True)
         try:
             yield Workbench(files, host, Sources(Path(cache)), engines)
         finally:

@@ -1,4 +1,4 @@
-"""What a kubeconfig's user proves itself with, which may come from a file or a plugin and expire."""
+"""What a kubeconfig's user proves itself with. From a file or a plugin, that can expire."""
 
 import asyncio
 import base64

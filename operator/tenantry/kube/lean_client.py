@@ -1,6 +1,6 @@
 """Imports kubernetes-asyncio without its 900 generated modules, which would take 30 MiB.
 
-We use it only to find a pod's API server. Whoever asks it for more gets the whole library, as usual.
+We use it only to find a pod's API server. Whoever asks it for more gets the whole library.
 """
 
 import sys
@@ -9,7 +9,7 @@ from importlib.util import find_spec, module_from_spec
 from typing import Any
 
 _LIBRARY = "kubernetes_asyncio"
-# What its kubeconfig loader and kopf ask of `client`, and where each is defined.
+# What its loader and kopf ask of `client`, and where each is defined.
 _NEEDED = {
     "Configuration": "configuration",
     "ApiClient": "api_client",

@@ -21,7 +21,7 @@ def backoff(failures: int) -> float:
     return min(_FIRST_BACKOFF * 2.0 ** min(failures, 16), LONGEST_BACKOFF) * random.uniform(0.8, 1)
 
 
-@dataclass
+@dataclass(eq=False)
 class _Lane(Generic[K]):
     ready: deque[K] = field(default_factory=deque)
     active: int = 0
@@ -30,9 +30,17 @@ class _Lane(Generic[K]):
 
 class WorkQueue(Generic[K]):
     def __init__(
-        self, lane_of: Callable[[K], Hashable] = lambda key: None, per_lane: float = math.inf
+        self,
+        lane_of: Callable[[K], Hashable] = lambda key: None,
+        per_lane: float = math.inf,
+        shared: float = math.inf,
     ) -> None:
-        """Lanes take turns, and none has more than `per_lane` passes running."""
+        """Lanes take turns, and none has more than `per_lane` passes running.
+
+        Once `shared` passes run, the workers that are left serve only lanes that have none.
+        """
+        self._shared = shared
+        self._held_back: dict[_Lane[K], None] = {}
         self._lane_of = lane_of
         self._per_lane = per_lane
         self._lanes: dict[Hashable, _Lane[K]] = {}
@@ -77,9 +85,9 @@ class WorkQueue(Generic[K]):
         lane = await self._turns.get()
         key, lane.has_turn = lane.ready.popleft(), False
         lane.active += 1
-        self._offer_turn(lane)
         self._wanted.remove(key)
         self._active.add(key)
+        self._offer_turn(lane)
         if timer := self._due.pop(key, None):
             timer.cancel()
         return key
@@ -111,9 +119,16 @@ class WorkQueue(Generic[K]):
         self._offer_turn(lane)
 
     def _offer_turn(self, lane: _Lane[K]) -> None:
+        self._held_back.pop(lane, None)
         if lane.ready and not lane.has_turn and lane.active < self._per_lane:
-            lane.has_turn = True
-            self._turns.put_nowait(lane)
+            self._held_back[lane] = None
+        while self._held_back:
+            first = min(self._held_back, key=lambda waiting: waiting.active)
+            if first.active and len(self._active) + self._turns.qsize() >= self._shared:
+                return
+            del self._held_back[first]
+            first.has_turn = True
+            self._turns.put_nowait(first)
 
     def _fall_due(self, key: K) -> None:
         del self._due[key]

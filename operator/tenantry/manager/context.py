@@ -28,6 +28,8 @@ from tenantry.manager.workers import Reconcile, work
 T = TypeVar("T")
 
 CONTROLLER_START_JITTER = 1.0
+SPARE_WORKERS = 30
+"""For namespaces that have no pass running while others keep every worker busy."""
 _PROBE_TIMEOUT = 5
 _LARGE_REPLIES = 3
 
@@ -63,7 +65,7 @@ class ControllerContext:
         self.cleanup = AsyncExitStack()
         """It is unwound when the operator stops, after the last task has."""
         self.last_of_all = AsyncExitStack()
-        """It is unwound when all else has stopped and the Lease is given up, so it may take long."""
+        """It is unwound after all else, with the Lease given up, so it may take long."""
         self.drift = DriftWatch(self.informer_factory)
         self.available_resources.subscribe(lambda: self.drift.keep_to(self.available_resources))
         self.applier = Applier(
@@ -118,7 +120,8 @@ class ControllerContext:
         about: Callable[[Object], object] = lambda obj: obj,
     ) -> WorkQueue[Key]:
         """Give each object of `source` a pass when its `about` changes, and at each resync."""
-        queue: WorkQueue[Key] = WorkQueue()
+        workers = self.settings.workers
+        queue: WorkQueue[Key] = WorkQueue(lambda key: key.namespace, shared=workers)
 
         def changed(key: Key, old: Object | None, new: Object | None) -> None:
             if old is None or new is None or about(old) != about(new):
@@ -126,7 +129,13 @@ class ControllerContext:
 
         source.subscribe(changed)
         self.metrics.not_ready.sources[name] = source
-        self.run_queue(name, queue, reconcile, everything=lambda: source.objects)
+        self.run_queue(
+            name,
+            queue,
+            reconcile,
+            everything=lambda: source.objects,
+            workers=workers + SPARE_WORKERS,
+        )
         return queue
 
     def run_queue(

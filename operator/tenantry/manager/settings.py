@@ -111,7 +111,12 @@ class Settings(BaseSettings):
         description="How long a stopping operator lets tenants' `kubectl exec`, `logs` and"
         " `port-forward` run on. The chart makes the pod's grace period a little longer.",
     )
-    workers: int = Field(10, ge=1, description="Passes that each controller runs at once.")
+    workers: int = Field(
+        10,
+        ge=1,
+        description="Passes that each controller runs at once. Beyond that, up to 30 namespaces"
+        " that have none running get one each.",
+    )
     controller_start_interval: Duration = Field(
         0.0, ge=0, description="The pause before each controller starts; jitter up to doubles it."
     )

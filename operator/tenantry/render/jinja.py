@@ -20,6 +20,24 @@ from tenantry.render.values import documents_in
 OUT_OF_MEMORY = "rendering needs more memory than it may use"
 
 
+# What these say is about the template or about a limit, whatever the values are.
+_WITHOUT_VALUES = (
+    jinja2.TemplateSyntaxError,
+    MemoryError,
+    OverflowError,
+    RecursionError,
+    TimeoutError,
+)
+
+
+class ExpressionFailed(NeedsChange):
+    """Its `cause` may quote a value."""
+
+    def __init__(self, place: str, cause: str) -> None:
+        super().__init__("RenderFailed", f"{place}: {cause}")
+        self.cause = cause
+
+
 class Templates:
     def __init__(
         self, files: Mapping[str, str], *, directory: str = "", max_output: int = MAX_MANIFESTS
@@ -45,7 +63,9 @@ class Templates:
             for frame, line in traceback.walk_tb(error.__traceback__):
                 if frame.f_code.co_filename in self._files:
                     place = f"{frame.f_code.co_filename}, line {line}"
-            raise NeedsChange("RenderFailed", f"{place}: {_cause(error)}") from None
+            if isinstance(error, _WITHOUT_VALUES):
+                raise NeedsChange("RenderFailed", f"{place}: {_cause(error)}") from None
+            raise ExpressionFailed(place, _cause(error)) from None
 
 
 def _cause(error: Exception) -> str:

@@ -44,7 +44,9 @@ class Request:
     lookup: Lookup | None = None
     is_upgrade: bool = False
     lane: str = ""
-    """Renders of one lane cannot take all the capacity, however slow they are."""
+    """Its kind. Neither that nor its namespace can take all the capacity, however slow it is."""
+    shows_values: bool = False
+    """Whether an error may quote values, as it may on the terminal of whoever gave them."""
 
 
 @dataclass(frozen=True, kw_only=True)

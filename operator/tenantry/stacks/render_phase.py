@@ -17,6 +17,7 @@ from tenantry.kube.subject import Subject
 from tenantry.manager.context import ControllerContext
 from tenantry.manager.markers import deletion_markers
 from tenantry.manager.workers import reporting
+from tenantry.render.redaction import hiding_values_of
 from tenantry.stacks.adoption import is_owned_by_a, kept_by_a_namesake
 from tenantry.stacks.clusters import Clusters, Destination, tenant_in
 from tenantry.stacks.names import CHILDREN, SUSPEND
@@ -86,9 +87,10 @@ class RenderPhaseReconciler:
         async with reporting(partial(self._report, instance, None)):
             release = await self._open(instance)
         async with reporting(partial(self._report, instance, release.owned)):
-            if is_deleting(obj):
-                return await self._delete(instance, release)
-            await self._converge(instance, release)
+            with hiding_values_of(obj):
+                if is_deleting(obj):
+                    return await self._delete(instance, release)
+                await self._converge(instance, release)
         return await self._report(instance, release.owned, None)
 
     async def _open(self, instance: Subject) -> Release:

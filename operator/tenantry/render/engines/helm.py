@@ -11,6 +11,7 @@ from tenantry.programs.tools import ToolFailed, find_tool, run_tool
 from tenantry.render.engines import helm_output
 from tenantry.render.engines.helm_charts import Charts
 from tenantry.render.engines.helm_environment import connect, private_environment
+from tenantry.render.redaction import redacted
 from tenantry.render.request import Rendered, Request
 
 _RELEASE_NAME_LENGTH = 53
@@ -49,7 +50,8 @@ class HelmEngine:
                     cwd=home,
                 )
             except ToolFailed as failure:
-                raise _problem(failure, online=bool(lookup)) from None
+                cause = await redacted(failure.message, request, chart.folder)
+                raise _problem(failure, f"helm: {cause}", online=bool(lookup)) from None
             if lookup:
                 return await asyncio.to_thread(helm_output.from_folder, home / "out", output)
         return await asyncio.to_thread(helm_output.from_stream, output)
@@ -82,8 +84,7 @@ def _flags(request: Request) -> list[str]:
     return flags
 
 
-def _problem(failure: ToolFailed, *, online: bool) -> Problem:
-    message = f"helm: {failure.message}"
+def _problem(failure: ToolFailed, message: str, *, online: bool) -> Problem:
     if failure.status < 0:  # killed, or never started
         return Transient("RenderFailed", message)
     if online and _CLUSTER_TROUBLE.search(failure.stderr):

@@ -15,6 +15,7 @@ from tenantry.render.documents import folder_in
 from tenantry.render.engines import helm_files
 from tenantry.render.engines.helm_environment import network_environment, private_environment
 from tenantry.render.engines.helm_files import Files, Tree
+from tenantry.render.redaction import without_logins
 
 _BUILD_TIMEOUT = 180
 _FAILURE_KEPT = 5
@@ -137,5 +138,7 @@ async def _fetch(chart: Path, name: str, remote: list[str], home: Path) -> None:
     except (ToolFailed, NeedsChange) as failure:
         # With a network in play, even a time-out may pass.
         may_pass = remote and "out of sync" not in failure.message
-        message = f"cannot build the dependencies of chart {name}: {failure.message}"
+        message = (
+            f"cannot build the dependencies of chart {name}: {without_logins(failure.message)}"
+        )
         raise (Transient if may_pass else NeedsChange)("DependencyFailed", message) from None

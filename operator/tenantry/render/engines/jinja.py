@@ -9,6 +9,7 @@ from asyncio.subprocess import PIPE, Process
 from tenantry.kube.problems import NeedsChange, Transient
 from tenantry.render.engines.lanes import Lanes
 from tenantry.render.limits import MAX_MANIFESTS, MIB
+from tenantry.render.redaction import redacted
 from tenantry.render.request import Rendered, Request
 
 _WORKER = "tenantry.render.engines.jinja_worker"
@@ -41,13 +42,14 @@ class JinjaEngine:
             "directory": request.directory,
             "instance": request.instance,
         }
-        async with self._lanes.slot(request.lane):
+        async with self._lanes.slot(request):
             body = await self._ask(json.dumps(question).encode() + b"\n")
-        large = len(body) > _LARGE
-        answer = await asyncio.to_thread(json.loads, body) if large else json.loads(body)
-        if "objects" not in answer:
-            raise NeedsChange(answer["reason"], answer["message"])
-        return Rendered(objects=answer["objects"])
+            large = len(body) > _LARGE
+            answer = await asyncio.to_thread(json.loads, body) if large else json.loads(body)
+            if "objects" in answer:
+                return Rendered(objects=answer["objects"])
+            cause = answer["cause"] and await redacted(answer["cause"], request, request.source)
+        raise NeedsChange(answer["reason"], answer["message"] + cause)
 
     async def close(self) -> None:
         self._closed = True

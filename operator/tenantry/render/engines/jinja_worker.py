@@ -17,7 +17,7 @@ from typing import Any
 
 from tenantry.kube.problems import NeedsChange, Problem
 from tenantry.render.engines.jinja_folder import Folder
-from tenantry.render.jinja import OUT_OF_MEMORY
+from tenantry.render.jinja import OUT_OF_MEMORY, ExpressionFailed
 from tenantry.render.limits import larger_than
 
 _TICK = 0.1
@@ -48,7 +48,7 @@ class _Clock:
             raise _OutOfTime(f"rendering took more than {self._seconds:g} s")
 
 
-class _OutOfTime(Exception):
+class _OutOfTime(TimeoutError):
     pass
 
 
@@ -79,7 +79,10 @@ def _answer(line: bytes, clock: _Clock, max_output: int) -> bytes:
         problem = NeedsChange("RenderFailed", OUT_OF_MEMORY)
     except (_OutOfTime, OverflowError, RecursionError, ValueError) as error:
         problem = NeedsChange("RenderFailed", str(error))
-    return json.dumps({"reason": problem.reason, "message": problem.message[:1024]}).encode()
+    cause = problem.cause if isinstance(problem, ExpressionFailed) else ""
+    message = problem.message.removesuffix(cause)[:1024]
+    answer = {"reason": problem.reason, "message": message, "cause": cause[: 1024 - len(message)]}
+    return json.dumps(answer).encode()
 
 
 def _peak_kib() -> int:

@@ -12,6 +12,7 @@ from tenantry.kube.problems import NeedsChange, Transient
 from tenantry.programs.tools import ToolFailed, find_tool, run_tool
 from tenantry.render.documents import folder_in, objects_in
 from tenantry.render.engines import kustomize_guard, kustomize_overlay, plain
+from tenantry.render.redaction import redacted
 from tenantry.render.request import Rendered, Request
 
 # Should an address get past the guard: there is no git to run, and nothing listens on port 0.
@@ -35,6 +36,7 @@ async def render(request: Request) -> Rendered:
         except ToolFailed as failure:
             problem = Transient if failure.status < 0 else NeedsChange
             cause = _cause(failure, request.source.resolve(), home)
+            cause = await redacted(cause, request, request.source)
             raise problem("RenderFailed", f"kustomize: {cause}") from None
     return Rendered(objects=await asyncio.to_thread(_objects, output, options))
 

@@ -14,6 +14,7 @@ from tenantry.kube import yaml
 from tenantry.kube.objects import Object
 from tenantry.kube.problems import NeedsChange
 from tenantry.render.documents import documents_from
+from tenantry.render.redaction import without_logins
 
 _MAX_DEPTH = 64
 NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
@@ -109,7 +110,7 @@ class _Guard:
 
     def _follow(self, entry: str, folder: Path, where: str) -> Path:
         if _REMOTE.match(entry):
-            address = re.sub("//[^/]*@", "//", entry).partition("?")[0]  # without credentials
+            address = without_logins(entry.partition("?")[0])
             raise _refusal(where, f"{address} is remote: copy it into the source")
         if not self._source:
             raise _refusal(where, f"{entry} is a file: name it in the source's kustomization")

@@ -1,20 +1,69 @@
-"""A capacity that is shared so that no lane can take all of it."""
+"""A capacity for renders that no namespace and no kind can take for itself."""
 
 import asyncio
+from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from weakref import WeakValueDictionary
+from typing import NamedTuple
+
+from tenantry.kube.objects import dig
+from tenantry.render.request import Request
+
+_Share = tuple[str | None, str | None]
+_ALL: _Share = (None, None)
+
+
+class _Lane(NamedTuple):
+    namespace: str
+    kind: str
 
 
 class Lanes:
     def __init__(self, *, at_once: int, in_a_lane: int) -> None:
-        self._slots = asyncio.Semaphore(at_once)
-        self._in_a_lane = in_a_lane
-        self._lanes = WeakValueDictionary[str, asyncio.Semaphore]()
+        """A lane is one kind in one namespace. Each kind and each namespace leaves a slot free."""
+        most = max(at_once - 1, 1)
+        self._limits = (at_once, most, most, in_a_lane)
+        self._running = Counter[_Share]()
+        self._waiting: dict[str, dict[asyncio.Future[None], _Lane]] = {}
+        """By namespace, in the order in which their turns come."""
 
     @asynccontextmanager
-    async def slot(self, lane: str) -> AsyncIterator[None]:
-        # The lane's first, so that those who wait for it hold nothing that another lane needs.
-        own = self._lanes.setdefault(lane, asyncio.Semaphore(self._in_a_lane))
-        async with own, self._slots:
+    async def slot(self, request: Request) -> AsyncIterator[None]:
+        lane = _Lane(dig(request.instance, "metadata", "namespace", default=""), request.lane)
+        turn = asyncio.get_running_loop().create_future()
+        self._waiting.setdefault(lane.namespace, {})[turn] = lane
+        self._give_turns()
+        try:
+            await asyncio.shield(turn)
             yield
+        finally:
+            if turn.done():
+                self._running -= Counter(_shares(lane))
+            waiting = self._waiting.pop(lane.namespace, {})
+            waiting.pop(turn, None)
+            if waiting:
+                self._waiting[lane.namespace] = waiting
+            self._give_turns()
+
+    def _give_turns(self) -> None:
+        """To the namespace with the fewest running, and of those to the first in line."""
+        while self._running[_ALL] < self._limits[0]:
+            fitting = [
+                (turn, lane)
+                for waiting in self._waiting.values()
+                for turn, lane in waiting.items()
+                if all(map(self._has_room, _shares(lane), self._limits))
+            ]
+            if not fitting:
+                return
+            turn, lane = min(fitting, key=lambda pair: self._running[pair[1].namespace, None])
+            del self._waiting[lane.namespace][turn]
+            self._running.update(_shares(lane))
+            turn.set_result(None)
+
+    def _has_room(self, share: _Share, limit: int) -> bool:
+        return self._running[share] < limit
+
+
+def _shares(lane: _Lane) -> tuple[_Share, ...]:
+    return _ALL, (lane.namespace, None), (None, lane.kind), (lane.namespace, lane.kind)

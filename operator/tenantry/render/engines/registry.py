@@ -1,5 +1,7 @@
 """Which engine serves a request, and how many programs may render at once."""
 
+from dataclasses import replace
+
 from tenantry.kube.problems import NeedsChange
 from tenantry.render.engines import kustomize, plain
 from tenantry.render.engines.helm import HelmEngine
@@ -17,19 +19,21 @@ def is_helm(engine_type: str) -> bool:
 
 
 class Engines:
-    def __init__(self) -> None:
+    def __init__(self, *, shows_values: bool = False) -> None:
+        self._shows_values = shows_values
         self._jinja = JinjaEngine()
         self._helm = HelmEngine()
         self._lanes = Lanes(at_once=_AT_ONCE, in_a_lane=_AT_ONCE_IN_A_LANE)
 
     async def render(self, request: Request) -> Rendered:
+        request = replace(request, shows_values=self._shows_values)
         engine_type = request.options.get("type", "")
         if engine_type not in ENGINE_TYPES:
             message = f"there is no engine {engine_type!r}: use one of {', '.join(ENGINE_TYPES)}"
             raise NeedsChange("UnknownEngine", message)
         if engine_type == "jinja2":
             return await self._jinja.render(request)
-        async with self._lanes.slot(request.lane):
+        async with self._lanes.slot(request):
             if is_helm(engine_type):
                 return await self._helm.render(request)
             if engine_type == "kustomize":

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from tenantry.kube.objects import Object
 from tenantry.kube.problems import Transient
 from tenantry.render import limits
+from tenantry.render.redaction import without_logins
 from tenantry.render.sources.archive import unpack
 from tenantry.render.sources.deadline import Deadline, off_loop
 from tenantry.render.sources.folder import Folder, split
@@ -115,7 +116,7 @@ def _pin_http(
         if url.startswith("oci://"):
             raise invalid(
                 f"{origin.repo} keeps {origin.name} in a registry:"
-                f" set source.chart.repo to {url.rpartition('/')[0][:200]}"
+                f" set source.chart.repo to {without_logins(url).rpartition('/')[0][:200]}"
             )
         if not DIGEST.fullmatch(digest):
             with repository.archive(url) as stream:
