@@ -72,6 +72,8 @@ stackNamespaces: []
 stackKindsRole: ""
 # A folder under /snapshots with snapshots.volume, or s3://BUCKET/PREFIX with AWS_* in extraEnv.
 snapshotUrl: ""
+snapshotRetention: 720h
+snapshotCheckPeriod: 30s
 # By default, the operator's image.
 helperImage: ""
 stateDir: /tmp/state

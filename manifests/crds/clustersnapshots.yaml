@@ -21,7 +21,9 @@ spec:
         - {name: Message, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].message'}
       schema:
         openAPIV3Schema:
-          description: A tenant's etcd data and keys in the snapshot store. Deleting it deletes them.
+          description: >-
+            A tenant's etcd data and keys in the snapshot store. Deleting it deletes them, but
+            deleting its namespace does not.
           type: object
           required: [spec]
           properties:
@@ -48,6 +50,7 @@ spec:
               description: What the operator has found.
               type: object
               properties:
+                file: {type: string, description: "Its name in the namespace's folder of the store."}
                 takenAt: {type: string, format: date-time, description: When it was taken.}
                 kubernetesVersion: {type: string, description: What the tenant ran then.}
                 size: {type: integer, format: int64, description: 'In bytes, as stored.'}

@@ -1,14 +1,20 @@
 import json
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tenantry.kube.conditions import is_true
+from tenantry.kube.objects import Key
 from tenantry.kube.problems import NeedsChange
+from tenantry.pki.certificates import new_authority
+from tenantry.tenants.names import STORED_AS
 from tenantry.tenants.sleep import user_activity
 from tenantry.tenants.snapshots.archive import seal, unseal
-from tenantry.tenants.snapshots.schedule import slots_around, surplus
+from tenantry.tenants.snapshots.records import Record, id_from, may_be_named, path_of, unique_name
+from tenantry.tenants.snapshots.retired import cutoff_of, surviving_keys
+from tenantry.tenants.snapshots.schedule import slots_around, surplus, trouble
 from tenantry.tenants.upgrades import check_step
 
 KEY = b"k" * 32
@@ -58,24 +64,93 @@ async def test_the_first_format_still_opens():
 
 @pytest.mark.parametrize(
     ("schedule", "last", "following"),
-    [("0 3 * * *", (1, 3), (2, 3)), ("@hourly", (1, 12), (1, 13))],
+    [("0 3 * * *", (1, 3), (2, 3)), ("@hourly", (1, 12), (1, 13)), ("* 0 3 * * *", (1, 3), (2, 3))],
 )
 def test_slots(schedule, last, following):
     moment = datetime(2030, 1, 1, 12, 0, 0, 500, UTC)
     assert [(t.day, t.hour) for t in slots_around(schedule, moment)] == [last, following]
 
 
-def test_only_good_snapshots_count_towards_those_kept():
-    def snapshot(day, status):
-        metadata = {"name": str(day), "creationTimestamp": f"2030-01-0{day}T00:00:00Z"}
+def scheduled(states):
+    """Oldest first: good, damaged, failed, being taken, or back from a backup of the host."""
+
+    def snapshot(day, state):
+        annotations = {STORED_AS: "x"} if state in "gdb" else {}
+        created = f"2030-01-0{day}T00:00:00Z"
+        ready = {"type": "Ready", "status": str(state == "g"), "message": state}
         return {
-            "metadata": metadata,
-            "status": {"conditions": [{"type": "Ready", "status": status}] if status else []},
+            "metadata": {
+                "name": str(day),
+                "creationTimestamp": created,
+                "annotations": annotations,
+            },
+            "status": {"conditions": [ready] * (state != "t"), "sha256": "x" * (state in "gd")},
         }
 
-    states = ("True", "True", "True", None, "False", "False")
-    doomed = surplus([snapshot(day, status) for day, status in enumerate(states, 1)], 2)
-    assert [s["metadata"]["name"] for s in doomed] == ["1", "5"]
+    return [snapshot(day, state) for day, state in enumerate(states, 1)]
+
+
+@pytest.mark.parametrize(
+    ("states", "doomed"),
+    [("gggtff", "15"), ("ggdd", ""), ("ddddf", ""), ("gdgdg", "12"), ("bbgg", ""), ("fff", "12")],
+)
+def test_only_good_snapshots_count_towards_those_kept(states, doomed):
+    found = surplus(scheduled(states), 2, lambda snapshot: is_true(snapshot, "Ready"))
+    assert "".join(sorted(s["metadata"]["name"] for s in found)) == doomed
+
+
+@pytest.mark.parametrize(("states", "named"), [("fg", None), ("gft", "2"), ("gd", "2"), ("", None)])
+def test_the_newest_outcome_says_whether_a_schedule_is_failing(states, named):
+    message = trouble(scheduled(states))
+    assert (message and message.split()[3]) == named
+
+
+@given(st.from_regex(r"[a-z]([a-z.-]{0,198}[a-z])?", fullmatch=True), st.booleans())
+def test_a_file_is_found_by_its_name_and_by_its_unique_name(name, is_spare):
+    snapshot_id = id_from(name)
+    unique = unique_name(name, snapshot_id)
+    record = Record(path=path_of(Key("a", unique if is_spare else name)), id=snapshot_id)
+    assert record.unique_name == unique
+    assert may_be_named(record.path, name)
+    assert may_be_named(record.path, unique)
+    assert not may_be_named(record.path, f"0{name}")
+
+
+@pytest.mark.parametrize(("retention_days", "day"), [(1, 11), (20, 21)])
+def test_a_shorter_retention_elsewhere_breaks_no_promise(retention_days, day):
+    record = Record.model_validate_json(
+        '{"version":1,"path":"a/b.snapshot","id":"0123456789","holders":["x"],'
+        '"releasedAt":"2030-01-01T00:00:00Z","expiresAt":"2030-01-11T00:00:00Z"}'
+    )
+    assert record.holder is None
+    assert record.expiry(retention_days * 86400).day == day
+
+
+def authority(day):
+    issued = datetime(2030, 1, day, tzinfo=UTC)
+    return new_authority("ca", lifetime=timedelta(days=99), now=issued).to_data()
+
+
+@pytest.mark.parametrize(
+    ("in_snapshot", "at_rotation", "survivor"),
+    [
+        ((1,), None, 1),
+        ((1,), (1, 2), None),
+        ((1,), (2,), None),
+        ((2,), (1, 2), 2),
+        ((1, 2), None, 2),
+        ((1, 2), (2, 3), None),
+        ((5,), (5, 4), None),
+    ],
+)
+def test_no_ca_survives_its_rotation(in_snapshot, at_rotation, survivor):
+    authorities = {day: authority(day) for day in range(1, 6)}
+
+    def keys(days):
+        return dict(zip(("root-ca", "root-ca-next"), map(authorities.get, days), strict=False))
+
+    kept = surviving_keys(keys(in_snapshot), cutoff_of(keys(at_rotation or in_snapshot)))
+    assert kept == ({"root-ca": authorities[survivor]} if survivor else {})
 
 
 @pytest.mark.parametrize(

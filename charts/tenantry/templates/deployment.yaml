@@ -7,7 +7,7 @@
 {{- if or (le $lease $deadline) (le (mul 5 $deadline) (mul 6 $retry)) }}
 {{- fail "leaderElectLeaseDuration must exceed leaderElectRenewDeadline, and that 1.2 times leaderElectRetryPeriod" }}
 {{- end }}
-{{- $settings := pick .Values "provisioner" "provisionerTimeout" "stateDir" "snapshotUrl" "httpAddress" "httpPort" "syncerPort" "leaderElect" "leaderElectLeaseDuration" "leaderElectRenewDeadline" "leaderElectRetryPeriod" "installCrds" "crdTimeout" "apiServerTimeout" "drainTimeout" "workers" "controllerStartInterval" "minResyncPeriod" "logFormat" "logLevel" }}
+{{- $settings := pick .Values "provisioner" "provisionerTimeout" "stateDir" "snapshotUrl" "snapshotRetention" "snapshotCheckPeriod" "httpAddress" "httpPort" "syncerPort" "leaderElect" "leaderElectLeaseDuration" "leaderElectRenewDeadline" "leaderElectRetryPeriod" "installCrds" "crdTimeout" "apiServerTimeout" "drainTimeout" "workers" "controllerStartInterval" "minResyncPeriod" "logFormat" "logLevel" }}
 {{- $image := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
 {{- if and .Values.snapshotUrl (not (hasPrefix "s3://" .Values.snapshotUrl)) (not .Values.snapshots.volume) }}
 {{- fail "a folder as snapshotUrl needs snapshots.volume, which is mounted at /snapshots" }}

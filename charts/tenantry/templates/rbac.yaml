@@ -30,7 +30,7 @@ rules:
   {{- if .Values.installCrds }}
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: [clusterversions.tenancy.x-k8s.io, virtualclusters.tenancy.x-k8s.io, locks.tenantry.dev, clustersnapshots.tenantry.dev, stackconfigurations.stacks.crossplane.io]
+    resourceNames: [clusterversions.tenancy.x-k8s.io, virtualclusters.tenancy.x-k8s.io, locks.tenantry.dev, clustersnapshots.tenantry.dev, storedsnapshots.tenantry.dev, stackconfigurations.stacks.crossplane.io]
     verbs: [create, patch]
   {{- end }}
 
@@ -43,7 +43,7 @@ rules:
     resources: [events]
     verbs: [create]
   {{- end }}
-  {{- if or $tenants (include "tenantry.runs" (list $ "stacks")) }}
+  {{- if or $tenants $snapshots (include "tenantry.runs" (list $ "stacks")) }}
   # Beside each tenant and instance, the marker that tells whether it was deleted as an orphan.
   - apiGroups: [apps]
     resources: [controllerrevisions]
@@ -71,8 +71,12 @@ rules:
 
   {{- if $snapshots }}
   - apiGroups: [tenantry.dev]
-    resources: [clustersnapshots, clustersnapshots/status]
+    resources: [clustersnapshots, clustersnapshots/status, storedsnapshots]
     verbs: [get, list, watch, create, patch, update, delete]
+  # What the store keeps for a namespace is shown in it, and counts against its quota.
+  - apiGroups: [""]
+    resources: [namespaces, resourcequotas]
+    verbs: [get, list, watch]
   {{- end }}
 
   {{- if $tenants }}
@@ -183,6 +187,12 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, create, update]
+  {{- if $snapshots }}
+  # The key of the snapshots, and administrators' consents to hand them over.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch]
+  {{- end }}
   {{- if or $tenants (include "tenantry.runs" (list $ "kubevirt")) }}
   # The inventories.
   - apiGroups: [""]

@@ -18,4 +18,7 @@ rules:
   - apiGroups: [tenantry.dev]
     resources: [clustersnapshots]
     verbs: {{ toJson $verbs }}
+  - apiGroups: [tenantry.dev]
+    resources: [storedsnapshots]
+    verbs: [get, list, watch]
 {{- end }}

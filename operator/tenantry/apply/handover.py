@@ -10,6 +10,8 @@ from tenantry.kube.objects import Key, dig, encode_data
 from tenantry.kube.problems import NeedsChange
 
 NEEDS_HANDOVER = "NeedsHandover"
+CONSENT = "tenantry.dev/handover"
+"""The type of those Secrets."""
 UNKNOWN = "unknown"
 """In place of a UID that was never recorded."""
 _RECHECK_SECONDS = 5
@@ -43,7 +45,7 @@ async def check(
 async def allow(client: Client, operator_namespace: str, namespace: str, kept_for: str) -> None:
     key = _key(operator_namespace, await namespace_uid(client, namespace), kept_for)
     data = encode_data({"namespace": namespace.encode()})
-    await client.apply(SECRETS, SECRETS.new(key, type="tenantry.dev/handover", data=data))
+    await client.apply(SECRETS, SECRETS.new(key, type=CONSENT, data=data))
 
 
 def _key(operator_namespace: str, uid: str, kept_for: str) -> Key:

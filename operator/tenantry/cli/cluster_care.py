@@ -5,7 +5,16 @@ from typing import Annotated
 import typer
 
 from tenantry.cli.cluster import TTL, Name, create, patience_of, run_on_tenants
-from tenantry.cli.options import Context, Kubeconfig, Namespace, Timeout, Wait, seconds_of
+from tenantry.cli.options import (
+    AllNamespaces,
+    Context,
+    Kubeconfig,
+    Namespace,
+    Output,
+    Timeout,
+    Wait,
+    seconds_of,
+)
 
 app = typer.Typer()
 
@@ -60,6 +69,23 @@ def snapshot(
             context,
         )
     )
+
+
+@app.command("snapshots")
+def list_snapshots(
+    all_namespaces: AllNamespaces = False,
+    output_format: Output = None,
+    namespace: Namespace = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """List the snapshots that the store holds, with or without a ClusterSnapshot."""
+    from tenantry.cli import snapshots
+
+    stored = run_on_tenants(
+        lambda t: snapshots.stored(t, all_namespaces), namespace, kubeconfig, context
+    )
+    snapshots.show(stored, output_format, with_namespace=all_namespaces)
 
 
 @app.command()

@@ -9,7 +9,7 @@ from tenantry.kube.conditions import READY, find_condition, is_true
 from tenantry.kube.durations import seconds_since
 from tenantry.kube.objects import Object, dig, is_deleting
 from tenantry.kube.store import without_managed_fields
-from tenantry.tenants.names import BAD_SCHEDULE, UPGRADE_FAILED, is_protected
+from tenantry.tenants.names import BAD_SCHEDULE, SNAPSHOT_FAILING, UPGRADE_FAILED, is_protected
 
 # A block has no escapes, and these would not read back from one as they were.
 _NEEDS_ESCAPE = re.compile("[\r\x85\u2028\u2029]")
@@ -24,8 +24,7 @@ def print_tenant(tenant: Object, style: Format) -> None:
 
 def print_tenants(tenants: list[Object], style: Format | None, *, with_namespace: bool) -> None:
     if style in (Format.JSON, Format.YAML):
-        items = [without_managed_fields(tenant) for tenant in tenants]
-        _print_document({"apiVersion": "v1", "kind": "List", "items": items}, style)
+        print_list(tenants, style)
     elif style == Format.NAME:
         for tenant in tenants:
             print(f"virtualcluster.tenancy.x-k8s.io/{tenant['metadata']['name']}")
@@ -33,6 +32,11 @@ def print_tenants(tenants: list[Object], style: Format | None, *, with_namespace
         print_table([_row(t, with_namespace, wide=style == Format.WIDE) for t in tenants])
     else:
         print("No tenants found.", file=sys.stderr)
+
+
+def print_list(objects: list[Object], style: Format) -> None:
+    items = [without_managed_fields(obj) for obj in objects]
+    _print_document({"apiVersion": "v1", "kind": "List", "items": items}, style)
 
 
 def _print_document(document: Object, style: Format | None) -> None:
@@ -64,7 +68,8 @@ def _row(tenant: Object, with_namespace: bool, *, wide: bool) -> dict[str, str]:
 def _message(tenant: Object) -> str:
     """With what a tenant that is Ready has been asked for, and does not do."""
     unmet = (
-        dig(find_condition(tenant, kind), "message") for kind in (UPGRADE_FAILED, BAD_SCHEDULE)
+        dig(find_condition(tenant, kind), "message")
+        for kind in (UPGRADE_FAILED, BAD_SCHEDULE, SNAPSHOT_FAILING)
     )
     return "; ".join(filter(None, (dig(tenant, "status", "message"), *unmet)))
 

@@ -31,7 +31,7 @@ _HOPELESS = (
     "NoKey",
     "NameTaken",
     "NotSupported",
-    "WrongKey",
+    "QuotaExceeded",
     "SnapshotDamaged",
     "DataLost",
 )

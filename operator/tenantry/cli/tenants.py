@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
 
+from tenantry.apply.handover import NEEDS_HANDOVER
 from tenantry.apply.ownership import OWNER_LABEL
 from tenantry.cli.output import print_note
 from tenantry.kube import connection
@@ -52,10 +53,10 @@ async def open_tenants(
 class Tenants:
     def __init__(self, client: Client, namespace: str) -> None:
         self.client = client
-        self._namespace = namespace
+        self.namespace = namespace
 
     async def create(self, name: str, spec: Object, patience: float | None) -> Object:
-        key = Key(self._namespace, name)
+        key = Key(self.namespace, name)
         source = spec.get("restoreFrom")
         try:
             tenant = await self.client.create(
@@ -76,7 +77,8 @@ class Tenants:
             if dig(find_condition(tenant, READY), "reason") == _NO_SNAPSHOT:
                 raise NeedsChange(_NO_SNAPSHOT, state_of(tenant))
             if dig(tenant, "status", "phase") == Phase.ERROR:
-                advice = _RESTORE_AGAIN if source else ""
+                goes_on = dig(find_condition(tenant, READY), "reason") == NEEDS_HANDOVER
+                advice = _RESTORE_AGAIN if source and not goes_on else ""
                 message = f"tenant {key} was created, but: {state_of(tenant)}{advice}"
                 raise NeedsChange("Error", message)
             return is_true(tenant, READY)
@@ -94,7 +96,7 @@ class Tenants:
             await self.delete(tenant, patience)
             message = f"no snapshot {source} ({problem}), so tenant {key} was not kept"
             raise NeedsChange(
-                _NO_SNAPSHOT, f"{message}; see `kubectl get clustersnapshots`"
+                _NO_SNAPSHOT, f"{message}; see `tenantry cluster snapshots`"
             ) from None
         return {**tenant, **(ready or {})}
 
@@ -107,7 +109,7 @@ class Tenants:
                 )
 
     async def list(self, all_namespaces: bool) -> builtins.list[Object]:
-        namespace = "" if all_namespaces else self._namespace
+        namespace = "" if all_namespaces else self.namespace
         return await self.client.list(Selection(VIRTUAL_CLUSTERS, namespace))
 
     async def kubeconfig(self, tenant: Object) -> bytes:
@@ -129,7 +131,7 @@ class Tenants:
             )
 
     async def get(self, name: str) -> Object:
-        key = Key(self._namespace, name)
+        key = Key(self.namespace, name)
         if (tenant := await self.client.get(VIRTUAL_CLUSTERS, key)) is None:
             raise ApiError(HTTPStatus.NOT_FOUND, "NotFound", f"there is no tenant {key}")
         return tenant

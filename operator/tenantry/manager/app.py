@@ -62,6 +62,7 @@ class App:
         packaged = {crd["metadata"]["name"]: crd for crd in packaged_manifests("crds")}
         self._own_kinds = {r for r in self.required_kinds if r.qualified_name in packaged}
         self._crds = {r.qualified_name: packaged[r.qualified_name] for r in self._own_kinds}
+        self._draining = {r.qualified_name for c in self.controllers.values() for r in c.drains}
 
     async def run(self) -> None:
         """Returns when the operator is up, or stands by. It then runs until `stop`."""
@@ -122,7 +123,7 @@ class App:
             APIServerWaiter(settings.api_server_timeout),
             NamespaceObject(settings.namespace),
         ]
-        waiter = CRDWaiter(self._crds, settings.crd_timeout)
+        waiter = CRDWaiter(self._crds, settings.crd_timeout, draining=self._draining)
         return steps if settings.install_crds else [*steps, waiter]
 
     def _steps_of_the_leader(self) -> list[Step]:
@@ -131,7 +132,7 @@ class App:
             return [LockObject(), *theirs]
         return [
             Installer(CRDS, list(self._crds.values())),
-            CRDWaiter(self._crds, self.settings.crd_timeout, _FRESH_CRD_PERIOD),
+            CRDWaiter(self._crds, self.settings.crd_timeout, _FRESH_CRD_PERIOD, self._draining),
             LockObject(),
             *theirs,
         ]

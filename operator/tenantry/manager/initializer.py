@@ -98,12 +98,18 @@ class CRDWaiter:
     names: Collection[str]
     timeout: float = 60
     period: float = 1
+    draining: Collection[str] = ()
+    """These may be being deleted: it takes the operator to end their objects."""
 
     async def run(self, client: Client) -> None:
         missing = sorted(self.names)
         try:
             async with asyncio.timeout(self.timeout):
-                while missing := [name for name in missing if not await _established(client, name)]:
+                while missing := [
+                    name
+                    for name in missing
+                    if not await _established(client, name, may_be_going=name in self.draining)
+                ]:
                     await asyncio.sleep(self.period)
         except TimeoutError:
             raise NeedsChange(
@@ -119,14 +125,16 @@ class LockObject:
         await _ensure_exists(client, LOCKS, "lock")
 
 
-async def _established(client: Client, name: str) -> bool:
+async def _established(client: Client, name: str, *, may_be_going: bool) -> bool:
     try:
         crd = await client.get(CRDS, Key("", name))
     except Transient as error:
         if isinstance(error, ApiError) and error.code < HTTPStatus.INTERNAL_SERVER_ERROR:
             raise
         return False  # An API server that restarts is worth the rest of the wait.
-    return crd is not None and not is_deleting(crd) and is_true(crd, "Established")
+    return (
+        crd is not None and (may_be_going or not is_deleting(crd)) and is_true(crd, "Established")
+    )
 
 
 async def _ensure_exists(client: Client, resource: Resource, name: str) -> None:

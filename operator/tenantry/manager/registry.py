@@ -23,6 +23,8 @@ class Controller:
     init: InitFunc
     requires: tuple[Resource, ...] = ()
     """`init` runs once the host serves all of these, however late that is."""
+    drains: tuple[Resource, ...] = ()
+    """Those of them whose CRD cannot go until it has taken off its finalizers."""
     enabled_by_default: bool = True
     check: Callable[[Settings], object] = lambda settings: None
     """Raises NeedsChange for a bad setting. A standby runs it too, long before its `init`."""

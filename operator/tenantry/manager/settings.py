@@ -58,6 +58,16 @@ class Settings(BaseSettings):
     snapshot_url: str = Field(
         "", description="Where snapshots are kept: a folder, or `s3://BUCKET/PREFIX`."
     )
+    snapshot_retention: Duration = Field(
+        2592000.0,
+        gt=0,
+        le=3153600000.0,
+        description="How long the store keeps a snapshot whose ClusterSnapshot went with its"
+        " namespace or its CRD, or was orphaned.",
+    )
+    snapshot_check_period: Duration = Field(
+        30.0, ge=1, description="How often the store is listed, to find what has changed in it."
+    )
     helper_image: str = Field(
         "",
         description="The operator's own image, with which `native` fetches a snapshot."

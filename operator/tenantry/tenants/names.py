@@ -11,6 +11,9 @@ VIRTUAL_CLUSTERS = Resource("tenancy.x-k8s.io/v1alpha1", "VirtualCluster", "virt
 CLUSTER_VERSIONS = Resource("tenancy.x-k8s.io/v1alpha1", "ClusterVersion", "clusterversions", False)
 
 SNAPSHOTS = Resource("tenantry.dev/v1alpha1", "ClusterSnapshot", "clustersnapshots")
+STORED_SNAPSHOTS = Resource("tenantry.dev/v1alpha1", "StoredSnapshot", "storedsnapshots")
+STORED_AS, ADOPT_SNAPSHOT = "tenantry.dev/stored-as", "tenantry.dev/adopt"
+SNAPSHOT_FAILING = "SnapshotFailing"
 
 PREFIX = "tenancy.x-k8s.io/"
 CLUSTER_LABEL = f"{PREFIX}cluster"

@@ -36,6 +36,7 @@ from tenantry.tenants.register import Register
 from tenantry.tenants.sleep import Sleep
 from tenantry.tenants.snapshots.in_place import InPlaceRestores, ignoring_request
 from tenantry.tenants.snapshots.restore import Restores
+from tenantry.tenants.snapshots.retired import RetiredAuthorities
 from tenantry.tenants.status import has_run, report_problem, report_running
 from tenantry.tenants.upgrades import Upgrades
 from tenantry.tenants.warnings import layout_warnings, schedule_warnings, version_warnings
@@ -145,6 +146,7 @@ class ReconcileVirtualCluster:
         build = await self._planes.prepare(
             plane, owned, manifests.root_namespace(tenant.obj, root), seed
         )
+        await self._context.shared(RetiredAuthorities).note(tenant.obj, build.secrets)
         tenant.warnings |= layout_warnings(plane, build.layout)
         self._expiry_metric.set(tenant.key, build.credentials)
         self._come_back(tenant, (build.credentials.renew_at - now()).total_seconds())
@@ -207,6 +209,7 @@ class ReconcileVirtualCluster:
         if tenant.status.get("provisioner"):
             self.tenant_at[root] = tenant.key
             await self._context.shared(LastLook).before_deletion(tenant, root)
+            await self._context.shared(RetiredAuthorities).note(tenant.obj)
             self._sleep.forget(root)
             await self._planes.stop_for_good(root)
         if own := await self._open_own(tenant):

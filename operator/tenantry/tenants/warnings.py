@@ -5,8 +5,9 @@ from tenantry.kube.objects import Object, dig
 from tenantry.kube.problems import NeedsChange
 from tenantry.kube.subject import Warnings
 from tenantry.tenants.api import ClusterVersionSpec
+from tenantry.tenants.names import BAD_SCHEDULE
 from tenantry.tenants.provisioners.protocol import ControlPlane, Layout
-from tenantry.tenants.snapshots.schedule import slots_around
+from tenantry.tenants.snapshots.schedule import slots_around, without_seconds
 
 _LASTING_VOLUMES = {"persistentVolumeClaim", "hostPath", "nfs", "iscsi"}
 
@@ -43,6 +44,8 @@ def schedule_warnings(tenant: Object) -> Warnings:
             slots_around(schedule, now())
         except NeedsChange as problem:
             return {problem.reason: problem.message}
+        if (followed := without_seconds(schedule)) != schedule:
+            return {BAD_SCHEDULE: f"snapshots.schedule has seconds, so it is taken as {followed!r}"}
     return {}
 
 

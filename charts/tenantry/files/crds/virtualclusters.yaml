@@ -132,15 +132,26 @@ spec:
                   required: [schedule]
                   properties:
                     schedule:
-                      description: As in cron, in UTC.
+                      description: The five fields of cron, in UTC.
                       type: string
                       minLength: 1
                       maxLength: 100
+                      # These two rules let a stored value stay, whatever else is written.
+                      x-kubernetes-validations:
+                        - rule: >-
+                            !self.matches(r'(\S+\s+){5}\S')
+                            || (oldSelf.hasValue() && oldSelf.value() == self)
+                          optionalOldSelf: true
+                          message: must have five fields, such as '0 3 * * *', and none for seconds
                     keep:
-                      description: How many good ones to keep.
+                      description: How many good ones to keep, up to 366.
                       type: integer
                       default: 7
                       minimum: 1
+                      x-kubernetes-validations:
+                        - rule: self <= 366 || (oldSelf.hasValue() && oldSelf.value() == self)
+                          optionalOldSelf: true
+                          message: must be at most 366
                 restoreFrom:
                   description: A snapshot in this namespace to start from. It cannot be changed.
                   type: string

@@ -22,10 +22,12 @@ from tenantry.kube.problems import NeedsChange
 _MAGIC, _FORMAT_VERSION = b"tenantry-snapshot", 1
 # The magic, the version, a salt, and a mark by which a wrong key is told from damage.
 _HEADER = struct.Struct(f">{len(_MAGIC)}sH32s8s")
+HEADER_SIZE = _HEADER.size
 # The length of what is sealed, and whether it is the last.
 _FRAME = struct.Struct(">I?")
 _FRAME_SIZE = 2**20
 _RECHECK_SECONDS = 15
+DAMAGED, NOT_FOUND = "SnapshotDamaged", "SnapshotNotFound"
 
 
 class Unusable(NeedsChange):
@@ -66,19 +68,13 @@ async def unseal(
     async def read(size: int) -> bytes:
         while len(pending) < size:
             if (chunk := await anext(chunks, None)) is None:
-                raise Unusable("SnapshotDamaged", f"{title} is truncated")
+                raise Unusable(DAMAGED, f"{title} is truncated")
             pending.extend(chunk)
         taken = bytes(pending[:size])
         del pending[:size]
         return taken
 
-    magic, version, salt, mark = _HEADER.unpack(await read(_HEADER.size))
-    if magic != _MAGIC:
-        raise Unusable("SnapshotDamaged", f"{title} is not a snapshot")
-    if version != _FORMAT_VERSION:
-        raise Unusable("SnapshotTooNew", f"{title} has the format {version}, of a newer release")
-    if not hmac.compare_digest(mark, _derived(key, b"mark", salt)[:8]):
-        raise Unusable("WrongKey", f"{title} was encrypted with another key")
+    salt = check_header(await read(HEADER_SIZE), key, title=title)
     cipher, number, is_last = AESGCM(_derived(key, b"data", salt)), 0, False
     while not is_last:
         size, is_last = _FRAME.unpack(await read(_FRAME.size))
@@ -87,9 +83,21 @@ async def unseal(
                 raise InvalidTag
             packed = cipher.decrypt(_nonce(number, is_last), await read(size), None)
         except InvalidTag:
-            raise Unusable("SnapshotDamaged", f"{title} is damaged, in frame {number}") from None
+            raise Unusable(DAMAGED, f"{title} is damaged, in frame {number}") from None
         yield await asyncio.to_thread(zlib.decompress, packed)
         number += 1
+
+
+def check_header(header: bytes, key: bytes, *, title: str) -> bytes:
+    """Returns the salt."""
+    magic, version, salt, mark = _HEADER.unpack(header)
+    if magic != _MAGIC:
+        raise Unusable(DAMAGED, f"{title} is not a snapshot")
+    if version != _FORMAT_VERSION:
+        raise Unusable("SnapshotTooNew", f"{title} has the format {version}, of a newer release")
+    if not hmac.compare_digest(mark, _derived(key, b"mark", salt)[:8]):
+        raise Unusable("WrongKey", f"{title} was encrypted with another key")
+    return bytes(salt)
 
 
 def _derived(key: bytes, purpose: bytes, salt: bytes) -> bytes:

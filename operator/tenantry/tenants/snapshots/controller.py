@@ -1,32 +1,101 @@
-"""The `snapshot` controller."""
+"""The `snapshot` controller: who hears of which change."""
 
+from tenantry.apply.handover import CONSENT
+from tenantry.kube.client import Selection
+from tenantry.kube.kinds import NAMESPACES, SECRETS
 from tenantry.kube.objects import Key, Object, dig, is_deleting
+from tenantry.kube.queue import WorkQueue
+from tenantry.kube.store import presence_only
 from tenantry.manager import Controller, ControllerContext
-from tenantry.tenants.names import SNAPSHOTS, VIRTUAL_CLUSTERS
+from tenantry.tenants.names import ADOPT_SNAPSHOT, SNAPSHOTS, STORED_SNAPSHOTS, VIRTUAL_CLUSTERS
+from tenantry.tenants.snapshots.catalog import Catalog
+from tenantry.tenants.snapshots.listing import Listing, origin_of
 from tenantry.tenants.snapshots.reconcile import ReconcileSnapshot
+from tenantry.tenants.snapshots.records import Entry
 from tenantry.tenants.snapshots.schedule import Schedules
-from tenantry.tenants.snapshots.store import check_url
+from tenantry.tenants.snapshots.sources import path_in_status
+from tenantry.tenants.snapshots.store import SnapshotStore, check_url
+from tenantry.tenants.snapshots.upkeep import Upkeep
+
+# With the queue's backoff that is five minutes, after which each snapshot says so.
+_FAILURES_WORTH_SHOWING = 14
 
 
 async def _init(context: ControllerContext) -> None:
     snapshots = context.watch(SNAPSHOTS)
     tenants = await context.informer_factory.fed(VIRTUAL_CLUSTERS)
-    # Not the status: a failure that words itself anew each time would leave no pause.
-    context.run_controller(
-        "snapshot",
-        snapshots,
-        ReconcileSnapshot(context).reconcile,
-        about=lambda s: (s["metadata"]["uid"], is_deleting(s)),
+    queue = context.run_controller(
+        "snapshot", snapshots, ReconcileSnapshot(context).reconcile, about=_wish
     )
     schedules = context.run_controller(
-        "snapshot/schedules", tenants, Schedules(context.client).reconcile, about=_schedule
+        "snapshot/schedules", tenants, Schedules(context).reconcile, about=_schedule
     )
+    listings = _start_listing(context, queue)
 
-    def snapshot_changed(key: Key, _: Object | None, snapshot: Object | None) -> None:
-        if snapshot:
-            schedules.add(Key(key.namespace, snapshot["spec"]["virtualClusterName"]))
+    def snapshot_changed(key: Key, _: Object | None, new: Object | None) -> None:
+        if new:
+            schedules.add(Key(key.namespace, new["spec"]["virtualClusterName"]))
+        listings.add(key.namespace)
 
+    def entry_changed(entry: Entry) -> None:
+        listings.add(entry.record.namespace)
+        for key in holders.get(entry.record.path, ()):
+            queue.add(key)
+
+    def index(key: Key, old: Object | None, new: Object | None) -> None:
+        if old and (others := holders.pop(path_in_status(old), set()) - {key}):
+            holders[path_in_status(old)] = others
+        if new and dig(new, "status", "sha256"):
+            holders.setdefault(path_in_status(new), set()).add(key)
+
+    holders: dict[str, set[Key]] = {}
+    snapshots.subscribe(index)
     snapshots.subscribe(snapshot_changed)
+    context.shared(Catalog).on_change = entry_changed
+
+
+def _start_listing(context: ControllerContext, queue: WorkQueue[Key]) -> WorkQueue[str]:
+    listing, upkeep = Listing(context), Upkeep(context)
+    listings, surveys = WorkQueue[str](), WorkQueue[str]()
+    failures = 0
+
+    def list_all(*_: object) -> None:
+        for namespace in listing.namespaces():
+            listings.add(namespace)
+
+    async def survey(_: str) -> float | None:
+        nonlocal failures
+        await (snapshots := context.watch(SNAPSHOTS)).synced.wait()
+        if (failures := failures + 1) == _FAILURES_WORTH_SHOWING:
+            for key in snapshots.objects:
+                queue.add(key)
+        was_complete = context.shared(Catalog).is_complete
+        due = await upkeep.survey()
+        failures = 0
+        if not was_complete:
+            list_all()
+        return due
+
+    listing.shown.subscribe(lambda _, old, new: listings.add(origin_of(new or old)))
+    if context.shared(SnapshotStore).exists:
+        for selection, handler in (
+            (Selection(NAMESPACES, metadata_only=True), lambda key, *_: listings.add(key.name)),
+            (Selection(SECRETS, context.settings.namespace, "", f"type={CONSENT}", True), list_all),
+        ):
+            context.informer_factory.informer(selection, trim=presence_only).subscribe(handler)
+    surveys.add("store")
+    context.run_queue("snapshot/survey", surveys, survey, everything=tuple, workers=1)
+    context.run_queue("snapshot/checks", upkeep.due, upkeep.tend, everything=tuple, workers=1)
+    context.run_queue(
+        "snapshot/listing", listings, listing.reconcile, everything=listing.namespaces, workers=2
+    )
+    return listings
+
+
+def _wish(snapshot: Object) -> object:
+    """Not the status: a failure that words itself anew each time would leave no pause."""
+    adopts = dig(snapshot, "metadata", "annotations", ADOPT_SNAPSHOT)
+    return snapshot["metadata"]["uid"], is_deleting(snapshot), adopts
 
 
 def _schedule(tenant: Object) -> object:
@@ -35,5 +104,8 @@ def _schedule(tenant: Object) -> object:
 
 
 SNAPSHOT_CONTROLLER = Controller(
-    init=_init, requires=(SNAPSHOTS, VIRTUAL_CLUSTERS), check=check_url
+    init=_init,
+    requires=(SNAPSHOTS, STORED_SNAPSHOTS, VIRTUAL_CLUSTERS),
+    drains=(SNAPSHOTS,),
+    check=check_url,
 )

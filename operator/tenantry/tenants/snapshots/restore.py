@@ -3,14 +3,15 @@
 from tenantry.apply.applier import OwnedObjects
 from tenantry.kube import kinds
 from tenantry.kube.client import Selection
-from tenantry.kube.objects import Key, secret_data
+from tenantry.kube.objects import Key
 from tenantry.kube.problems import NeedsChange
 from tenantry.kube.subject import Subject
 from tenantry.manager.context import ControllerContext
-from tenantry.tenants.credentials import ENCRYPTION
+from tenantry.tenants.credentials import ENCRYPTION, ROOT_CA
 from tenantry.tenants.planes import Prepared
 from tenantry.tenants.provisioners.chosen import ChosenProvisioner
 from tenantry.tenants.provisioners.protocol import Secrets
+from tenantry.tenants.snapshots.retired import RetiredAuthorities, keys_in, surviving_keys
 from tenantry.tenants.snapshots.sources import SnapshotSources, Source
 from tenantry.tenants.status import has_run
 from tenantry.tenants.syncer import webhook
@@ -28,13 +29,14 @@ _OF_THE_ORIGINAL = (
 class Restores:
     def __init__(self, context: ControllerContext) -> None:
         self._context = context
-        self._verified: dict[Key, tuple[str, Source]] = {}
+        self._verified: dict[Key, tuple[str, tuple[Source, Secrets]]] = {}
 
     async def keys_for(self, tenant: Subject, owned: OwnedObjects) -> Secrets:
         """Before anything is built, the snapshot is read to its end and found fit."""
         if (source := _source(tenant)) is None or owned.inventory.notes.get(_RESTORED):
             return {}
-        manifest = (await self._stored(tenant, source)).manifest
+        stored, keys = await self._stored(tenant, source)
+        manifest = stored.manifest
         if not (target := tenant.status["clusterVersion"]["spec"].get("kubernetesVersion")):
             raise NeedsChange(
                 "NotSupported", "restoring needs a ClusterVersion with kubernetesVersion"
@@ -44,14 +46,13 @@ class Restores:
         if tenant.obj["spec"].get("serviceCidr") not in (None, manifest["serviceCidr"]):
             raise NeedsChange("Invalid", f"the snapshot's serviceCidr is {manifest['serviceCidr']}")
         await tenant.update_status(serviceCidr=manifest["serviceCidr"])
-        keys = {name: secret_data({"data": data}) for name, data in manifest["keys"].items()}
-        return keys if manifest["tenant"] == tenant.key.name else {ENCRYPTION: keys[ENCRYPTION]}
+        return keys
 
     async def fill(self, tenant: Subject, build: Prepared) -> None:
         notes = build.owned.inventory.notes
         if (source := _source(tenant)) and not notes.get(_RESTORED):
-            database = (await self._stored(tenant, source)).database
-            await self._context.shared(ChosenProvisioner).care.restore(build, database)
+            stored, _ = await self._stored(tenant, source)
+            await self._context.shared(ChosenProvisioner).care.restore(build, stored.database)
             notes[_RESTORED] = True
             await build.owned.save()
             self.forget(tenant.key)
@@ -70,13 +71,25 @@ class Restores:
     def forget(self, tenant: Key) -> None:
         self._verified.pop(tenant, None)
 
-    async def _stored(self, tenant: Subject, source: Key) -> Source:
+    async def _stored(self, tenant: Subject, source: Key) -> tuple[Source, Secrets]:
         uid = tenant.obj["metadata"]["uid"]
         if (known := self._verified.get(tenant.key)) and known[0] == uid:
             return known[1]
         stored = await SnapshotSources(self._context).open(source)
-        self._verified[tenant.key] = uid, stored
-        return stored
+        found = stored, await self._keys(tenant, stored)
+        self._verified[tenant.key] = uid, found
+        return found
+
+    async def _keys(self, tenant: Subject, stored: Source) -> Secrets:
+        keys = keys_in(stored.manifest)
+        if stored.manifest["tenant"] != tenant.key.name:
+            return {ENCRYPTION: keys[ENCRYPTION]}
+        cutoff = await self._context.shared(RetiredAuthorities).cutoff(
+            tenant.key.namespace, stored.manifest, has_seen_overlap=stored.has_seen_overlap
+        )
+        if ROOT_CA not in (surviving := surviving_keys(keys, cutoff)):
+            await tenant.emit("NewCA", "the snapshot's CA has been rotated away since")
+        return surviving
 
 
 def _source(tenant: Subject) -> Key | None:

@@ -1,15 +1,20 @@
-"""Finds the snapshot that a restore names, and makes sure that it can be used."""
+"""Finds the snapshot that a name stands for, and makes sure that it can and may be used."""
 
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from functools import partial
 
+from tenantry.apply import handover
 from tenantry.kube.conditions import READY, find_condition
 from tenantry.kube.objects import Key, Object, dig
-from tenantry.kube.problems import NotYet
+from tenantry.kube.problems import NeedsChange, NotYet
 from tenantry.manager.context import ControllerContext
 from tenantry.tenants.names import SNAPSHOTS
-from tenantry.tenants.snapshots.archive import Unusable
+from tenantry.tenants.snapshots.archive import DAMAGED, NOT_FOUND, Unusable
+from tenantry.tenants.snapshots.catalog import Catalog
+from tenantry.tenants.snapshots.files import Checksum, SnapshotFiles
+from tenantry.tenants.snapshots.records import Entry, Record, path_of
+from tenantry.tenants.snapshots.retired import OverlapFinder
 from tenantry.tenants.snapshots.store import SnapshotStore
 
 
@@ -18,27 +23,103 @@ class Source:
     manifest: Object
     database: Callable[[], AsyncIterator[bytes]]
     """etcd's database, from the start at each call."""
+    has_seen_overlap: bool = False
+    """Whether its data shows that a successor of its CA had been made."""
+
+
+def path_in_status(snapshot: Object) -> str:
+    """The first release recorded none, and always used the ClusterSnapshot's name."""
+    key = Key.of(snapshot)
+    file = dig(snapshot, "status", "file")
+    return f"{key.namespace}/{file}" if file else path_of(key)
 
 
 class SnapshotSources:
     def __init__(self, context: ControllerContext) -> None:
-        self._context = context
+        self._client = context.client
+        self._namespace = context.settings.namespace
+        self._store = context.shared(SnapshotStore)
+        self._files = context.shared(SnapshotFiles)
+        self._catalog = context.shared(Catalog)
 
     async def open(self, source: Key) -> Source:
         """Reads it to its end, so keep what this returns."""
-        store = self._context.shared(SnapshotStore)
-        location = store.location(source)
+        self._store.location()
         # On another host there is only the store.
-        obj = await self._context.client.get(SNAPSHOTS, source)
-        if obj and not dig(obj, "status", "sha256"):
-            cause = dig(find_condition(obj, READY), "message", default="it is being taken")
-            raise NotYet(
-                "WaitingForSnapshot", f"ClusterSnapshot {source} is not stored: {cause}", retry_in=1
-            )
-        if (stored := await store.verify(source)) is None:
-            raise Unusable("SnapshotNotFound", f"there is no {location}")
-        if obj and obj["status"]["sha256"] != stored.sha256:
-            raise Unusable(
-                "SnapshotDamaged", f"{location} does not have the checksum that was recorded"
-            )
-        return Source(stored.manifest, partial(store.database, source))
+        obj = await self._client.get(SNAPSHOTS, source)
+        entry = await (self._held_by(obj) if obj else self.find(source))
+        await self.check(entry)
+        path = entry.record.path
+        manifest = await self._files.manifest(path)
+        overlap = OverlapFinder(manifest)
+        await self.verify(entry, dig(obj, "status", "sha256"), overlap.see)
+        return Source(manifest, partial(self._files.database, path), overlap.is_found)
+
+    async def find(self, key: Key) -> Entry:
+        """In the store. The namespace's own come before those that were handed over to it."""
+        if not (named := await self._catalog.named(key)):
+            raise Unusable(NOT_FOUND, f"there is no {self._store.location(path_of(key))}")
+        uid = await handover.namespace_uid(self._client, key.namespace)
+        own = [entry for entry in named if uid in entry.record.namespace_uids]
+        allowed = own or [entry for entry in named if await self.is_allowed(entry.record)]
+        if not allowed:
+            newest = max(named, key=lambda entry: entry.record.taken_at)
+            await self.check_allowed(newest)
+            return newest
+        if len(allowed) > 1:
+            choices = (f"{e.record.unique_name} of {e.record.taken_at}" for e in allowed)
+            message = f"several snapshots are named {key}; name one of: {', '.join(choices)}"
+            raise NeedsChange("AmbiguousSnapshot", message)
+        return allowed[0]
+
+    async def is_allowed(self, record: Record) -> bool:
+        for uid in record.namespace_uids:
+            if await handover.may_have(self._client, self._namespace, record.namespace, uid):
+                return True
+        return False
+
+    async def check_allowed(self, entry: Entry) -> None:
+        record = entry.record
+        if not await self.is_allowed(record):
+            if entry.unreadable:  # Whose it is cannot be told.
+                raise Unusable(*entry.unreadable)
+            what, kept_for = f"the snapshot {record.name}", record.namespace_uids[-1]
+            await handover.check(self._client, self._namespace, record.namespace, kept_for, what)
+
+    async def check(self, entry: Entry) -> None:
+        """For the faults that show without reading it."""
+        await self._catalog.read_key()
+        if fault := self._catalog.fault(entry):
+            raise fault
+
+    async def verify(
+        self, entry: Entry, sha256: str | None = None, see: Callable[[bytes], object] = len
+    ) -> Checksum:
+        path = entry.record.path
+        try:
+            checksum = await self._files.verify(path, see)
+            if {sha256, entry.record.sha256} - {None, "", checksum.sha256}:
+                message = "does not have the checksum that was recorded"
+                raise Unusable(DAMAGED, f"{self._store.location(path)} {message}")
+        except Unusable as fault:
+            if fault.reason == DAMAGED and entry.record.sha256:
+                # So that it is checked now, and its ClusterSnapshot comes to say so.
+                await self._catalog.update(path, lambda e: e.record.changed(checked_at=None))
+            raise
+        return checksum
+
+    async def _held_by(self, snapshot: Object) -> Entry:
+        if not dig(snapshot, "status", "sha256"):
+            ready = find_condition(snapshot, READY) or {}
+            cause = ready.get("message", "it is being taken")
+            message = f"ClusterSnapshot {Key.of(snapshot)} is not stored: {cause}"
+            if ready.get("reason") in (handover.NEEDS_HANDOVER, NOT_FOUND, DAMAGED):
+                raise NeedsChange(ready["reason"], message, retry_in=5)
+            raise NotYet("WaitingForSnapshot", message, retry_in=1)
+        path = path_in_status(snapshot)
+        if (entry := await self._catalog.load(path)) is None:
+            raise Unusable(NOT_FOUND, f"there is no {self._store.location(path)}")
+        # With no record, the checksum in the status shows that the file is this namespace's.
+        if entry.record_file:
+            await self.check_allowed(entry)
+        return entry

@@ -1,46 +1,38 @@
-"""Where snapshots are kept, and the key that they are encrypted with."""
+"""The folder or bucket in which snapshots are kept, as files of any content."""
 
-import hashlib
-import json
-import secrets
+import asyncio
+import os
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterator
-from contextlib import aclosing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from glob import escape
 from pathlib import Path
 from typing import Any
 
 from yarl import URL
 
-from tenantry.kube.kinds import SECRETS
-from tenantry.kube.objects import Key, Object, encode_data, secret_data
+from tenantry.kube.durations import now
 from tenantry.kube.problems import NeedsChange, Transient
 from tenantry.manager.context import ControllerContext
 from tenantry.manager.settings import Settings
-from tenantry.tenants.snapshots import archive
-from tenantry.tenants.snapshots.archive import Unusable
 
-KEY_SECRET, KEY_FIELD = "snapshot-key", "key"
-_SHORTEST_KEY = 32
 _PIECE = 2**20
+# What fits goes in one request, which unlike a multipart upload leaves nothing if it is cut.
+_ONE_REQUEST = 5 * 2**20
+# etcd is given up on long before, so nobody can still be writing such a file.
+_SILENT_UPLOAD_SECONDS = 300
 
 
 @dataclass(frozen=True)
-class Stored:
-    manifest: Object
-    sha256: str
+class File:
     size: int
+    version: str
+    """It changes when the file is written to."""
 
-
-class _Checksum:
-    def __init__(self) -> None:
-        self.hash, self.size = hashlib.sha256(), 0
-
-    async def passing(self, chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
-        async for chunk in chunks:
-            self.hash.update(chunk)
-            self.size += len(chunk)
-            yield chunk
+    @classmethod
+    def of(cls, meta: Any) -> "File":
+        return cls(meta["size"], str(meta["e_tag"] or meta["last_modified"]).strip('"'))
 
 
 def check_url(settings: Settings) -> None:
@@ -52,99 +44,144 @@ def check_url(settings: Settings) -> None:
         raise NeedsChange("BadSetting", "give S3's credentials and endpoint as AWS_* variables")
 
 
-def path_of(snapshot: Key) -> str:
-    """By namespace and name alone, so that it can be found with no ClusterSnapshot at hand."""
-    return f"{snapshot.namespace}/{snapshot.name}.snapshot"
-
-
 class SnapshotStore:
     def __init__(self, context: ControllerContext) -> None:
-        self._client = context.client
-        self._url = context.settings.snapshot_url
-        self._key = Key(context.settings.namespace, KEY_SECRET)
+        self._url = url = context.settings.snapshot_url
+        self.exists = bool(url)
+        self._folder = None
+        if url and not url.startswith("s3://"):
+            self._folder = Path(URL(url).path if url.startswith("file:") else url)
         self._opened: Any = None
 
-    def location(self, snapshot: Key) -> str:
-        if not self._url:
+    def location(self, path: str = "") -> str:
+        if not self.exists:
             raise NeedsChange("NoStore", "the operator has no snapshot-url")
-        return f"{self._url.rstrip('/')}/{path_of(snapshot)}"
+        return f"{self._url.rstrip('/')}/{path}"
 
-    async def write(
-        self, snapshot: Key, manifest: Object, database: AsyncIterable[bytes]
-    ) -> Stored:
+    async def files(self, folder: str = "") -> dict[str, File]:
+        folders = [folder]
+        if self._folder and not folder:
+            with self._using(folder):
+                folders = await asyncio.to_thread(_readable_folders, self._folder)
+        found = {}
+        for name in folders:
+            with self._using(name) as store:
+                async for batch in store.list_async(name or None, chunk_size=1000):
+                    found |= {meta["path"]: File.of(meta) for meta in batch}
+        return found
+
+    async def head(self, path: str) -> File | None:
+        with suppress(FileNotFoundError), self._using(path) as store:
+            return File.of(await store.head_async(path))
+        return None
+
+    async def get(self, path: str) -> tuple[File, bytes] | None:
+        with suppress(FileNotFoundError), self._using(path) as store:
+            result = await store.get_async(path)
+            return File.of(result.meta), bytes(await result.bytes_async())
+        return None
+
+    async def stream(self, path: str) -> AsyncGenerator[bytes, None]:
+        with self._using(path) as store:
+            async for chunk in (await store.get_async(path)).stream(_PIECE):
+                yield bytes(chunk)
+
+    async def put(self, path: str, content: bytes) -> None:
+        with self._using(path) as store:
+            await store.put_async(path, content, use_multipart=False)
+        await self._flush(path)
+
+    async def create(self, path: str, content: bytes) -> bool:
+        """False if the path is taken, or if this store cannot promise that it is not."""
+        from obstore.exceptions import BaseError
+
+        # A store that is out of order fails the caller's next request.
+        with self._using(path) as store:
+            try:
+                await store.put_async(path, content, mode="create")
+            except (BaseError, NotImplementedError):
+                return False
+        await self._flush(path)
+        return True
+
+    async def upload(self, path: str, chunks: AsyncIterable[bytes]) -> None:
         """Whole or not at all."""
-        checksum = _Checksum()
-        chunks = checksum.passing(
-            archive.seal(manifest, database, await self._secret_key(make=True))
-        )
-        with self._using(snapshot) as store:
-            await store.put_async(path_of(snapshot), chunks, max_concurrency=2)
-        return Stored(manifest, checksum.hash.hexdigest(), checksum.size)
+        rest, start = aiter(chunks), bytearray()
+        while len(start) < _ONE_REQUEST:
+            if (chunk := await anext(rest, None)) is None:
+                return await self.put(path, bytes(start))
+            start += chunk
 
-    async def verify(self, snapshot: Key) -> Stored | None:
-        """Reads all of it. None if there is none."""
-        try:
-            with self._using(snapshot) as store:
-                await store.head_async(path_of(snapshot))
-        except FileNotFoundError:
-            return None
-        checksum = _Checksum()
-        async with aclosing(await self._unsealed(snapshot, checksum)) as pieces:
-            manifest = json.loads(await anext(pieces))
-            async for _ in pieces:
-                pass
-        return Stored(manifest, checksum.hash.hexdigest(), checksum.size)
+        async def whole() -> AsyncIterator[bytes]:
+            yield bytes(start)
+            start.clear()
+            async for chunk in rest:
+                yield chunk
 
-    async def database(self, snapshot: Key) -> AsyncIterator[bytes]:
-        async with aclosing(await self._unsealed(snapshot, _Checksum())) as pieces:
-            await anext(pieces)
-            async for piece in pieces:
-                yield piece
+        with self._using(path) as store:
+            await store.put_async(path, whole(), max_concurrency=2)
+        return await self._flush(path)
 
-    async def delete(self, snapshot: Key) -> None:
-        with suppress(FileNotFoundError), self._using(snapshot) as store:
-            await store.delete_async(path_of(snapshot))
+    async def delete(self, path: str) -> None:
+        with suppress(FileNotFoundError), self._using(path) as store:
+            await store.delete_async(path)
 
-    async def _unsealed(self, snapshot: Key, checksum: _Checksum) -> AsyncGenerator[bytes, None]:
-        async def read() -> AsyncIterator[bytes]:
-            with self._using(snapshot) as store:
-                async for chunk in (await store.get_async(path_of(snapshot))).stream(_PIECE):
-                    yield bytes(chunk)
+    async def remove_unfinished(self, path: str | None = None) -> None:
+        """What killed uploads to `path` left in a folder. With no path, what any left long ago."""
+        if self._folder:
+            before = float("inf") if path else now().timestamp() - _SILENT_UPLOAD_SECONDS
+            ours = [escape(path)] if path else ["*/*.snapshot", "_*/*"]
+            await asyncio.to_thread(_remove_unfinished, self._folder, ours, before)
 
-        key = await self._secret_key(make=False)
-        return archive.unseal(checksum.passing(read()), key, title=f"the snapshot {snapshot}")
-
-    async def _secret_key(self, *, make: bool) -> bytes:
-        secret = await self._client.get(SECRETS, self._key)
-        if secret is None and make:
-            data = encode_data({KEY_FIELD: secrets.token_urlsafe(_SHORTEST_KEY).encode()})
-            secret = await self._client.create(SECRETS, SECRETS.new(self._key, data=data))
-        # A key that was copied through a file has often gained a line break.
-        if len(key := secret_data(secret or {}).get(KEY_FIELD, b"").strip()) < _SHORTEST_KEY:
-            message = (
-                f"Secret {self._key} must have at least {_SHORTEST_KEY} bytes under `{KEY_FIELD}`"
-            )
-            raise Unusable("NoKey", message)
-        return key
+    async def _flush(self, path: str) -> None:
+        """Or a power cut could take what has been reported as stored."""
+        if self._folder:
+            await asyncio.to_thread(_flush, self._folder / path)
 
     @contextmanager
-    def _using(self, snapshot: Key) -> Iterator[Any]:
-        location = self.location(snapshot)
+    def _using(self, path: str) -> Iterator[Any]:
+        location = self.location(path)
         # It takes some megabytes, which an operator with no store need not pay.
         from obstore.exceptions import BaseError
         from obstore.store import LocalStore, from_url
 
         try:
-            if self._opened is None and self._url.startswith("s3://"):
+            if self._opened is None and self._folder:
+                self._opened = LocalStore(self._folder, mkdir=True)
+            elif self._opened is None:
                 self._opened = from_url(
                     self._url,
                     client_options={"timeout": timedelta(hours=1), "allow_http": True},
                     retry_config={"max_retries": 2},
                 )
-            elif self._opened is None:
-                folder = URL(self._url).path if self._url.startswith("file:") else self._url
-                self._opened = LocalStore(Path(folder), mkdir=True)
             yield self._opened
         except BaseError as error:
             cause = str(error).partition("\n")[0]
             raise Transient("StoreFailed", f"cannot use {location}: {cause}") from None
+
+
+def _readable_folders(folder: Path) -> list[str]:
+    """A volume's `lost+found` is not."""
+    inside = folder.iterdir() if folder.is_dir() else ()
+    return [path.name for path in inside if path.is_dir() and os.access(path, os.R_OK | os.X_OK)]
+
+
+def _remove_unfinished(folder: Path, patterns: list[str], before: float) -> None:
+    for pattern in patterns:
+        for file in folder.glob(f"{pattern}#*"):
+            with suppress(FileNotFoundError):
+                if file.name.rpartition("#")[2].isdecimal() and file.stat().st_mtime < before:
+                    file.unlink()
+
+
+def _flush(file: Path) -> None:
+    for path in (file, file.parent):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            if path == file:
+                os.fsync(descriptor)
+            else:
+                with suppress(OSError):  # Not every file system does it for a folder.
+                    os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,92 @@
+"""Shows what the store holds as StoredSnapshots, since users can read neither it nor its key.
+
+Each is in its own namespace if that may restore it, and otherwise in the operator's, so that RBAC
+decides who sees what. They are only a view: nothing is decided by them.
+"""
+
+from tenantry.kube.client import Selection
+from tenantry.kube.durations import timestamp
+from tenantry.kube.kinds import NAMESPACES
+from tenantry.kube.objects import Key, Object, dig, is_deleting
+from tenantry.kube.store import Store
+from tenantry.manager.context import ControllerContext
+from tenantry.tenants.names import SNAPSHOTS, STORED_SNAPSHOTS
+from tenantry.tenants.snapshots.catalog import Catalog
+from tenantry.tenants.snapshots.records import Entry
+from tenantry.tenants.snapshots.sources import SnapshotSources
+
+_METADATA = {"labels": {"velero.io/exclude-from-backup": "true"}}
+
+
+def origin_of(shown: Object | None) -> str:
+    return str(dig(shown, "status", "namespace", default=""))
+
+
+class Listing:
+    def __init__(self, context: ControllerContext) -> None:
+        self.shown: Store = context.informer_factory.informer(Selection(STORED_SNAPSHOTS))
+        self._client = context.client
+        self._settings = context.settings
+        self._snapshots = context.watch(SNAPSHOTS)
+        self._catalog = context.shared(Catalog)
+        self._sources = SnapshotSources(context)
+
+    def namespaces(self) -> set[str]:
+        stored = (entry.record.namespace for entry in self._catalog.entries.values())
+        return {*stored, *map(origin_of, self.shown.objects.values())}
+
+    async def reconcile(self, namespace: str) -> None:
+        await self.shown.synced.wait()
+        await self._snapshots.synced.wait()
+        wanted = await self._wanted(namespace)
+        for key, status in wanted.items():
+            if dig(self.shown.objects.get(key), "status") != status:
+                shown = STORED_SNAPSHOTS.new(key, metadata=_METADATA, status=status)
+                self.shown.observe(None, await self._client.apply(STORED_SNAPSHOTS, shown))
+        if self._catalog.is_complete:
+            for key, shown in list(self.shown.objects.items()):
+                if origin_of(shown) == namespace and key not in wanted:
+                    await self._client.delete_object(STORED_SNAPSHOTS, shown)
+
+    async def _wanted(self, namespace: str) -> dict[Key, Object]:
+        entries = [
+            entry
+            for entry in self._catalog.entries.values()
+            if entry.record.namespace == namespace and (entry.file or entry.record.sha256)
+        ]
+        if not entries:
+            return {}
+        await self._catalog.read_key()
+        live = await self._client.get(NAMESPACES, Key("", namespace), metadata_only=True)
+        holders = {s["metadata"]["uid"]: key.name for key, s in self._snapshots.objects.items()}
+        wanted, allowed = {}, dict[tuple[str, ...], bool]()
+        for entry in entries:
+            record, uids = entry.record, entry.record.namespace_uids
+            if uids not in allowed:
+                is_open = live is not None and not is_deleting(live)
+                allowed[uids] = is_open and await self._sources.is_allowed(record)
+            key = Key(namespace, record.unique_name)
+            if not allowed[uids]:
+                key = Key(self._settings.namespace, f"{namespace}.{record.unique_name}")
+            holder = next((holders[uid] for uid in record.holders if uid in holders), None)
+            wanted[key] = self._status(entry, holder) | {"needsHandover": not allowed[uids]}
+        return wanted
+
+    def _status(self, entry: Entry, holder: str | None) -> Object:
+        record, fault = entry.record, self._catalog.fault(entry)
+        expiry = record.expiry(self._settings.snapshot_retention)
+        state = "Kept" if expiry else "Ready" if holder else "Unclaimed"
+        status = {
+            "name": record.name,
+            "uniqueName": record.unique_name,
+            "namespace": record.namespace,
+            "namespaceUid": record.namespace_uids[-1],
+            "tenant": record.tenant,
+            "takenAt": record.taken_at,
+            "kubernetesVersion": record.kubernetes_version,
+            "size": entry.file and entry.file.size,
+            "state": fault.reason if fault else state,
+            "message": fault and fault.message,
+            "expiresAt": expiry and timestamp(expiry),
+        }
+        return {field: value for field, value in status.items() if value}

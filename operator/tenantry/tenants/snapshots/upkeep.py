@@ -1,0 +1,76 @@
+"""Looks over the store: what has changed, what has expired, and what is due to be read again."""
+
+import logging
+from contextlib import suppress
+
+from tenantry.kube.durations import now
+from tenantry.kube.queue import WorkQueue
+from tenantry.manager.context import ControllerContext
+from tenantry.tenants.names import SNAPSHOTS
+from tenantry.tenants.snapshots.archive import Unusable
+from tenantry.tenants.snapshots.catalog import Catalog
+from tenantry.tenants.snapshots.files import SnapshotFiles
+from tenantry.tenants.snapshots.records import Entry, Record
+from tenantry.tenants.snapshots.retired import RetiredAuthorities
+from tenantry.tenants.snapshots.store import SnapshotStore
+
+log = logging.getLogger(__name__)
+
+
+class Upkeep:
+    def __init__(self, context: ControllerContext) -> None:
+        self.due: WorkQueue[str] = WorkQueue()
+        """The paths to `tend`, one at a time, which bounds what the checks cost."""
+        self._settings = context.settings
+        self._snapshots = context.watch(SNAPSHOTS)
+        self._store = context.shared(SnapshotStore)
+        self._files = context.shared(SnapshotFiles)
+        self._catalog = context.shared(Catalog)
+        self._retired = context.shared(RetiredAuthorities)
+
+    async def survey(self) -> float | None:
+        await self._catalog.refresh()
+        if not self._store.exists:
+            return None
+        # What another host holds, it checks itself.
+        here = self._held_here()
+        for path, entry in self._catalog.entries.items():
+            is_ours = entry.record.released_at or here.intersection(entry.record.holders)
+            if self._has_expired(entry.record) or (is_ours and entry.is_check_due(now())):
+                self.due.add(path)
+        await self._retired.copy_to_store()
+        await self._store.remove_unfinished()
+        return self._settings.snapshot_check_period
+
+    async def tend(self, path: str) -> None:
+        if await self._catalog.delete(path, self._has_expired):
+            log.info("Deleted %s, which has expired", self._store.location(path))
+        elif (entry := self._catalog.entries.get(path)) and entry.is_check_due(now()):
+            with suppress(FileNotFoundError, Unusable):  # It was deleted meanwhile.
+                await self._check(entry)
+
+    async def _check(self, entry: Entry) -> None:
+        checksum = await self._files.checksum(entry.record.path)
+
+        def checked(current: Entry) -> Record | None:
+            record = current.record
+            if current.file is None or (current.file, record.id) != (entry.file, entry.record.id):
+                return None
+            is_whole = checksum.sha256 == record.sha256
+            return record.changed(
+                checked_at=now(),
+                checked_version=current.file.version,
+                is_damaged=not is_whole,
+                header=checksum.header.hex() if is_whole else record.header,
+            )
+
+        await self._catalog.update(entry.record.path, checked)
+
+    def _has_expired(self, record: Record) -> bool:
+        expiry = record.expiry(self._settings.snapshot_retention)
+        if expiry is None or expiry > now():
+            return False
+        return not self._held_here().intersection(record.holders)
+
+    def _held_here(self) -> set[str]:
+        return {snapshot["metadata"]["uid"] for snapshot in self._snapshots.objects.values()}
