@@ -4,10 +4,10 @@ TENANTRY := $(BIN)/tenantry
 KUBECTL := $(TENANTRY) dev exec -- kubectl
 IN_PARALLEL := $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
-# The tests start hundreds of Python programs, and each would compile its modules again.
+# Or every Python program that the tests start would compile its modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo down test e2e faults lint format bench chart-files docs
+.PHONY: install demo down test smoke e2e long node faults lint format bench chart-files docs
 
 # A virtual environment works only where it was made, so a checkout that moved gets a new one.
 INSTALLED := .venv/.installed-$(firstword $(shell pwd | cksum))
@@ -43,8 +43,17 @@ down: install
 test: install
 	$(IN_PARALLEL) -m 'not long'
 
-e2e: install
+# One short scenario for every feature: those that need no kubelet, and then those on the dev node.
+smoke: install
+	$(IN_PARALLEL) -m smoke tests/integration tests/faults
+	$(BIN)/pytest -m smoke tests/e2e
+
+e2e: long node
+
+long: install
 	$(IN_PARALLEL) -m long
+
+node: install
 	$(BIN)/pytest tests/e2e
 
 FAULTS ?= 10

@@ -1,6 +1,7 @@
 import gc
 import os
 import random
+import sys
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,7 @@ os.environ.setdefault("GOGC", "400")
 os.environ.setdefault("GOMAXPROCS", "1")
 # Or each of the many Python programs that tests start would compile its modules again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 _SEED = "_TEST_SHUFFLE"
 _MARKERS = (

@@ -34,6 +34,7 @@ spec:
 }
 
 
+@pytest.mark.smoke
 def test_a_chart_runs_as_an_account_with_real_hooks_and_pods(host):
     host("create", "namespace", "shop")
     host("create", "serviceaccount", "deployer", "-n", "shop")

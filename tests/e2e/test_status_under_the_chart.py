@@ -1,8 +1,11 @@
 import re
 
+import pytest
+
 from tests.support.waiting import eventually
 
 
+@pytest.mark.smoke
 def test_it_shows_the_leader_its_controllers_and_the_standby(host):
     def check():
         result = host.cli("status", "-n", "kube-public")

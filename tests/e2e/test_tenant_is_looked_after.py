@@ -11,6 +11,7 @@ from tenantry.dev.node import images
 from tenantry.kube.objects import dig, is_deleting
 from tenantry.programs import packages
 from tests.support.care import assert_is_filled, cli, condition, fill, with_token
+from tests.support.host import assert_is_a_cluster_of_its_own, assert_nothing_is_left
 from tests.support.objects import cluster_version, config_map
 from tests.support.waiting import eventually
 from tests.support.workloads import (
@@ -30,6 +31,7 @@ pytestmark = pytest.mark.usefixtures("no_tenant_is_left")
 DNS = "--selector=component-name=dns"
 
 
+@pytest.mark.smoke
 def test_a_tenant_from_the_pool_sleeps_wakes_and_is_restored(host):
     host.apply(cluster_version("pooled", pool={"size": 1}))
     eventually(lambda: dig(host.get("cv", "pooled"), "status", "pool", "ready"))
@@ -98,10 +100,30 @@ def test_a_pod_that_is_slow_to_end_survives_an_early_wake_and_holds_its_name(hos
     wait_running(tenant, "slow")
 
 
-def test_three_replicas_upgrade_under_a_client_that_retries_once(host):
+@pytest.fixture(scope="module")
+def older_images(node):
     asyncio.run(packages.install(packages.kubernetes_server("v1.33.4")))
     for image in images.control_plane("v1.33.4"):
-        asyncio.run(images.load(host.folder, image))
+        asyncio.run(images.load(node.folder, image))
+
+
+@pytest.mark.smoke
+def test_a_tenant_is_created_upgraded_and_deleted(host, older_images):
+    host.apply(cluster_version("older", kubernetesVersion="v1.33.4"))
+    cli(host, "create", "single", "--cluster-version=older")
+    tenant = host.tenant("single")
+    assert_is_a_cluster_of_its_own(tenant, host)
+    tenant.apply(config_map("note", text="kept"))
+
+    assert "runs v1.34.3" in cli(host, "upgrade", "single", "--cluster-version=default")
+    assert tenant.recall("note") == {"text": "kept"}
+
+    obj = host.get("vc", "single")
+    cli(host, "delete", "single")
+    assert_nothing_is_left(host, obj)
+
+
+def test_three_replicas_upgrade_under_a_client_that_retries_once(host, older_images):
     host.apply(
         cluster_version("three-old", kubernetesVersion="v1.33.4", replicas=3),
         cluster_version("three-absent", kubernetesVersion="v1.34.99", replicas=3),

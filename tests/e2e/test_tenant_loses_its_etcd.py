@@ -18,6 +18,7 @@ def with_a_file(tenant, name):
     return on_host(tenant, "pvc", name)["metadata"]["uid"]
 
 
+@pytest.mark.smoke
 def test_its_volumes_stay_and_a_restore_in_place_finds_them_again(host):
     tenant = host.create_tenant("shop")
     with_a_file(tenant, "early")

@@ -56,6 +56,7 @@ def accepts(cluster, token, *audiences):
     return dig(reply, "status", "authenticated", default=False)
 
 
+@pytest.mark.smoke
 def test_a_deployment_behind_a_service_answers_by_name_and_by_ip(tenant):
     tenant("create", "namespace", "store")
     created = json.loads(
@@ -76,6 +77,7 @@ def test_a_deployment_behind_a_service_answers_by_name_and_by_ip(tenant):
     )
 
 
+@pytest.mark.smoke
 def test_a_stateful_set_keeps_its_file_and_its_name(tenant):
     spec = template(
         "db", containers=[container(SERVE, volumeMounts=[{"name": "data", "mountPath": "/data"}])]
@@ -142,6 +144,7 @@ def test_helm_installs_and_upgrades_a_chart(tenant, tmp_path):
     tenant.host.wait_gone("namespace", workload_namespace_name(tenant.root, "charted"))
 
 
+@pytest.mark.smoke
 def test_logs_exec_cp_and_port_forward(tenant, tmp_path):
     tenant.apply(
         pod("talker", containers=[container(f"touch /tmp/said; tail -f /tmp/said & {SERVE}")])
@@ -316,51 +319,57 @@ def test_a_pod_that_is_deleted_in_haste_makes_room_for_its_successor(tenant, has
 
 
 def test_a_pod_that_is_evicted_on_the_host_is_replaced(tenant):
-    [old] = tenant.list("pods", "-n", "store")
+    tenant("create", "namespace", "shaky")
+    tenant.apply(deployment("web", "shaky"), service("web", "shaky"))
+    tenant("rollout", "status", "-n", "shaky", "deployment/web", "--timeout=2m")
+    [old] = tenant.list("pods", "-n", "shaky")
     tenant.host(
         "delete",
         "pod",
         old["metadata"]["name"],
         "-n",
-        workload_namespace_name(tenant.root, "store"),
+        workload_namespace_name(tenant.root, "shaky"),
     )
-    tenant.wait_gone("pod", old["metadata"]["name"], "store")
-    assert fetch(tenant, "client", "web.store") != old["metadata"]["name"]
+    tenant.wait_gone("pod", old["metadata"]["name"], "shaky")
+    assert fetch(tenant, "client", "web.shaky") != old["metadata"]["name"]
+
+
+def has_one_copy_of_each_pod(tenant):
+    host = tenant.host
+    copies = host.list("pods", "-A", "-l", f"tenantry.dev/tenant={tenant.root}")
+    sources = sorted(p["metadata"]["annotations"]["tenancy.x-k8s.io/uid"] for p in copies)
+    pods = tenant.list("pods", "-A")
+    assert sources == sorted(p["metadata"]["uid"] for p in pods)
+    assert not any(map(is_deleting, pods))
+    secrets = host.list("secrets", "-A", "-l", f"tenantry.dev/tenant={tenant.root}")
+    assert sorted(s["metadata"]["name"].removeprefix("tenantry-token-") for s in secrets) == sources
+    return True
 
 
 def test_killing_the_operator_in_a_rollout_leaves_no_duplicate_and_no_orphan(tenant):
     host = tenant.host
     client = on_host(tenant, "pod", "client")
-    tenant.apply(deployment("many", replicas=4))
+    tenant.apply(deployment("many", replicas=4), pod("unmourned"))
+    wait_running(tenant, "unmourned")
     tenant("rollout", "status", "deployment/many", "--timeout=2m")
     tenant.patch("deployment", "many", {"spec": {"minReadySeconds": 2}})
     tenant("set", "env", "deployment/many", "ROUND=2")
     operator = ("-n", "tenantry-system")
-    victims = host.operator_processes()
+    victims = eventually(lambda: len(found := host.operator_processes()) == 2 and found)
     eventually(lambda: len(host.list("pods", "-A", "-l", "app.kubernetes.io/name=many")) > 4)
-    assert len(victims) == 2
     for victim in victims:
         victim.kill()
     host("scale", "deployment/tenantry", *operator, "--replicas=0")
     eventually(lambda: not host.list("pods", *operator))
 
     assert on_host(tenant, "pod", "client")["status"] == client["status"]
-    tenant("delete", "pod", "talker", "--force")
+    tenant("delete", "pod", "unmourned", "--force")
     tenant.apply(service("many", clusterIP="10.96.200.200"))
     host("scale", "deployment/tenantry", *operator, "--replicas=2")
     tenant("rollout", "status", "deployment/many", "--timeout=3m")
 
     def are_the_same():
-        copies = host.list("pods", "-A", "-l", f"tenantry.dev/tenant={tenant.root}")
-        sources = sorted(p["metadata"]["annotations"]["tenancy.x-k8s.io/uid"] for p in copies)
-        pods = tenant.list("pods", "-A")
-        assert sources == sorted(p["metadata"]["uid"] for p in pods)
-        assert not any(map(is_deleting, pods))
-        secrets = host.list("secrets", "-A", "-l", f"tenantry.dev/tenant={tenant.root}")
-        assert (
-            sorted(s["metadata"]["name"].removeprefix("tenantry-token-") for s in secrets)
-            == sources
-        )
+        assert has_one_copy_of_each_pod(tenant)
         address = dig(tenant.get("service", "many"), "spec", "clusterIP")
         return address == dig(on_host(tenant, "service", "many"), "spec", "clusterIP") and address
 
@@ -377,6 +386,7 @@ def test_a_tenant_that_cannot_be_reached_loses_nothing_on_the_host(tenant):
         tenant.host,
         ("pods,services,secrets", "-A", "-l", f"tenantry.dev/tenant={tenant.root}"),
     )
+    eventually(lambda: has_one_copy_of_each_pod(tenant))
     before = {obj["metadata"]["uid"] for obj in host.list(*copies)}
     with host.paused("kube-apiserver", "etcd-client:"):
         host.wait_ready("vc", "shop", status="False")
@@ -395,12 +405,14 @@ def test_a_tenant_that_cannot_be_reached_loses_nothing_on_the_host(tenant):
     assert {obj["metadata"]["uid"] for obj in host.list(*copies)} == before
 
 
-def test_deleting_the_tenant_removes_its_namespaces_before_its_finalizer(tenant):
-    host, obj = tenant.host, tenant.host.get("vc", "shop")
+def test_deleting_the_tenant_removes_its_namespaces_before_its_finalizer(host):
+    tenant, obj = host.create_tenant("doomed"), host.get("vc", "doomed")
     deaf = container("sleep 86400")
+    tenant("create", "namespace", "store")
+    tenant.apply(deployment("web", "store"), service("web", "store"))
     tenant.apply(pod("lingerer", containers=[deaf], terminationGracePeriodSeconds=604800))
     wait_running(tenant, "lingerer")
-    host("delete", "vc", "shop", "--timeout=3m")
+    host("delete", "vc", "doomed", "--timeout=3m")
     assert not host.list(
         "namespaces,pods,services", "-A", "-l", f"tenantry.dev/tenant={tenant.root}"
     )

@@ -3,12 +3,14 @@
 import ipaddress
 import json
 import ssl
+from functools import partial
 from http.client import HTTPSConnection
 
 import pytest
 
-from tenantry.kube.objects import dig
+from tenantry.kube.objects import dig, is_deleting
 from tenantry.tenants.names import workload_namespace_name
+from tests.support.kubectl import ready
 from tests.support.objects import cluster_version
 from tests.support.waiting import eventually
 from tests.support.workloads import (
@@ -29,15 +31,35 @@ WORKLOADS = {"ingresses": {"enabled": True}, "quota": {"namespaces": 4, "request
 
 
 @pytest.fixture(scope="module")
-def tenants(node):
+def both(node):
     host = node.up(operator=True)
     host.apply(cluster_version("apart", workloads=WORKLOADS))
     # The second has a range of its own, in which only names route.
-    yield (
+    tenants = (
         host.create_tenant("one", clusterVersionName="apart"),
         host.create_tenant("two", clusterVersionName="apart", serviceCidr="10.200.0.0/16"),
     )
+    for tenant in tenants:
+        tenant("create", "namespace", "shop")
+        tenant.apply(service("web", "shop"), pod("client", "shop"))
+    yield tenants
     host("delete", "virtualclusters", "--all", "--all-namespaces")
+
+
+@pytest.fixture
+def tenants(both):
+    """Each runs the pod `client`, and one pod behind the Service `web`, in the namespace `shop`."""
+    for tenant in both:
+        tenant.apply(deployment("web", "shop"))
+    for tenant in both:
+        wait_running(tenant, "client", "shop")
+        eventually(partial(serves, tenant))
+    return both
+
+
+def serves(tenant):
+    pods = tenant.list("pods", "-n", "shop", "-l", "app.kubernetes.io/name=web")
+    return [(ready(p).get("status"), is_deleting(p)) for p in pods] == [("True", False)]
 
 
 @pytest.fixture
@@ -47,10 +69,6 @@ def one(tenants):
 
 def test_the_same_names_do_not_meet(tenants):
     for tenant in tenants:
-        tenant("create", "namespace", "shop")
-        tenant.apply(deployment("web", "shop"), service("web", "shop"), pod("client", "shop"))
-    for tenant in tenants:
-        wait_running(tenant, "client", "shop")
         shell(tenant, "client", f"echo {tenant.name} >/tmp/who", "shop")
     for tenant in tenants:
         [own] = tenant.list("pods", "-n", "shop", "-l", "app.kubernetes.io/name=web")
@@ -236,7 +254,7 @@ def test_an_ingress_host_belongs_to_the_first_to_ask(tenants):
         assert on_host(two, "ingress", name, "shop") is None
 
 
-def test_namespaces_take_no_labels_no_others_name_and_have_a_limit(one):
+def namespaces_take_no_labels_no_others_name_and_have_a_limit(one):
     host, level = one.host, "pod-security.kubernetes.io/enforce"
     one("label", "namespace", "shop", f"{level}=privileged", "istio-injection=enabled")
     wait_warned(one, "Namespace", "shop", level)
@@ -257,7 +275,7 @@ def test_namespaces_take_no_labels_no_others_name_and_have_a_limit(one):
     wait_warned(one, "Namespace", "fifth", "quota of 4 namespaces")
 
 
-def test_the_quota_spans_namespaces_and_follows_the_cluster_version(one):
+def the_quota_spans_namespaces_and_follows_the_cluster_version(one):
     big = [container(resources={"requests": {"memory": "60Mi"}})]
     one.apply(pod("big", "second", containers=big))
     wait_running(one, "big", "second")
@@ -287,3 +305,8 @@ def test_the_network_policy_admits_only_the_tenant_and_no_inside_address(one):
     node = one.get("pod", "client", "shop")["status"]["hostIP"]
     for address in (node, "169.254.169.254", "fe80::1"):
         assert any(ipaddress.ip_address(address) in network for network in closed)
+
+
+def test_namespaces_and_what_runs_in_them_are_limited(one):
+    namespaces_take_no_labels_no_others_name_and_have_a_limit(one)
+    the_quota_spans_namespaces_and_follows_the_cluster_version(one)

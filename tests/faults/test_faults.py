@@ -25,6 +25,7 @@ def host(tmp_path_factory, upstream_data):
         yield host
 
 
+@pytest.mark.smoke
 def test_the_operator_outlasts_every_kind_of_fault(host):
     with running(host, seed=SEED, broken=os.environ.get("BREAK", "")) as run:
         run.workload.begin()

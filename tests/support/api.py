@@ -3,6 +3,7 @@
 import http.client
 import json
 import threading
+import time
 from contextlib import nullcontext
 from urllib.parse import urlencode, urlsplit
 
@@ -10,6 +11,7 @@ from tenantry.kube import connection
 from tenantry.kube.discovery import AGGREGATED, resources_in
 from tenantry.kube.objects import Key
 
+_TRIES = 50
 _JSON = "application/json"
 _METADATA = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
@@ -75,16 +77,24 @@ class Api:
         headers = {"Accept": accept, "Content-Type": content_type, "User-Agent": "tests"}
         request = (method, path, None if body is None else json.dumps(body), headers)
         try:
+            status, text = self._send_patiently(request)
+        except (OSError, http.client.HTTPException) as error:
+            raise AssertionError(f"{method} {path}: {error!r}") from None
+        assert status < 300 or status == 404, f"{method} {path}: {status} {text.decode()}"
+        return None if status == 404 else json.loads(text)
+
+    def _send_patiently(self, request):
+        for _ in range(_TRIES):
             try:
                 status, text = self._send(request)
             except OSError:
                 if not self._keep_alive:
                     raise
                 status, text = self._send(request)  # The server had closed the idle connection.
-        except (OSError, http.client.HTTPException) as error:
-            raise AssertionError(f"{method} {path}: {error!r}") from None
-        assert status < 300 or status == 404, f"{method} {path}: {status} {text.decode()}"
-        return None if status == 404 else json.loads(text)
+            if status != http.HTTPStatus.TOO_MANY_REQUESTS:
+                break
+            time.sleep(0.2)  # As a server says while it fills its cache. kubectl tries again too.
+        return status, text
 
     def _send(self, request):
         kubeconfig = self._kubeconfig.read_bytes()
