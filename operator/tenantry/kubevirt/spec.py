@@ -99,9 +99,10 @@ class Infra(Component):
     replicas: int | None = Field(None, ge=1)
 
 
-class Gates(_Spec):
+class Developer(_Spec):
     feature_gates: list[str] = []
     disabled_feature_gates: list[str] = []
+    use_emulation: bool = False
 
 
 class Switch(_Spec):
@@ -128,7 +129,7 @@ class Architecture(_Spec):
 class Configuration(_Spec):
     architecture_configuration: Architecture = Architecture()
     common_instancetypes_deployment: Switch = Switch()
-    developer_configuration: Gates = Gates()
+    developer_configuration: Developer = Developer()
     hypervisors: list[Named] = []
     migrations: Migrations = Migrations()
     persistent_reservation_configuration: Switch = Switch()

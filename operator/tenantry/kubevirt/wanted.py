@@ -9,10 +9,12 @@ from tenantry.kube import kinds
 from tenantry.kube.client import Selection
 from tenantry.kube.objects import Object, Resource, digest
 from tenantry.kube.problems import NeedsChange
-from tenantry.kubevirt import injections, names
+from tenantry.kubevirt import injections, monitoring, names
 from tenantry.kubevirt.config import DeploymentConfig
 from tenantry.kubevirt.names import name_of, of_kind
 
+RECIPE = 2
+"""Raise it when the same inputs give other objects, or existing installs keep the old ones."""
 JOB_NAME = "virt-operator-install-strategy"
 OPERATOR_WEBHOOK = "virt-operator-validator"
 SCHEDULABLE_NODES = Selection(kinds.NODES, labels=f"{names.SCHEDULABLE}=true", metadata_only=True)
@@ -67,7 +69,13 @@ async def wanted_objects(
     strategy: list[Object], config: DeploymentConfig, surroundings: Surroundings
 ) -> Wanted:
     customizer = customizer_of(config)
-    chosen = [m for m in strategy if _is_wanted(m, config, surroundings.optional_kinds)]
+    chosen = [
+        monitoring.without_virt_operator(m, config)
+        if m["kind"] == names.PROMETHEUS_RULES.kind
+        else m
+        for m in strategy
+        if _is_wanted(m, config, surroundings.optional_kinds)
+    ]
     customized = await customizer.apply([m for m in chosen if _is_customized(m)])
     budgets = []
     for workload in of_kind(customized, *names.WORKLOADS):
