@@ -5,9 +5,15 @@ from contextlib import aclosing
 
 from tenantry.kube import kinds
 from tenantry.kube.client import Client, Selection
+from tenantry.kube.conditions import first_few
 from tenantry.kube.objects import Key, Object, Resource, dig
+from tenantry.kube.problems import NeedsChange
+from tenantry.kube.schema import faults_in, schema_in
+from tenantry.kubevirt import names
+from tenantry.kubevirt.config import DeploymentConfig
 
 BLOCKER = "virt-operator-tmp-webhook"
+_RECHECK_SECONDS = 10
 
 
 def blocking_webhook(crd_names: Iterable[str], namespace: str) -> Object:
@@ -56,6 +62,32 @@ def holding_back_status(crd: Object, live: Object | None) -> Object:
     return {**crd, "spec": {**crd["spec"], "versions": versions}}
 
 
+async def check_rollback(
+    client: Client, crd: Object, live: Object | None, config: DeploymentConfig
+) -> None:
+    """An older schema would prune the newer fields from users' objects, without a word."""
+    installed = dig(live, "metadata", "annotations", names.VERSION)
+    if not live or installed in (None, config.release.version) or config.is_upgrade_from(installed):
+        return
+    served = {version["name"] for version in live["spec"]["versions"] if version["served"]}
+    for name in served.intersection(v["name"] for v in crd["spec"]["versions"] if v["storage"]):
+        resource = _resource(crd, name)
+        old, new = (schema_in(definition, resource.api_version) for definition in (crd, live))
+        async with aclosing(client.pages(Selection(resource), size=100)) as pages:
+            async for page in pages:
+                for obj in filter(_is_users, page["items"]):
+                    if lost := sorted(_unknown(obj, old) - _unknown(obj, new)):
+                        message = (
+                            f"{config.release.version} would drop {first_few(lost)} from"
+                            f" {resource.kind} {Key.of(obj)}; remove that, or stay with {installed}"
+                        )
+                        raise NeedsChange("FieldsInUse", message, retry_in=_RECHECK_SECONDS)
+
+
+def spec_of(obj: Object) -> Object:
+    return {"spec": dig(obj, "spec", default={})}
+
+
 async def crd_has_objects(client: Client, key: Key) -> bool:
     if (crd := await client.get(kinds.CRDS, key)) is None:
         return False
@@ -63,10 +95,7 @@ async def crd_has_objects(client: Client, key: Key) -> bool:
     served = [version["name"] for version in spec["versions"] if version["served"]]
     if not served:
         return True  # There is no telling.
-    resource = Resource(
-        f"{spec['group']}/{served[0]}", spec["names"]["kind"], spec["names"]["plural"]
-    )
-    return await first_of(client, resource) is not None
+    return await first_of(client, _resource(crd, served[0])) is not None
 
 
 async def first_of(client: Client, resource: Resource) -> Object | None:
@@ -76,6 +105,21 @@ async def first_of(client: Client, resource: Resource) -> Object | None:
                 found: Object = item
                 return found
     return None
+
+
+def _resource(crd: Object, version: str) -> Resource:
+    spec = crd["spec"]
+    return Resource(f"{spec['group']}/{version}", spec["names"]["kind"], spec["names"]["plural"])
+
+
+def _is_users(obj: Object) -> bool:
+    """Not part of the install, nor the running copy of a machine, which cannot be edited."""
+    is_copy = obj["kind"] == "VirtualMachineInstance" and dig(obj, "metadata", "ownerReferences")
+    return not is_copy and dig(obj, "metadata", "labels", names.MANAGED_BY) != names.OPERATOR
+
+
+def _unknown(obj: Object, schema: Object) -> set[str]:
+    return {fault.field for fault in faults_in(spec_of(obj), schema) if fault.is_unknown}
 
 
 def _has_status(version: Object) -> bool:

@@ -79,6 +79,7 @@ class Reconciler:
         for crd in self._wanted.of(kinds.CRDS):
             has_existed = self._owned.has_existed(kinds.CRDS, Key.of(crd))
             live = await self._client.get(kinds.CRDS, Key.of(crd)) if has_existed else None
+            await definitions.check_rollback(self._client, crd, live, self._config)
             whole = definitions.keeping_stored_versions(crd, live)
             manifests.append(definitions.holding_back_status(whole, live) if hold_back else whole)
             revision = revision if manifests[-1] is whole else held_back
