@@ -107,6 +107,12 @@ def test_the_operators_rights_follow_its_controllers(choices):
     assert ("secrets" in granted) == bool({"virtualcluster", "capi"} & enabled.keys())
 
 
+def test_kubevirts_policies_outlast_the_release():
+    objects = rendered("--set=controllers={kubevirt}")
+    policies = [o["metadata"] for o in objects if o["kind"].startswith("ValidatingAdmission")]
+    assert [p["annotations"]["helm.sh/resource-policy"] for p in policies] == ["keep"] * 4
+
+
 def test_the_operator_cannot_bind_cluster_roles_or_change_others(cluster):
     assert may(cluster, "create", "statefulsets", "-A", OPERATOR)
     assert not may(cluster, "create", "clusterrolebindings", OPERATOR)

@@ -4,6 +4,8 @@
 {{- if include "tenantry.runs" (list $ "kubevirt") }}
 ---
 {{ .Files.Get "files/policies/kubevirt.yaml" }}
+---
+{{ .Files.Get "files/policies/kubevirt-in-use.yaml" }}
 {{- end }}
 {{- if include "tenantry.runs" (list $ "virtualcluster") }}
 ---

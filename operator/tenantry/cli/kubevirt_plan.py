@@ -11,10 +11,10 @@ from tenantry.kube import connection, kinds
 from tenantry.kube.client import Client, Selection
 from tenantry.kube.objects import Key, Object, dig
 from tenantry.kube.problems import NeedsChange
-from tenantry.kubevirt import names
+from tenantry.kubevirt import crd, names
 from tenantry.kubevirt.config import DeploymentConfig
 from tenantry.kubevirt.dump import Strategies
-from tenantry.kubevirt.plan import Plan, config_for, make_plan, run_dump_job
+from tenantry.kubevirt.plan import Plan, check_with_server, config_for, make_plan, run_dump_job
 from tenantry.kubevirt.strategy import is_for, parse_strategy
 
 
@@ -35,11 +35,23 @@ async def print_plan(request: Request, kubeconfig: str | None, context: str | No
     async with Client(await connection.from_environment(kubeconfig, context)) as client:
         kubevirt = in_namespace(given[0], request.namespace or client.connection.namespace)
         key = Key.of(kubevirt)
-        live = await _live(client, key)
-        config = config_for(kubevirt, live, os.environ)
+        if request.namespace not in (None, key.namespace):
+            message = (
+                f"metadata.namespace is {key.namespace}, but --namespace is {request.namespace}"
+            )
+            raise NeedsChange("Invalid", message)
+        definition = await crd.read_crd(client)
+        live = await _live(client, key) if definition else None
+        config = config_for(kubevirt, live, os.environ, is_crd_ours=crd.is_ours(definition))
         if not await client.get(kinds.NAMESPACES, Key("", key.namespace), metadata_only=True):
             message = f"the namespace {key.namespace} does not exist, and a dry run needs it"
             raise NeedsChange("NoNamespace", message)
+        if definition:
+            await check_with_server(client, kubevirt)
+        else:
+            print_note(
+                "warning: the cluster has no CRD for KubeVirt, so no admission policy was asked"
+            )
         strategy = await _strategy(client, request, config)
         plan = await make_plan(client, request.operator_namespace, live, config, strategy)
     _show(plan, config, full=request.full)
@@ -47,9 +59,6 @@ async def print_plan(request: Request, kubeconfig: str | None, context: str | No
 
 
 async def _live(client: Client, key: Key) -> Object | None:
-    crd = Key("", names.KUBEVIRTS.qualified_name)
-    if not await client.get(kinds.CRDS, crd, metadata_only=True):
-        return None
     found = {Key.of(obj): obj for obj in await client.list(Selection(names.KUBEVIRTS))}
     if found and key not in found:
         message = f"{key} would be refused: this cluster's KubeVirt is {min(found)}"

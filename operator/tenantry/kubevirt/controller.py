@@ -10,8 +10,9 @@ from tenantry.kube.store import Trim, presence_only, version_only
 from tenantry.kubevirt import names
 from tenantry.kubevirt.certificates import INBOX
 from tenantry.kubevirt.config import Release
+from tenantry.kubevirt.crd import KubeVirtCRD
 from tenantry.kubevirt.guard import UninstallGuard
-from tenantry.kubevirt.prerequisites import PRIORITY_CLASS, KubeVirtCRD
+from tenantry.kubevirt.prerequisites import PRIORITY_CLASS
 from tenantry.kubevirt.reconcile import ReconcileKubeVirt
 from tenantry.kubevirt.takeover import OPERATOR_DEPLOYMENTS
 from tenantry.kubevirt.wanted import SCHEDULABLE_NODES
@@ -71,7 +72,8 @@ def _inputs(kubevirt: Object) -> object:
 
 
 def _steps(settings: Settings) -> list[Step]:
-    return [*policy_steps("kubevirt", settings), KubeVirtCRD(settings.crd_timeout)]
+    policies = [*policy_steps("kubevirt", settings), *policy_steps("kubevirt-in-use", settings)]
+    return [*policies, KubeVirtCRD(settings.crd_timeout)]
 
 
 KUBEVIRT_CONTROLLER = Controller(

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
+from http import HTTPStatus
 
 from tenantry.apply.changes import Action, Ref
 from tenantry.apply.diff import Difference, preview_apply, preview_prune
@@ -16,12 +17,13 @@ from tenantry.kube.client import Client
 from tenantry.kube.discovery import Discovery
 from tenantry.kube.durations import now
 from tenantry.kube.objects import Key, Object, dig
-from tenantry.kube.problems import NeedsChange
+from tenantry.kube.problems import ApiError, NeedsChange
 from tenantry.kubevirt import dump, names, ports, prerequisites, rollout, takeover, trust
 from tenantry.kubevirt.certificates import plan_certificates
 from tenantry.kubevirt.config import INHERITED, DeploymentConfig
-from tenantry.kubevirt.definitions import crd_has_objects, keeping_stored_versions
+from tenantry.kubevirt.definitions import check_rollback, crd_has_objects, keeping_stored_versions
 from tenantry.kubevirt.names import name_of
+from tenantry.kubevirt.validation import check_fields, checked_config
 from tenantry.kubevirt.wanted import SCHEDULABLE_NODES, Surroundings, Wanted, wanted_objects
 from tenantry.kubevirt.workloads import waves, with_max_unavailable
 
@@ -33,6 +35,10 @@ _BOOKKEEPING = (
     rollout.TEMPLATE_GENERATION,
 )
 _JOB_POLL_SECONDS = 0.5
+_API_VERSIONS = (names.KUBEVIRTS.api_version, "kubevirt.io/v1alpha3")
+_USERS_METADATA = ("name", "namespace", "labels", "annotations")
+_STRICT_DRY_RUN = {"dryRun": "All", "fieldValidation": "Strict"}
+_ATTEMPTS = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,13 +54,36 @@ class Plan:
 
 
 def config_for(
-    given: Object, live: Object | None, environment: Mapping[str, str]
+    given: Object, live: Object | None, environment: Mapping[str, str], *, is_crd_ours: bool
 ) -> DeploymentConfig:
+    """Raises if the operator would refuse the file."""
+    if given["apiVersion"] not in _API_VERSIONS:
+        message = f"apiVersion is {given['apiVersion']}, not {names.KUBEVIRTS.api_version}"
+        raise NeedsChange("Invalid", message)
+    check_fields(given, is_crd_ours=is_crd_ours)
     kept = {INHERITED: dig(live, "metadata", "annotations", INHERITED)}
     notes = kept | takeover.inherited_config(live or {})
-    return DeploymentConfig.of(
-        {**given, "metadata": {**given["metadata"], "annotations": notes}}, environment
-    )
+    noted = {**given, "metadata": {**given["metadata"], "annotations": notes}}
+    return checked_config(noted, environment, is_crd_ours=is_crd_ours)
+
+
+async def check_with_server(client: Client, given: Object) -> None:
+    """A dry run of the write itself, for the cluster's own CRD, policies and webhooks."""
+    resource, key = replace(names.KUBEVIRTS, api_version=given["apiVersion"]), Key.of(given)
+    metadata = {name: v for name, v in given["metadata"].items() if name in _USERS_METADATA}
+    for attempts_left in reversed(range(_ATTEMPTS)):
+        method, path = "POST", resource.collection_path(key.namespace)
+        if live := await client.get(resource, key, metadata_only=True):
+            method, path = "PUT", resource.path(key)
+            metadata["resourceVersion"] = live["metadata"]["resourceVersion"]
+        try:
+            body = {**given, "metadata": metadata}
+            await client.request(method, path, params=_STRICT_DRY_RUN, body=body)
+            return
+        except ApiError as error:
+            # The operator may have written its status in between.
+            if error.code != HTTPStatus.CONFLICT or not attempts_left:
+                raise
 
 
 async def make_plan(
@@ -142,9 +171,9 @@ async def _as_applied(client: Client, wanted: Wanted, config: DeploymentConfig) 
         if resource in trust.KINDS:
             manifest = certificates.filled(manifest)
         elif resource == kinds.CRDS:
-            manifest = keeping_stored_versions(
-                manifest, await client.get(resource, Key.of(manifest))
-            )
+            live = await client.get(resource, Key.of(manifest))
+            await check_rollback(client, manifest, live, config)
+            manifest = keeping_stored_versions(manifest, live)
         elif resource == kinds.DAEMON_SETS:
             manifest = with_max_unavailable(manifest)
         elif resource == kinds.DEPLOYMENTS:

@@ -8,30 +8,41 @@ from datetime import datetime
 
 from tenantry.apply.generations import Generations
 from tenantry.apply.ownership import Owner
+from tenantry.kube import kinds
 from tenantry.kube.client import Selection
 from tenantry.kube.durations import now
 from tenantry.kube.informer import Informer
 from tenantry.kube.objects import Key, Object, dig, digest, is_deleting
 from tenantry.kube.problems import NeedsChange, NotYet, Problem
 from tenantry.kube.subject import Subject
-from tenantry.kubevirt import drift, names, prerequisites, status, takeover
+from tenantry.kubevirt import crd, drift, names, prerequisites, status, takeover
 from tenantry.kubevirt.config import DeploymentConfig
 from tenantry.kubevirt.dump import Strategies, discard_strategies, obtain_strategy
-from tenantry.kubevirt.guard import MARKER, UninstallGuard
+from tenantry.kubevirt.guard import (
+    MARKER,
+    WORKLOAD_CRDS,
+    UninstallGuard,
+    blocked,
+    containers,
+    is_blocking,
+    swept_along,
+)
 from tenantry.kubevirt.install import Install
 from tenantry.kubevirt.rollout import RECHECK_SECONDS
 from tenantry.kubevirt.sync import Reconciler
 from tenantry.kubevirt.synchronization import synchronization_addresses
 from tenantry.kubevirt.trust import Trust
-from tenantry.kubevirt.uninstall import delete_all, delete_crds
-from tenantry.kubevirt.wanted import Surroundings, Wanted, wanted_objects
+from tenantry.kubevirt.uninstall import delete_all, delete_api_services, delete_crds
+from tenantry.kubevirt.validation import checked_config, warn_of_outdated_crd
+from tenantry.kubevirt.wanted import RECIPE, Surroundings, Wanted, wanted_objects
 from tenantry.kubevirt.workloads import check_ready
 from tenantry.manager.context import ControllerContext
 from tenantry.manager.workers import as_problem, reporting
 
 _FINALIZERS = (names.FINALIZER, names.OLD_FINALIZER)
 _API_VERSIONS = {f"kubevirt.io/{use}-observed-api-version": "v1" for use in ("latest", "storage")}
-_RECHECK_VIRT_OPERATOR_SECONDS = 5
+_UNINSTALLING = ("Deleting", "Deleted")
+_POLL_SECONDS = 5
 
 
 class ReconcileKubeVirt:
@@ -55,19 +66,40 @@ class ReconcileKubeVirt:
 
     async def reconcile(self, key: Key) -> float | None:
         async with self._one_at_a_time:
-            if (kubevirt := await self._context.subject(names.KUBEVIRTS, key)) is None:
+            kubevirt = await self._context.subject(names.KUBEVIRTS, key)
+            if definition := await crd.read_crd(self._client):
+                await crd.update_crd(self._client, definition)
+            if kubevirt is None:
+                if not await self._guard.workload():
+                    await self._guard.protect(())
                 return None
+            listed = await self._client.list(Selection(names.KUBEVIRTS, metadata_only=True))
+            first = Key.of(min([kubevirt.obj, *listed], key=_seniority))
             if sign := await takeover.sign_of_virt_operator(self._client, key.namespace):
                 await status.report_virt_operator(kubevirt, sign)
-                return _RECHECK_VIRT_OPERATOR_SECONDS
-            listed = await self._client.list(Selection(names.KUBEVIRTS, metadata_only=True))
-            if (first := Key.of(min([kubevirt.obj, *listed], key=_seniority))) != key:
+                # Not the machines' own CRDs, which virt-operator deletes when it uninstalls.
+                await self._guard.protect(containers(first) if await self._guard.workload() else ())
+                return _POLL_SECONDS
+            if first != key:
                 await self._refuse(kubevirt, first)
-            elif not is_deleting(kubevirt.obj):
-                await self._converge(await self._open(kubevirt))
-            elif _has_finalizer(kubevirt.obj):
-                await self._delete(await self._open(kubevirt))
+            elif _has_finalizer(kubevirt.obj) or not is_deleting(kubevirt.obj):
+                await self._manage(await self._open(kubevirt), definition)
             return None
+
+    async def _manage(self, install: Install, definition: Object | None) -> None:
+        kubevirt, workload = install.kubevirt, await self._guard.workload()
+        if kubevirt.status.get("phase") not in _UNINSTALLING:
+            self._guard.start_watching()
+            if workload:
+                if not self._guard.sees_workloads:
+                    self._requeue_in(kubevirt.key, _POLL_SECONDS)
+                await self._check_namespace(install, workload)
+                if is_deleting(kubevirt.obj):
+                    await self._check_unblocked(install, workload, definition)
+        if is_deleting(kubevirt.obj):
+            await self._delete(install, workload)
+        else:
+            await self._converge(install, workload, definition)
 
     async def _refuse(self, kubevirt: Subject, first: Key) -> None:
         message = f"a cluster has one KubeVirt, and this cluster's is {first}"
@@ -100,7 +132,9 @@ class ReconcileKubeVirt:
         lost = {name: v for name, v in install.notes["inherited"].items() if name not in present}
         await install.kubevirt.annotate({**_API_VERSIONS, **lost, **inherited})
 
-    async def _converge(self, install: Install) -> None:
+    async def _converge(
+        self, install: Install, workload: str | None, definition: Object | None
+    ) -> None:
         kubevirt, is_synced = install.kubevirt, False
         generations = Generations(kubevirt.status.get("generations", []))
 
@@ -117,8 +151,9 @@ class ReconcileKubeVirt:
             await self._take_over(install)
             await kubevirt.add_finalizer(names.FINALIZER)
             await kubevirt.remove_finalizers(names.OLD_FINALIZER)
-            await self._mark_workloads(kubevirt)
-            config = DeploymentConfig.of(kubevirt.obj, os.environ)
+            await self._protect(kubevirt, workload)
+            config = checked_config(kubevirt.obj, os.environ, is_crd_ours=crd.is_ours(definition))
+            await warn_of_outdated_crd(install, definition, config)
             await prerequisites.provide(install)
             await status.report_target(kubevirt, config)
             await self._sync(install, config, trust, generations)
@@ -141,7 +176,7 @@ class ReconcileKubeVirt:
         served, nodes = install.discovery.resources, len(self._nodes.objects)
         surroundings = Surroundings.of(served, schedulable_nodes=nodes)
         spec = config.spec.model_dump(mode="json")
-        revision = digest([config.id, spec, surroundings.digest, status.OPERATOR_VERSION])
+        revision = digest([config.id, spec, surroundings.digest, RECIPE, status.OPERATOR_VERSION])
         has_drifted = await drift.has_drifted(install, generations)
         if install.notes.get("synced") == revision and not has_drifted:
             return
@@ -157,12 +192,11 @@ class ReconcileKubeVirt:
         await discard_strategies(install, keeping=config.release.version)
         install.notes["synced"] = revision
 
-    async def _delete(self, install: Install) -> None:
+    async def _delete(self, install: Install, workload: str | None) -> None:
         kubevirt = install.kubevirt
-        if kubevirt.status.get("phase") not in ("Deleting", "Deleted"):
-            await self._check_unblocked(install)
+        if kubevirt.status.get("phase") not in _UNINSTALLING:
             await status.report_deletion(kubevirt, NotYet("Deleting", "Deletion was triggered."))
-        self._guard.watch([])
+        self._guard.stop_watching()
 
         async def report(problem: Problem) -> None:
             await install.owned.save()
@@ -172,29 +206,48 @@ class ReconcileKubeVirt:
             # A machine's finalizer can be removed only while virt-api's webhook answers.
             async with self._keeping_trust(install) as trust:
                 await self._take_over(install)
+                await self._guard.protect(containers(kubevirt.key) if workload else ())
                 await delete_crds(install)
                 trust.give_up()
+            await self._guard.protect(())
             await delete_all(install)
         await kubevirt.update_status(phase="Deleted")
         await kubevirt.remove_finalizers(*_FINALIZERS)
         self._strategies, self._last_wanted = Strategies(self._client), None
 
-    async def _check_unblocked(self, install: Install) -> None:
-        await install.discovery.refresh()
-        if workload := await self._guard.obstacle(install.kubevirt.obj):
-            message = (
-                f"nothing is removed while {workload} exists; delete all virtual machines,"
-                " or set spec.uninstallStrategy to RemoveWorkloads"
-            )
-            refusal = NeedsChange("WorkloadsExist", message)
-            async with self._keeping_trust(install):
-                await status.report_refusal(install.kubevirt, "DeletionFailed", refusal)
-                raise refusal
+    async def _check_namespace(self, install: Install, workload: str) -> None:
+        """Its deletion takes the components whatever we do, but it need not take the machines."""
+        kubevirt, key = install.kubevirt, Key("", install.namespace)
+        namespace = await self._client.get(kinds.NAMESPACES, key, metadata_only=True)
+        if namespace and is_deleting(namespace):
+            refusal = swept_along(kubevirt.key, f"the namespace {key}", workload)
+            await status.report_problem(kubevirt, refusal, {}, is_synced=False)
+            await self._guard.protect([*containers(kubevirt.key), *WORKLOAD_CRDS])
+            # Or the policy would keep the namespace from deleting it, even without its finalizer.
+            await kubevirt.annotate({MARKER: None})
+            await delete_api_services(install)
+            raise refusal
 
-    async def _mark_workloads(self, kubevirt: Subject) -> None:
+    async def _check_unblocked(
+        self, install: Install, workload: str, definition: Object | None
+    ) -> None:
+        kubevirt = install.kubevirt
+        if definition and is_deleting(definition):
+            refusal = swept_along(kubevirt.key, f"the CRD {crd.KEY}", workload)
+        elif is_blocking(kubevirt.obj):
+            refusal = blocked(workload)
+        else:
+            return
+        async with self._keeping_trust(install):
+            await status.report_refusal(kubevirt, "DeletionFailed", refusal)
+            await self._guard.protect([*containers(kubevirt.key), *WORKLOAD_CRDS])
+            raise refusal
+
+    async def _protect(self, kubevirt: Subject, workload: str | None) -> None:
         await kubevirt.annotate(
-            {MARKER: "true" if await self._guard.obstacle(kubevirt.obj) else None}
+            {MARKER: "true" if workload and is_blocking(kubevirt.obj) else None}
         )
+        await self._guard.protect([*containers(kubevirt.key), *WORKLOAD_CRDS] if workload else ())
 
     @asynccontextmanager
     async def _keeping_trust(self, install: Install) -> AsyncIterator[Trust]:

@@ -23,7 +23,13 @@ _TRUTHS = {
     "DeletionInProgress": (False, False, True),
 }
 _MANAGED_ELSEWHERE = "ManagedByVirtOperator"
-_WARNINGS = (_MANAGED_ELSEWHERE, "PatchMatchesNothing", "CRDsKept", "ExternalCARefused")
+_WARNINGS = (
+    _MANAGED_ELSEWHERE,
+    "PatchMatchesNothing",
+    "CRDsKept",
+    "CRDOutdated",
+    "ExternalCARefused",
+)
 
 # From a type to its truth, reason and message, or to None for one that is removed.
 Conditions = dict[str, tuple[bool, str, str] | None]

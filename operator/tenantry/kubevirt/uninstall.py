@@ -54,6 +54,12 @@ async def delete_crds(install: Install) -> None:
         raise NotYet("Deleting", message, retry_in=_RECHECK_SECONDS)
 
 
+async def delete_api_services(install: Install) -> None:
+    """With nothing behind them, they keep every namespace of the cluster from being deleted."""
+    await install.owned.prune(partial(_is_of, kinds.API_SERVICES))
+    await install.owned.save()
+
+
 async def _our_crds(install: Install) -> list[Object]:
     crds = await install.client.list(Selection(kinds.CRDS, metadata_only=True))
     return [crd for crd in crds if install.owned.would_delete(kinds.CRDS, crd)]
