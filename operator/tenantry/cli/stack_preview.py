@@ -22,14 +22,15 @@ from tenantry.render.request import Lookup
 from tenantry.render.sources.spec import Pinned
 from tenantry.stacks import lock
 from tenantry.stacks.adoption import FROM_ANOTHER_CONFIGURATION, kept_by_a_namesake
-from tenantry.stacks.clusters import capabilities_of, tenant_in
+from tenantry.stacks.clusters import capabilities_of
 from tenantry.stacks.crd import crd_for
 from tenantry.stacks.hooks import hooks_for
-from tenantry.stacks.names import CHILDREN, CONFIGURATIONS, SUSPEND
+from tenantry.stacks.names import CHILDREN, CONFIGURATIONS, RENDERED_FOR, SUSPEND
 from tenantry.stacks.output import Job, render_job
 from tenantry.stacks.placement import account_of, scope_of, tenant_of
 from tenantry.stacks.plan import GVK, Behavior, Reach
 from tenantry.stacks.revisions import Revisions
+from tenantry.stacks.whereabouts import tenant_in
 
 
 @dataclass
@@ -103,8 +104,8 @@ class Previewer:
         if not tenant and (user := account_of(instance, reach)):
             lookup = Lookup(impersonate=user, host=client.connection)
             client = client.impersonating(user)
-        if inventory.cluster != site.name:
-            if old := await host.holding(inventory):
+        if (old := await host.holding(inventory)) is not site:
+            if old:
                 preview.add(old, await preview_prune(old.client, inventory.entries.values(), owner))
             inventory = Inventory(site.name)
         job = Job(
@@ -112,7 +113,7 @@ class Previewer:
             behavior=behavior,
             source_digest=pinned.digest,
             namespace=scope.namespace,
-            cluster=site.name,
+            cluster=inventory.notes.get(RENDERED_FOR, site.name),
             lookup=lookup,
             is_upgrade="release" in inventory.notes,
         )

@@ -11,8 +11,14 @@ from tenantry.kube.client import Client
 from tenantry.kube.discovery import Discovery
 from tenantry.kube.objects import Key, Object
 from tenantry.kube.problems import NotYet
-from tenantry.stacks.clusters import cluster_name, read_kubeconfig, tenant_in
 from tenantry.stacks.names import VIRTUAL_CLUSTERS
+from tenantry.stacks.whereabouts import (
+    cluster_name,
+    read_kubeconfig,
+    rename,
+    tenant_in,
+    was_placed_in,
+)
 
 
 class Site:
@@ -44,21 +50,24 @@ class Site:
         if key not in self._tenants:
             if (tenant := await self.client.get(VIRTUAL_CLUSTERS, key)) is None:
                 raise NotYet("NoTenant", f"VirtualCluster {key} does not exist")
-            kubeconfig = await read_kubeconfig(self.client, key)
+            kubeconfig = await read_kubeconfig(self.client, tenant)
             server = connection.from_inline(kubeconfig, source=f"the kubeconfig of {key}")
             client = await self._closing.enter_async_context(Client(server))
-            name = cluster_name(key, tenant["metadata"]["uid"])
+            name = await cluster_name(tenant, client)
             site = Site(client, self.operator_namespace, self._closing, name, kubeconfig)
             self._tenants[key] = site
         return self._tenants[key]
 
     async def holding(self, inventory: Inventory) -> "Site | None":
-        """Where its objects are. None if that tenant is no more."""
+        """Where its objects are, which it is then named for. None if that cluster is no more."""
         if (tenant := tenant_in(inventory.cluster)) is None:
             return self
-        key, uid = tenant
-        live = await self.client.get(VIRTUAL_CLUSTERS, key, metadata_only=True)
-        return await self.tenant(key) if live and live["metadata"]["uid"] == uid else None
+        if (live := await self.client.get(VIRTUAL_CLUSTERS, tenant[0])) is None:
+            return None
+        site = await self.tenant(tenant[0])
+        if await was_placed_in(live, site.client, inventory):
+            rename(inventory, site.name)
+        return site if site.name == inventory.cluster else None
 
 
 @asynccontextmanager

@@ -12,7 +12,7 @@ from tenantry.cli.stack_site import Site
 from tenantry.kube.conditions import READY
 from tenantry.kube.objects import Key, Object, Resource
 from tenantry.kube.problems import NeedsChange, Problem, did_you_mean
-from tenantry.stacks.clusters import tenant_in
+from tenantry.stacks.whereabouts import tenant_in
 
 
 @dataclass

@@ -11,18 +11,25 @@ from tenantry.apply.target import Target
 from tenantry.kube import connection
 from tenantry.kube.budget import Budget
 from tenantry.kube.client import Client, Selection
-from tenantry.kube.conditions import READY, is_true
+from tenantry.kube.conditions import READY, find_condition, is_true
 from tenantry.kube.discovery import Discovery
 from tenantry.kube.informer import Informer, InformerFactory
-from tenantry.kube.kinds import SECRETS
-from tenantry.kube.objects import Key, Object, dig, is_deleting, secret_data
+from tenantry.kube.objects import Key, Object, dig, is_deleting
 from tenantry.kube.problems import NotYet
+from tenantry.kube.virtualclusters import CLUSTER_API_NAME, SECRET_NAME
 from tenantry.manager.context import ControllerContext
 from tenantry.manager.tasks import Tasks
 from tenantry.render.request import Capabilities, Lookup
 from tenantry.stacks.names import VIRTUAL_CLUSTERS
 from tenantry.stacks.placement import account_of, scope_of, tenant_of
 from tenantry.stacks.plan import Behavior, Reach
+from tenantry.stacks.whereabouts import (
+    cluster_name,
+    is_named_by_uid,
+    may_stand_for,
+    read_kubeconfig,
+    tenant_in,
+)
 
 _TENANT_TIMEOUT = 30
 # A tenant's users can put our label on any number of objects.
@@ -34,25 +41,7 @@ class Destination:
     target: Target
     scope: Scope
     lookup: Lookup | None = None
-
-
-async def read_kubeconfig(host: Client, tenant: Key) -> bytes:
-    key = Key(tenant.namespace, f"{tenant.name}-kubeconfig")
-    if not (kubeconfig := secret_data(await host.get(SECRETS, key) or {}).get("value")):
-        raise NotYet(
-            "WaitingForTenant", f"VirtualCluster {tenant} has no kubeconfig yet", retry_in=10
-        )
-    return kubeconfig
-
-
-def cluster_name(tenant: Key, uid: str) -> str:
-    return f"tenant/{tenant}/{uid}"
-
-
-def tenant_in(cluster: str) -> tuple[Key, str] | None:
-    """The VirtualCluster and its UID, from the name of an inventory's cluster."""
-    _, *tenant = cluster.split("/")
-    return (Key(*tenant[:2]), tenant[2]) if tenant else None
+    tenant: Object | None = None
 
 
 async def capabilities_of(client: Client, discovery: Discovery) -> Capabilities:
@@ -75,7 +64,10 @@ class Clusters:
     ) -> Destination:
         scope = scope_of(instance, behavior, reach)
         if tenant := tenant_of(instance, behavior):
-            return replace(await self._tenant(tenant, (requeue, Key.of(instance))), scope=scope)
+            live = await self._look_up(tenant, (requeue, Key.of(instance)))
+            if live is None:
+                raise NotYet("WaitingForTenant", f"VirtualCluster {tenant} does not exist")
+            return replace(await self._reach(live), scope=scope, tenant=live)
         if user := account_of(instance, reach):
             lookup = Lookup(impersonate=user, host=self._host.client.connection)
             return Destination(replace(self._host, account=user), scope, lookup)
@@ -85,35 +77,58 @@ class Clusters:
         """An inventory's cluster, with the operator's own rights. None if it is no more."""
         if (tenant := tenant_in(cluster)) is None:
             return self._host
-        key, uid = tenant
-        # From the server, since what is let go of cannot be found again.
-        live = await self._context.client.get(VIRTUAL_CLUSTERS, key, metadata_only=True)
-        if live is None or live["metadata"]["uid"] != uid or is_deleting(live):
+        live = await self._look_up(tenant[0], waiter)
+        if live is None or is_deleting(live) or not may_stand_for(live, cluster):
             return None
-        return (await self._tenant(key, waiter)).target
+        target = (await self._reach(live)).target
+        if is_named_by_uid(cluster):
+            return replace(target, name=cluster)
+        return target if target.name == cluster else None
 
-    async def _tenant(self, key: Key, waiter: tuple[Callable[[Key], None], Key]) -> Destination:
+    async def _look_up(self, key: Key, waiter: tuple[Callable[[Key], None], Key]) -> Object | None:
+        """From the server, since what is let go of cannot be found again."""
         if self._tenants is None:
             factory = self._context.informer_factory
             self._tenants = factory.informer(Selection(VIRTUAL_CLUSTERS), trim=_availability)
             self._tenants.subscribe(self._tenant_changed)
         await self._tenants.wait_synced()
         self._waiting[key].add(waiter)
-        if not dig(tenant := self._tenants.objects.get(key), "usable"):
-            state = "is not Ready" if tenant else "does not exist"
-            raise NotYet("WaitingForTenant", f"VirtualCluster {key} {state}")
-        kubeconfig = await read_kubeconfig(self._context.client, key)
-        name = cluster_name(key, dig(tenant, "uid"))
-        known = self._connected[key][0] if key in self._connected else None
-        if not known or (known.target.name, known.lookup) != (name, Lookup(kubeconfig=kubeconfig)):
+        return await self._context.client.get(VIRTUAL_CLUSTERS, key)
+
+    async def _reach(self, tenant: Object) -> Destination:
+        """The cluster is asked who it is each time, since nothing tells us when it is replaced."""
+        key = Key.of(tenant)
+        if not is_true(tenant, READY) or is_deleting(tenant):
+            reason = (
+                "Deleting" if is_deleting(tenant) else dig(find_condition(tenant, READY), "reason")
+            )
+            why = f" ({reason})" if reason else ""
+            raise NotYet("WaitingForTenant", f"VirtualCluster {key} is not Ready{why}")
+        kubeconfig = await read_kubeconfig(self._context.client, tenant)
+        lookup = Lookup(kubeconfig=kubeconfig)
+        if (known := self._connection(key)) and known.lookup == lookup:
+            name = await cluster_name(tenant, known.target.client)
+        else:
+            async with self._client_for(key, kubeconfig) as client:
+                name = await cluster_name(tenant, client)
+        if not (known := self._connection(key)) or (known.target.name, known.lookup) != (
+            name,
+            lookup,
+        ):
             self._connect(key, name, kubeconfig)
         return self._connected[key][0]
 
-    def _connect(self, key: Key, name: str, kubeconfig: bytes) -> None:
+    def _connection(self, key: Key) -> Destination | None:
+        return self._connected[key][0] if key in self._connected else None
+
+    def _client_for(self, key: Key, kubeconfig: bytes) -> Client:
         server = connection.from_inline(kubeconfig, source=f"the kubeconfig of {key}")
+        return self._context.client_builder(server, timeout=_TENANT_TIMEOUT)
+
+    def _connect(self, key: Key, name: str, kubeconfig: bytes) -> None:
         if key in self._connected:
             self._tenant_changed(key)
-        client, tasks = self._context.client_builder(server, timeout=_TENANT_TIMEOUT), Tasks()
+        client, tasks = self._client_for(key, kubeconfig), Tasks()
         budget = Budget(_WATCHED_IN_A_TENANT, _MORE_WATCHED, self._watched)
         informers = InformerFactory(client, tasks.spawn, budget)
         informers.start()
@@ -139,5 +154,13 @@ class Clusters:
 
 
 def _availability(tenant: Object) -> Object:
-    usable = is_true(tenant, READY) and not is_deleting(tenant)
-    return {"uid": tenant["metadata"]["uid"], "usable": usable, "deleting": is_deleting(tenant)}
+    """A restore takes resource versions back, so no watch may outlast a time of not Ready."""
+    ready, status = find_condition(tenant, READY) or {}, dig(tenant, "status", default={})
+    annotations = dig(tenant, "metadata", "annotations", default={})
+    return {
+        "uid": tenant["metadata"]["uid"],
+        "deleting": is_deleting(tenant),
+        "ready": [ready.get("status"), ready.get("reason"), ready.get("lastTransitionTime")],
+        "cluster": [status.get("dataId"), status.get("endpoint")],
+        "choice": [annotations.get(name) for name in (CLUSTER_API_NAME, SECRET_NAME)],
+    }

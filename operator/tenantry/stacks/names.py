@@ -11,3 +11,5 @@ SUSPEND = "tenantry.dev/suspend"
 SKIP_HOOKS = "tenantry.dev/skip-hooks"
 # The inventory's part for what the templates render. Each Helm hook has a part of its own.
 CHILDREN = "children"
+RENDERED_FOR = "renderedFor"
+"""The name of the cluster under which the charts' output is stored, if it has another now."""

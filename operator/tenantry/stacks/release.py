@@ -18,7 +18,7 @@ from tenantry.render.engines.registry import Engines
 from tenantry.render.sources.sources import Sources
 from tenantry.stacks.clusters import Destination, capabilities_of
 from tenantry.stacks.hooks import run_hooks
-from tenantry.stacks.names import CHILDREN, SKIP_HOOKS
+from tenantry.stacks.names import CHILDREN, RENDERED_FOR, SKIP_HOOKS
 from tenantry.stacks.output import Job, Output, render_job, template_view
 from tenantry.stacks.revisions import Revision
 from tenantry.stacks.source import read_credentials
@@ -52,7 +52,7 @@ class Release:
             behavior=revision.behavior,
             source_digest=revision.source.digest,
             namespace=destination.scope.namespace,
-            cluster=destination.target.name,
+            cluster=self._notes.get(RENDERED_FOR, destination.target.name),
             lookup=destination.lookup,
             is_upgrade="release" in self._notes,
         )

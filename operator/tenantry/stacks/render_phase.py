@@ -10,6 +10,7 @@ from tenantry.apply.changes import Action
 from tenantry.apply.ownership import Owner
 from tenantry.apply.policy import is_kept
 from tenantry.apply.record import Record
+from tenantry.apply.resolve import Scope
 from tenantry.kube.objects import Key, Object, Resource, dig, digest, is_deleting
 from tenantry.kube.problems import NeedsChange, NotYet, Problem
 from tenantry.kube.store import Store
@@ -19,13 +20,13 @@ from tenantry.manager.markers import deletion_markers
 from tenantry.manager.workers import reporting
 from tenantry.render.redaction import hiding_values_of
 from tenantry.stacks.adoption import is_owned_by_a, kept_by_a_namesake
-from tenantry.stacks.clusters import Clusters, Destination, tenant_in
+from tenantry.stacks.clusters import Clusters, Destination
 from tenantry.stacks.names import CHILDREN, SUSPEND
-from tenantry.stacks.placement import tenant_of
 from tenantry.stacks.plan import GVK, Reach
 from tenantry.stacks.release import Release, Renderer
 from tenantry.stacks.revisions import Revision
 from tenantry.stacks.rollout import Rollout, Standing
+from tenantry.stacks.whereabouts import rename, tenant_in, was_placed_in
 
 FINALIZER = "tenantry.dev/stack"
 _READY = ("Healthy", "all its objects are applied and healthy")
@@ -116,8 +117,8 @@ class RenderPhaseReconciler:
             raise NotYet("Suspended", f"nothing is applied or repaired while {SUSPEND} is true")
         revision = await self._choose_revision(instance, owned, binding.revision)
         binding.reach.check(revision.behavior)
-        await self._leave_other_cluster(release, revision)
         destination = await self._destination(instance.obj, revision)
+        await self._leave_other_cluster(instance, release, destination)
         is_first = not owned.inventory.entries
         changes = await release.converge(
             revision, destination, self._renderer, binding.config_name.namespace
@@ -155,19 +156,29 @@ class RenderPhaseReconciler:
         await owned.save()
         return goal
 
-    async def _leave_other_cluster(self, release: Release, revision: Revision) -> None:
+    async def _leave_other_cluster(
+        self, instance: Subject, release: Release, destination: Destination
+    ) -> None:
+        """Only once the cluster that is meant has answered, and has turned out to be another."""
         inventory, notes = release.owned.inventory, dict(release.owned.inventory.notes)
-        wanted, was = tenant_of(release.instance, revision.behavior), tenant_in(inventory.cluster)
-        if not inventory.entries or not (wanted or was):
+        now, tenant = destination.target, destination.tenant
+        if inventory.cluster == now.name or not (inventory.entries or "release" in notes):
             return
-        target = await self._clusters.named(
-            inventory.cluster, (self.requeue, Key.of(release.instance))
-        )
-        if target is None or wanted != (was and was[0]):
-            await release.remove(target, None)
-            inventory.notes.update(
-                {name: notes[name] for name in ("revision", "trial") if name in notes}
+        if tenant and await was_placed_in(tenant, now.client, inventory):
+            rename(inventory, now.name)
+            await release.owned.save()
+            return
+        target = await self._clusters.named(inventory.cluster, (self.requeue, instance.key))
+        if target is None and inventory.entries and (was := tenant_in(inventory.cluster)):
+            message = (
+                f"VirtualCluster {was[0]} does not stand for the cluster that it was applied to;"
+                f" if that still exists, these stay there: {', '.join(map(str, inventory.entries))}"
             )
+            await instance.emit("LeftInAnotherCluster", message, warning=True)
+        await release.remove(target, None)
+        inventory.notes.update(
+            {name: notes[name] for name in ("revision", "trial") if name in notes}
+        )
 
     async def _delete(self, instance: Subject, release: Release) -> None:
         inventory, target, hooks_in = release.owned.inventory, None, None
@@ -180,8 +191,10 @@ class RenderPhaseReconciler:
         if target and revision and "release" in inventory.notes:
             with suppress(NeedsChange):
                 self.binding.reach.check(revision.behavior)
-                destination = await self._destination(instance.obj, revision)
-                hooks_in = destination if destination.target.name == target.name else None
+                if tenant_in(target.name):
+                    hooks_in = Destination(target, Scope("default"))
+                elif not revision.behavior.tenant_from:
+                    hooks_in = await self._destination(instance.obj, revision)
         await release.remove(target, hooks_in)
         await self._markers.release(instance, FINALIZER)
 

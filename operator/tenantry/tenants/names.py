@@ -6,6 +6,11 @@ from enum import StrEnum
 from tenantry.kube.conditions import READY, find_condition
 from tenantry.kube.durations import seconds_since
 from tenantry.kube.objects import Key, Object, Resource, dig, is_deleting
+from tenantry.kube.virtualclusters import CLUSTER_API as CLUSTER_API
+from tenantry.kube.virtualclusters import CLUSTER_API_NAME as CLUSTER_API_NAME
+from tenantry.kube.virtualclusters import cluster_api_cluster as cluster_api_cluster
+from tenantry.kube.virtualclusters import follows_cluster_api as follows_cluster_api
+from tenantry.kube.virtualclusters import kubeconfig_secret as kubeconfig_secret
 
 VIRTUAL_CLUSTERS = Resource("tenancy.x-k8s.io/v1alpha1", "VirtualCluster", "virtualclusters")
 CLUSTER_VERSIONS = Resource("tenancy.x-k8s.io/v1alpha1", "ClusterVersion", "clusterversions", False)
@@ -22,8 +27,6 @@ BUNDLE_NAMES = {"etcd": "etcd", "apiServer": "apiserver", "controllerManager": "
 SYNCED_LABEL = "tenantry.dev/tenant"
 """On whatever the syncer has made, with the tenant's root namespace."""
 NATIVE = "native"
-CLUSTER_API = "capi"
-CLUSTER_API_NAME = "cluster.x-k8s.io/name"
 KUBECONFIG_KEY = "value"
 KUBECONFIG_PART = "kubeconfig"
 READY_FOR_UPGRADE = f"{PREFIX}ready-for-upgrade"
@@ -83,26 +86,6 @@ def is_restoring(status: Object) -> bool:
 
 def is_being_refilled(status: Object) -> bool:
     return is_restoring(status) and "filledAt" not in status["restore"]
-
-
-def follows_cluster_api(tenant: Object) -> bool:
-    """The annotation decides only until a controller has recorded the tenant as its own."""
-    if recorded := dig(tenant, "status", "provisioner"):
-        return bool(recorded == CLUSTER_API)
-    return cluster_api_cluster(tenant) is not None
-
-
-def cluster_api_cluster(tenant: Object) -> Key | None:
-    name = dig(tenant, "metadata", "annotations", CLUSTER_API_NAME)
-    return Key(Key.of(tenant).namespace, name) if name else None
-
-
-def kubeconfig_secret(tenant: Object) -> Key:
-    key = Key.of(tenant)
-    if follows_cluster_api(tenant) and (cluster := cluster_api_cluster(tenant)):
-        named = dig(tenant, "metadata", "annotations", f"{PREFIX}secret.admin-kubeconfig")
-        return Key(key.namespace, named or f"{cluster.name}-kubeconfig")
-    return Key(key.namespace, f"{key.name}-kubeconfig")
 
 
 def _shortened(name: str) -> str:
