@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from tenantry.kube import yaml
 from tenantry.kube.objects import json_for_go
 from tenantry.kube.problems import NeedsChange
-from tenantry.render.documents import files_in, folder_in, objects_in
+from tenantry.render.documents import files_in, folder_in, manifests_in, objects_in
 
 
 def thing(name, **metadata):
@@ -75,3 +75,11 @@ def test_what_is_no_object_is_refused(document, says):
 @given(st.text() | st.text("a \x7f\x85\u2028\ufeff\uffff\U0001f600"))
 def test_json_reads_back_through_a_yaml_parser(text):
     assert yaml.load(json_for_go([text]), source="") == [text]
+
+
+def test_an_empty_directory_is_refused_unless_it_is_meant(tmp_path):
+    (submodule := tmp_path / "app").mkdir()
+    with pytest.raises(NeedsChange, match="'app' is empty"):
+        manifests_in(tmp_path, submodule)
+    (submodule / ".gitkeep").touch()
+    assert manifests_in(tmp_path, submodule) == []

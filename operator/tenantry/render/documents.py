@@ -66,7 +66,13 @@ def manifests_in(
     """Without names that start with a character of `hiding`, such as a repository's `.github/`."""
     visible = files_in(source, folder, lambda name: name[0] in hiding)
     chosen = [file for file in visible if has_suffix(file.name, suffixes)]
-    # Rendering nothing prunes everything, which a misnamed file must not bring about.
+    # Rendering nothing prunes everything, which a missing or misnamed file must not bring about.
+    if not any(folder.iterdir()):
+        message = (
+            f"the directory {str(folder.relative_to(source.resolve()))!r} is empty, as a git"
+            " submodule is; to render nothing, put a hidden file into it"
+        )
+        raise NeedsChange("InvalidDirectory", message)
     if visible and not chosen:
         stray = visible[0].relative_to(source.resolve())
         message = f"no file beside {stray} ends in {' or '.join(suffixes)}, so none would be read"
