@@ -43,7 +43,7 @@ rules:
     resources: [events]
     verbs: [create]
   {{- end }}
-  {{- if or $tenants $snapshots (include "tenantry.runs" (list $ "stacks")) }}
+  {{- if or $tenants $capi $snapshots (include "tenantry.runs" (list $ "stacks")) }}
   # Beside each tenant and instance, the marker that tells whether it was deleted as an orphan.
   - apiGroups: [apps]
     resources: [controllerrevisions]

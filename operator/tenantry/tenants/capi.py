@@ -12,6 +12,7 @@ from tenantry.kube.problems import NeedsChange, NotYet, Problem
 from tenantry.kube.store import Store
 from tenantry.kube.subject import Subject
 from tenantry.manager.context import ControllerContext
+from tenantry.manager.markers import deletion_markers
 from tenantry.manager.workers import reporting
 from tenantry.tenants.health import HealthWatch
 from tenantry.tenants.names import (
@@ -22,6 +23,7 @@ from tenantry.tenants.names import (
     Phase,
     cluster_api_cluster,
     follows_cluster_api,
+    is_leaving,
     kubeconfig_secret,
 )
 
@@ -47,6 +49,7 @@ class ReconcileCAPIVirtualCluster:
         self._tenants = tenants
         self._cluster_changed = cluster_changed
         self._health = HealthWatch(context, requeue)
+        self._markers = context.shared(deletion_markers)
         self._watched: set[Resource] = set()
 
     async def reconcile(self, key: Key) -> None:
@@ -55,7 +58,7 @@ class ReconcileCAPIVirtualCluster:
         tenant = await self._context.subject(VIRTUAL_CLUSTERS, key) if is_ours else None
         if tenant is None or not follows_cluster_api(tenant.obj):
             return self._health.forget(key)
-        if is_deleting(tenant.obj):
+        if is_leaving(tenant.obj):
             async with reporting(partial(_report, tenant, tenant.status.get("phase"))):
                 return await self._delete(tenant)
         async with reporting(partial(_report, tenant, Phase.PENDING)):
@@ -67,8 +70,9 @@ class ReconcileCAPIVirtualCluster:
     async def _claim(self, tenant: Subject) -> None:
         """The status comes first: from then on it is ours, even if the annotation is removed."""
         await tenant.update_status(provisioner=CLUSTER_API, clusterNamespace=tenant.key.namespace)
-        await tenant.add_finalizer(FINALIZER)
-        await tenant.remove_finalizers(_UPSTREAM_FINALIZER)
+        await self._markers.hold(tenant, FINALIZER)
+        if not is_deleting(tenant.obj):
+            await tenant.remove_finalizers(_UPSTREAM_FINALIZER)
 
     async def _wait_until_provisioned(self, tenant: Subject) -> None:
         if (key := cluster_api_cluster(tenant.obj)) is None:
@@ -113,13 +117,14 @@ class ReconcileCAPIVirtualCluster:
         if not {FINALIZER, _UPSTREAM_FINALIZER} & set(tenant.finalizers):
             return
         self._health.forget(tenant.key)
-        key, resource = cluster_api_cluster(tenant.obj), await self._clusters()
+        key = None if await self._markers.is_orphaned(tenant) else cluster_api_cluster(tenant.obj)
+        resource = await self._clusters()
         if key and resource and (cluster := await self._client.get(resource, key)):
             if not is_deleting(cluster):
                 await self._insist_on_guard()
                 await self._client.delete_object(resource, cluster)
             raise NotYet("Deleting", f"waiting for Cluster {key} to go", retry_in=_RECHECK_SECONDS)
-        await tenant.remove_finalizers(FINALIZER, _UPSTREAM_FINALIZER)
+        await self._markers.release(tenant, FINALIZER, _UPSTREAM_FINALIZER)
 
     async def _insist_on_guard(self) -> None:
         for resource in (POLICIES, POLICY_BINDINGS):

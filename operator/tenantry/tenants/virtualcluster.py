@@ -71,7 +71,7 @@ class ReconcileVirtualCluster:
             return self._forget(key)
         if follows_cluster_api(tenant.obj):
             # It may have been ours while it waited for a ClusterVersion.
-            return await self._markers.release(tenant, FINALIZER)
+            return await tenant.remove_finalizers(FINALIZER)
         async with reporting(partial(report_problem, tenant, timeout=self._provisioner.timeout)):
             return await (self._delete if is_leaving(tenant.obj) else self._converge)(tenant)
 
