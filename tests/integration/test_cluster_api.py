@@ -118,6 +118,14 @@ def test_deleting_it_deletes_the_cluster_and_waits(host):
     host.wait_gone("vc", "slow")
 
 
+def test_orphaning_it_leaves_the_cluster(host):
+    create_cluster(host, "left")
+    host.apply(bridge("left"))
+    phase_when(host, "left", "is Pending")
+    host("delete", "vc", "left", "--cascade=orphan")
+    assert "deletionTimestamp" not in host.get(CLUSTERS, "left")["metadata"]
+
+
 def test_a_cluster_that_went_first_blocks_nothing(host):
     host("delete", "vc", "early")
 

@@ -147,3 +147,16 @@ def test_a_restore_waits_for_a_snapshot_that_cannot_be_taken_until_the_loss_is_a
     host.wait_ready("vc", "shop", namespace)
     assert tenant.recall("note") == {"day": "monday"}
     eventually(lambda: len(host.list("clustersnapshots", "-n", namespace)) == 1)
+
+
+@pytest.mark.long
+def test_a_deleted_root_namespace_comes_back_with_the_snapshots_keys(host, namespace):
+    tenant = host.create_tenant("shop", namespace)
+    tenant("create", "secret", "generic", "note", "--from-literal=text=kept")
+    cli(host, "snapshot", "shop", "-n", namespace, "--name=monday")
+    host("delete", "namespace", tenant.root)
+    host.wait_ready("vc", "shop", namespace, status="False", reason="KeyLost")
+
+    host("annotate", "vc", "shop", "-n", namespace, f"{ACCEPT}=true")
+    cli(host, "restore", "shop", "-n", namespace, "--from=monday", "--in-place")
+    assert tenant.secret("note") == {"text": b"kept"}

@@ -52,7 +52,8 @@ async def ensure_credentials(
     types = {secret["metadata"]["name"]: secret["type"] for secret in listed}
     for name in irreplaceable(profile_of(plane)):
         in_use = plane.has_run or owned.has_existed(SECRETS, Key(plane.root, name))
-        if in_use and not existing.get(name):
+        # A snapshot brings every key but a CA that has been rotated away.
+        if in_use and not existing.get(name) and not seed:
             raise unusable(plane.root, name, "is missing")
     credentials = await planner.plan(plane, layout, existing, now())
 

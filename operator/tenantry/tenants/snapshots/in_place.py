@@ -10,11 +10,10 @@ from collections.abc import Callable
 from tenantry.kube import kinds
 from tenantry.kube.conditions import READY, is_true
 from tenantry.kube.durations import now, timestamp
-from tenantry.kube.objects import DNS_NAME, Key, Object, dig, digest, secret_data
+from tenantry.kube.objects import DNS_NAME, Key, Object, dig, digest
 from tenantry.kube.problems import NeedsChange, NotYet, Problem
 from tenantry.kube.subject import Subject
 from tenantry.manager.context import ControllerContext
-from tenantry.tenants.credentials import ENCRYPTION
 from tenantry.tenants.names import (
     ACCEPT_DATA_LOSS,
     RESTORE,
@@ -30,7 +29,7 @@ from tenantry.tenants.planes import ControlPlanes, Prepared
 from tenantry.tenants.provisioners.chosen import ChosenProvisioner
 from tenantry.tenants.provisioners.protocol import Secrets
 from tenantry.tenants.snapshots import precaution
-from tenantry.tenants.snapshots.restore import CLIENT_AUTHORITIES
+from tenantry.tenants.snapshots.restore import CLIENT_AUTHORITIES, keys_to_restore
 from tenantry.tenants.snapshots.sources import SnapshotSources, Source
 from tenantry.tenants.status import is_short_form
 from tenantry.tenants.upgrades import check_step
@@ -88,11 +87,11 @@ class InPlaceRestores:
             tenant.warnings[RESTORE_REFUSED] = restore["refusal"]
 
     async def keys_for(self, tenant: Subject) -> Secrets:
-        """The snapshot's Secrets are encrypted with its own key. The other keys stay."""
+        """Of these it takes the one for its Secrets, and any that it has lost."""
         if not is_being_refilled(tenant.status) or "snapshot" not in tenant.status["restore"]:
             return {}
         source = await self._source(tenant, tenant.status["restore"]["request"])
-        return {ENCRYPTION: secret_data({"data": source.manifest["keys"][ENCRYPTION]})}
+        return await keys_to_restore(self._context, tenant.key, source)
 
     async def refill(self, tenant: Subject, build: Prepared) -> None:
         restore, root = tenant.status["restore"], build.plane.root

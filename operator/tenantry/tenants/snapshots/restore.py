@@ -76,20 +76,21 @@ class Restores:
         if (known := self._verified.get(tenant.key)) and known[0] == uid:
             return known[1]
         stored = await SnapshotSources(self._context).open(source)
-        found = stored, await self._keys(tenant, stored)
-        self._verified[tenant.key] = uid, found
-        return found
-
-    async def _keys(self, tenant: Subject, stored: Source) -> Secrets:
-        keys = keys_in(stored.manifest)
-        if stored.manifest["tenant"] != tenant.key.name:
-            return {ENCRYPTION: keys[ENCRYPTION]}
-        cutoff = await self._context.shared(RetiredAuthorities).cutoff(
-            tenant.key.namespace, stored.manifest, has_seen_overlap=stored.has_seen_overlap
-        )
-        if ROOT_CA not in (surviving := surviving_keys(keys, cutoff)):
+        keys = await keys_to_restore(self._context, tenant.key, stored)
+        if stored.manifest["tenant"] == tenant.key.name and ROOT_CA not in keys:
             await tenant.emit("NewCA", "the snapshot's CA has been rotated away since")
-        return surviving
+        self._verified[tenant.key] = uid, (stored, keys)
+        return stored, keys
+
+
+async def keys_to_restore(context: ControllerContext, tenant: Key, stored: Source) -> Secrets:
+    keys = keys_in(stored.manifest)
+    if stored.manifest["tenant"] != tenant.name:
+        return {ENCRYPTION: keys[ENCRYPTION]}
+    cutoff = await context.shared(RetiredAuthorities).cutoff(
+        tenant.namespace, stored.manifest, has_seen_overlap=stored.has_seen_overlap
+    )
+    return surviving_keys(keys, cutoff)
 
 
 def _source(tenant: Subject) -> Key | None:
