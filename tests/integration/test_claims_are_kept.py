@@ -7,9 +7,9 @@ import pytest
 from tenantry.kube import kinds
 from tenantry.kube.objects import Key, dig, is_deleting
 from tenantry.tenants.last_look import LastLook
-from tenantry.tenants.names import workload_namespace_name
+from tenantry.tenants.names import CLAIMS_KEPT, CLAIMS_LOST, workload_namespace_name
 from tenantry.tenants.syncer.claims import FINALIZER
-from tenantry.tenants.syncer.doubts import CLAIMS_KEPT, CLAIMS_LOST, DISCARD
+from tenantry.tenants.syncer.doubts import DISCARD
 from tests.support.storage import DOOMED, IN_USE, RETAINED, vanish
 from tests.support.syncing import until
 from tests.support.workloads import claim
@@ -148,6 +148,7 @@ async def test_restored_claims_find_their_volumes_or_say_that_they_are_lost(sync
     await until(lambda: not syncing.notices.keys() & {CLAIMS_KEPT, CLAIMS_LOST})
 
 
+@pytest.mark.long
 async def test_a_restored_claim_gets_its_retained_volume_and_the_newer_one_stays(syncing, disks):
     await disks.start()
     older = await disks.new("data")

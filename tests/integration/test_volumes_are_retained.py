@@ -26,7 +26,9 @@ async def retained(disks, name, **spec):
     return volume
 
 
-@pytest.mark.parametrize("mode", ["Immediate", "WaitForFirstConsumer"])
+@pytest.mark.parametrize(
+    "mode", ["Immediate", pytest.param("WaitForFirstConsumer", marks=pytest.mark.long)]
+)
 async def test_it_outlives_its_claim_is_bound_again_and_goes_when_set_back(syncing, disks, mode):
     await disks.start(mode=mode, quota={"requests.storage": "4Mi"})
     volume = await retained(disks, "first", size="3Mi")
@@ -60,6 +62,7 @@ async def test_it_outlives_its_claim_is_bound_again_and_goes_when_set_back(synci
     await until(lambda: syncing.copy(kinds.CLAIMS, "more"))
 
 
+@pytest.mark.long
 async def test_a_mark_counts_although_no_operator_ran_and_the_volume_was_deleted(syncing, disks):
     await disks.start()
     volume = await disks.new("data")
@@ -98,7 +101,7 @@ async def test_an_administrators_retain_is_not_the_tenants_to_undo(syncing, disk
 
 async def delete_tenant(syncing):
     """As its pass would, with no syncer running. The namespaces' own end takes seconds."""
-    obj = {"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}}
+    obj = {"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}, "status": {}}
     await syncing.context.shared(last_look.LastLook).before_deletion(
         SimpleNamespace(obj=obj), syncing.root
     )
@@ -113,6 +116,7 @@ async def stop_serving(syncing):
     del syncing.obj["status"]["sleep"]
 
 
+@pytest.mark.long
 async def test_the_end_of_a_tenant_that_cannot_be_read_waits_but_not_for_ever(
     syncing, disks, monkeypatch
 ):

@@ -138,17 +138,22 @@ def restore(
 @app.command()
 def sleep(
     name: Name,
+    force: Annotated[
+        bool, typer.Option("--force", help="Also stop work that cannot be started again.")
+    ] = False,
     wait: Wait = True,
     timeout: Timeout = "5m",
     namespace: Namespace = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Stop a tenant and its workloads, and keep its data."""
+    """Stop a tenant and its workloads once its Jobs have ended, and keep its data."""
     from tenantry.cli import tenant_care
 
     limit = patience_of(wait, timeout)
-    run_on_tenants(lambda t: tenant_care.sleep(t, name, limit), namespace, kubeconfig, context)
+    run_on_tenants(
+        lambda t: tenant_care.sleep(t, name, limit, force=force), namespace, kubeconfig, context
+    )
     print(f"Tenant {name} is {'asleep' if wait else 'falling asleep'}.")
 
 

@@ -9,7 +9,15 @@ from tenantry.kube.conditions import READY, find_condition, is_true
 from tenantry.kube.durations import seconds_since
 from tenantry.kube.objects import Object, dig, is_deleting
 from tenantry.kube.store import without_managed_fields
-from tenantry.tenants.names import BAD_SCHEDULE, SNAPSHOT_FAILING, UPGRADE_FAILED, is_protected
+from tenantry.tenants.names import (
+    BAD_SCHEDULE,
+    CLAIMS_KEPT,
+    CLAIMS_LOST,
+    SLEEP_POSTPONED,
+    SNAPSHOT_FAILING,
+    UPGRADE_FAILED,
+    is_protected,
+)
 
 # A block has no escapes, and these would not read back from one as they were.
 _NEEDS_ESCAPE = re.compile("[\r\x85\u2028\u2029]")
@@ -67,10 +75,15 @@ def _row(tenant: Object, with_namespace: bool, *, wide: bool) -> dict[str, str]:
 
 def _message(tenant: Object) -> str:
     """With what a tenant that is Ready has been asked for, and does not do."""
-    unmet = (
-        dig(find_condition(tenant, kind), "message")
-        for kind in (UPGRADE_FAILED, BAD_SCHEDULE, SNAPSHOT_FAILING)
+    shown = (
+        UPGRADE_FAILED,
+        BAD_SCHEDULE,
+        SNAPSHOT_FAILING,
+        SLEEP_POSTPONED,
+        CLAIMS_KEPT,
+        CLAIMS_LOST,
     )
+    unmet = (dig(find_condition(tenant, kind), "message") for kind in shown)
     return "; ".join(filter(None, (dig(tenant, "status", "message"), *unmet)))
 
 

@@ -15,6 +15,7 @@ from tenantry.tenants.names import (
     RESTORE_PENDING,
     RESTORE_REFUSED,
     ROTATE_CA,
+    SLEEP_NOW,
     SNAPSHOTS,
     UPGRADE_FAILED,
     VIRTUAL_CLUSTERS,
@@ -57,15 +58,20 @@ async def upgrade(
     return await _ask(tenants, name, patch, is_done, UPGRADE_FAILED, patience, "upgraded")
 
 
-async def sleep(tenants: Tenants, name: str, patience: float | None) -> Object:
+async def sleep(tenants: Tenants, name: str, patience: float | None, *, force: bool) -> Object:
     def is_done(tenant: Object) -> bool:
         ready = find_condition(tenant, READY) or {}
         is_current = ready.get("observedGeneration") == tenant["metadata"]["generation"]
         return is_current and ready.get("reason") == ASLEEP
 
-    return await _ask(
-        tenants, name, {"spec": {"sleep": True}}, is_done, "SleepRefused", patience, "asleep"
-    )
+    patch = {
+        "metadata": {"annotations": {SLEEP_NOW: "true" if force else None}},
+        "spec": {"sleep": True},
+    }
+    tenant = await _ask(tenants, name, patch, is_done, "SleepRefused", patience, "asleep")
+    if cron_job := dig(tenant, "status", "sleep", "cronJob"):
+        print_note(f"warning: its CronJobs, such as {cron_job}, do not run until it is woken")
+    return tenant
 
 
 async def wake(tenants: Tenants, name: str, patience: float | None) -> Object:

@@ -22,6 +22,7 @@ from tenantry.kube.problems import ApiError, NeedsChange, NotYet
 from tenantry.tenants.names import (
     ASLEEP,
     KUBECONFIG_KEY,
+    SLEEP_POSTPONED,
     SNAPSHOTS,
     VIRTUAL_CLUSTERS,
     Phase,
@@ -180,7 +181,8 @@ def state_of(tenant: Object) -> str:
     ready = find_condition(tenant, READY) or {}
     if ready.get("observedGeneration") != tenant["metadata"]["generation"]:
         return _UNTOUCHED
-    return str(ready["message"])
+    is_postponed = tenant["spec"].get("sleep") and is_true(tenant, SLEEP_POSTPONED)
+    return str(dig(find_condition(tenant, SLEEP_POSTPONED) if is_postponed else ready, "message"))
 
 
 async def _is_installed(client: Client) -> bool:

@@ -12,7 +12,7 @@ from tenantry.kube.problems import NotYet, Transient, Unreachable
 from tenantry.kube.subject import Subject
 from tenantry.manager.context import ControllerContext
 from tenantry.tenants.credentials import ADMIN
-from tenantry.tenants.names import NATIVE
+from tenantry.tenants.names import NATIVE, Phase
 from tenantry.tenants.provisioners.chosen import ChosenProvisioner
 from tenantry.tenants.syncer import claims, removal, retention
 from tenantry.tenants.syncer.copies import Copy
@@ -41,8 +41,9 @@ class LastLook:
         held = await removal.claims_of(self._client, root)
         unread = [claim for claim in held if claim.note(_READ_FOR) != moment]
         # One that sleeps was read before it stopped.
-        if dig(tenant.obj, "status", "phase") != "Sleeping":
-            await self._settle_patiently(root, unread)
+        if dig(tenant.obj, "status", "phase") != Phase.SLEEPING:
+            is_stopping = "sleep" in tenant.obj["status"]
+            await self._settle(root, unread, patience=0 if is_stopping else _PATIENCE)
         for claim in held:
             await retention.settle(self._client, claim, None)
         for claim in unread:
@@ -50,9 +51,9 @@ class LastLook:
             await self._client.patch(kinds.CLAIMS, claim.key, patch)
 
     async def before_stop(self, root: str) -> None:
-        """It may be deleted before it ever serves again."""
+        """It may be deleted before it ever serves again. One that is broken stops all the same."""
         if self._provisioner.name == NATIVE:
-            await self._settle_patiently(root, await removal.claims_of(self._client, root))
+            await self._settle(root, await removal.claims_of(self._client, root), patience=0)
 
     async def without_syncer(self, root: str, connection: Connection) -> None:
         """Our finalizer would hold its claims for ever. Those that it deletes now are kept."""
@@ -75,7 +76,7 @@ class LastLook:
         async with self._context.client_builder(connection) as client:
             yield client
 
-    async def _settle_patiently(self, root: str, held: list[Copy]) -> None:
+    async def _settle(self, root: str, held: list[Copy], *, patience: float) -> None:
         """A broken tenant must not be here for ever, so in the end the host's records count."""
         if not (bound := [claim for claim in held if storage.shown_as(claim.obj)]):
             return
@@ -84,7 +85,7 @@ class LastLook:
                 wishes = [await retention.wish_for(tenant, claim) for claim in bound]
         except Transient as problem:
             since = self._silent_since.setdefault(root, clock.monotonic())
-            if clock.monotonic() - since < _PATIENCE:
+            if clock.monotonic() - since < patience:
                 message = f"waiting to read which of its volumes are marked Retain: {problem}"
                 raise NotYet("ReadingVolumes", message, retry_in=2) from None
             log.warning("The volumes of %s keep the policies last seen: %s", root, problem)

@@ -101,8 +101,10 @@ class ControlPlanes:
             if await tenant.get(CLUSTER_ROLE_BINDINGS, support.DNS_RIGHTS) is None:
                 await support.grant_dns_rights(tenant)
 
-    async def stop_workloads(self, root: str) -> None:
-        if self._has_workloads and (pods := await removal.stop_pods(self._client, root)):
+    async def stop_workloads(self, root: str, *, spare_work: bool = False) -> None:
+        if self._has_workloads and (
+            pods := await removal.stop_pods(self._client, root, spare_work=spare_work)
+        ):
             raise NotYet("Stopping", f"waiting for Pod {pods[0]} to end", retry_in=1)
 
     def forget(self, root: str) -> None:

@@ -88,7 +88,7 @@ class ReconcileVirtualCluster:
             await self._follow_version(tenant)
         else:
             await self._in_place.begin(tenant)
-            await self._sleep.decide(tenant)
+            self._come_back(tenant, await self._sleep.decide(tenant))
             await rotation.begin(tenant)
         await self._register.enter(tenant.obj)
         build = await self._prepare(tenant)
@@ -116,6 +116,7 @@ class ReconcileVirtualCluster:
 
         ca_rotation, next_stage = rotation.progress(tenant.status, build.plane.ca_rotation)
         self._come_back(tenant, next_stage)
+        self._come_back(tenant, await self._sleep.watch_for_idleness(tenant))
         await report_running(
             tenant,
             endpoint=build.layout.url,
@@ -124,7 +125,6 @@ class ReconcileVirtualCluster:
             caRotation=ca_rotation,
         )
         await self._register.enter(tenant.obj)
-        self._come_back(tenant, await self._sleep.watch_for_idleness(tenant))
 
     async def _admit(self, tenant: Subject) -> None:
         """One that has no control plane yet."""

@@ -124,7 +124,7 @@ spec:
                         && duration(self) >= duration('5s') && duration(self) <= duration('87600h')
                       message: must be a duration from 5s to 87600h, in h, m and s
                 sleep:
-                  description: Stops it and its workloads, and keeps its data.
+                  description: Stops it and its workloads once its Jobs have ended, and keeps its data.
                   type: boolean
                 snapshots:
                   description: Snapshots that are taken on a schedule.
@@ -244,6 +244,11 @@ spec:
                   properties:
                     reason: {type: string, description: Requested or Idle.}
                     asked: {type: string, description: A hash of what would wake it if it changed.}
+                    cronJob: {type: string, description: The tenant's CronJob that is due first.}
+                    wakeAt:
+                      description: When it wakes for that, if it fell asleep by itself.
+                      type: string
+                      format: date-time
                 dataId:
                   description: The UID of its namespace kube-system, by which its data is known.
                   type: string

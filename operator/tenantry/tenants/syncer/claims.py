@@ -1,5 +1,7 @@
 """A tenant's claims on the host. A copy goes only when its original's deletion was seen."""
 
+from collections.abc import Mapping
+
 from tenantry.kube import kinds
 from tenantry.kube.client import Client, Selection
 from tenantry.kube.durations import now
@@ -98,7 +100,7 @@ async def _provide(tenant: Tenant, claim: Object, copy: Copy | None) -> None:
         storage.check_kept_claim_serves(copy.obj, claim)
         if stand_in:
             reuse.check_is_bound(claim, stand_in)
-    manifest = storage.host_claim(claim, tenant.site, copy and copy.obj, retained)
+    manifest = storage.host_claim(claim, tenant.site, copy.obj if copy else None, retained)
     await reuse.check_quota(tenant, manifest, copy)
     if copy is None:
         claim = await _held(tenant, claim)
@@ -150,7 +152,7 @@ async def _held(tenant: Tenant, claim: Object) -> Object:
     return subject.obj
 
 
-async def _note(tenant: Tenant, copy: Copy, notes: dict[str, str | None]) -> None:
+async def _note(tenant: Tenant, copy: Copy, notes: Mapping[str, str | None]) -> None:
     if any(copy.note(name) != (value or "") for name, value in notes.items()):
         patch = {"metadata": {"uid": copy.uid, "annotations": notes}}
         await tenant.host.client.patch(kinds.CLAIMS, copy.key, patch)

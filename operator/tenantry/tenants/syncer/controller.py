@@ -17,6 +17,8 @@ from tenantry.tenants.api import VirtualClusterSpec, workloads_of
 from tenantry.tenants.clusterversion import users_of
 from tenantry.tenants.credentials import ADMIN, TRUST_BUNDLE
 from tenantry.tenants.names import (
+    CLAIMS_KEPT,
+    CLAIMS_LOST,
     CLUSTER_VERSIONS,
     NATIVE,
     UPDATING,
@@ -29,7 +31,8 @@ from tenantry.tenants.notices import Notices
 from tenantry.tenants.provisioners.native.service_range import HostRange
 from tenantry.tenants.status import has_run
 from tenantry.tenants.syncer import pods, support
-from tenantry.tenants.syncer.doubts import CLAIMS_KEPT, CLAIMS_LOST, Doubts, discards_of
+from tenantry.tenants.syncer.commands import RunningCommands
+from tenantry.tenants.syncer.doubts import Doubts, discards_of
 from tenantry.tenants.syncer.server import Server
 from tenantry.tenants.syncer.site import Site
 from tenantry.tenants.syncer.syncer import Syncer
@@ -53,7 +56,9 @@ class Roster:
         self._versions = versions
         self._syncer = Syncer(context)
         context.shared(Notices).declare(CLAIMS_KEPT, CLAIMS_LOST)
-        self._server = Server(context.client.connection, self._syncer.tenants)
+        self._server = Server(
+            context.client.connection, self._syncer.tenants, context.shared(RunningCommands)
+        )
         self._served: dict[Key, _Access] = {}
         self._tenant_at: dict[str, Key] = {}
         self._dns: Informer | None = None

@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection, Iterable
 
 from tenantry.kube.conditions import first_few
 from tenantry.kube.objects import Key, Object, dig, digest
+from tenantry.tenants.names import CLAIMS_KEPT, CLAIMS_LOST
 from tenantry.tenants.syncer.copies import Copy
 
-CLAIMS_KEPT, CLAIMS_LOST = "ClaimsKept", "ClaimsLost"
 KEPT_SINCE = "tenantry.dev/kept-since"
 """On a host's claim whose original has vanished."""
 DISCARD = "tenantry.dev/discard-claims"

@@ -3,18 +3,21 @@
 from tenantry.kube import kinds
 from tenantry.kube.client import Client, Selection
 from tenantry.kube.objects import Key, Object, Resource, is_deleting
-from tenantry.tenants.names import SYNCED_LABEL
+from tenantry.tenants.names import KEEPS_AWAKE, SYNCED_LABEL
 from tenantry.tenants.syncer.copies import Copy
 
 LAST_GRACE = 30
 """Some charts ask for a week, which is not for the pods of a deleted tenant to take."""
+NOT_ENDED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
-async def stop_pods(client: Client, root: str, longest_grace: int | None = None) -> list[Key]:
+async def stop_pods(
+    client: Client, root: str, longest_grace: int | None = None, *, spare_work: bool = False
+) -> list[Key]:
     """Returns the ones that still run. Those that have ended stay, with their logs."""
-    pods = await _copies(client, kinds.PODS, root, "status.phase!=Succeeded,status.phase!=Failed")
+    pods = await _copies(client, kinds.PODS, root, NOT_ENDED)
     for pod in pods:
-        if not is_deleting(pod):
+        if not is_deleting(pod) and not (spare_work and KEEPS_AWAKE in pod["metadata"]["labels"]):
             own = pod["spec"]["terminationGracePeriodSeconds"]
             grace = None if longest_grace is None else min(own, longest_grace)
             await client.delete(kinds.PODS, Key.of(pod), uid=pod["metadata"]["uid"], grace=grace)

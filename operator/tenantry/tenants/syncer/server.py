@@ -21,6 +21,7 @@ from tenantry.pki import certificates
 from tenantry.pki.bundles import read_bundle
 from tenantry.tenants.reachable import OwnIdentity, own_address_towards
 from tenantry.tenants.syncer import kubelet, webhook
+from tenantry.tenants.syncer.commands import RunningCommands
 from tenantry.tenants.syncer.tenant import Callback, Tenant
 
 log = logging.getLogger(__name__)
@@ -31,7 +32,10 @@ _LARGEST_REVIEW = 4 * 2**20
 
 
 class Server:
-    def __init__(self, host: Connection, tenants: Mapping[str, Tenant]) -> None:
+    def __init__(
+        self, host: Connection, tenants: Mapping[str, Tenant], commands: RunningCommands
+    ) -> None:
+        self._commands = commands
         self._host = host
         self._tenants = tenants
         self._listener: asyncio.Server | None = None
@@ -107,7 +111,8 @@ class Server:
                 stream = asyncio.create_task(self._stream(request, on_host, reader, writer))
                 self._streams.add(stream)
                 stream.add_done_callback(self._streams.discard)
-                with suppress(asyncio.CancelledError):  # By `drain`, which is no fault.
+                command = self._commands.during(tenant.site.root, request.url)
+                with command, suppress(asyncio.CancelledError):  # By `drain`, which is no fault.
                     await stream
         except Exception as error:  # Anybody can connect, and send anything.
             log.debug("Dropped a call to the syncer: %r", error)

@@ -12,11 +12,31 @@ _VOLUMES = {
 _PROJECTIONS = {"configMap", "secret", "downwardAPI", "serviceAccountToken"}
 # The tenant's API server adds these to every pod, and so will the host's.
 _USUAL_TOLERATIONS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 def containers_of(spec: Object) -> list[Object]:
     return [*spec.get("initContainers", []), *spec.get("containers", [])]
+
+
+def may_be_stopped(pod: Object) -> bool:
+    """Of a pod or a template of one."""
+    return bool(dig(pod, "metadata", "annotations", SAFE_TO_EVICT) == "true")
+
+
+def why_it_keeps_awake(pod: Object) -> str | None:
+    """As a label's value. Whatever a controller replaces must stand that at any time."""
+    metadata, spec = pod["metadata"], pod["spec"]
+    if may_be_stopped(pod):
+        return None
+    if spec.get("restartPolicy", "Always") != "Always":
+        return "has-not-finished"
+    if dig(metadata, "annotations", SAFE_TO_EVICT) == "false":
+        return "is-not-safe-to-evict"
+    is_alone = not any(owner.get("controller") for owner in metadata.get("ownerReferences", []))
+    has_data = any("emptyDir" in volume for volume in spec.get("volumes", []))
+    return "would-lose-its-emptyDir" if is_alone and has_data else None
 
 
 def refusals(spec: Object, policy: Workloads) -> Iterator[str]:

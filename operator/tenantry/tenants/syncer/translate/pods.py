@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 
 from tenantry.kube import kinds
 from tenantry.kube.objects import Object, Resource, dig, digest
-from tenantry.tenants.names import CLUSTER_LABEL, SYNCED_LABEL
+from tenantry.tenants.names import CLUSTER_LABEL, KEEPS_AWAKE, SYNCED_LABEL
 from tenantry.tenants.syncer.site import Site, data_name, disguised, only
-from tenantry.tenants.syncer.translate.pod_rules import REQUIRED, containers_of
+from tenantry.tenants.syncer.translate.pod_rules import REQUIRED, containers_of, why_it_keeps_awake
 
 # A field that a later Kubernetes adds does not reach the host until somebody has judged it.
 _PASSED = (
@@ -40,6 +40,8 @@ def host_pod(pod: Object, site: Site) -> Object:
     spec = copy.deepcopy(only(pod["spec"], *_PASSED))
     result = site.copy_of(kinds.PODS, pod, spec=spec)
     result["metadata"]["labels"][CLUSTER_LABEL] = site.root
+    if why := why_it_keeps_awake(pod):
+        result["metadata"]["labels"][KEEPS_AWAKE] = why
     result["metadata"]["annotations"] |= _redirect_downward_api(spec, pod)
     for _, holder, field in mentions(spec):
         holder[field] = data_name(holder[field])
