@@ -86,7 +86,9 @@ class Syncer:
     def __init__(self, context: ControllerContext) -> None:
         self.tenants: dict[str, Tenant] = {}
         self._context = context
-        self._queue: WorkQueue[Item] = WorkQueue(lambda item: item.root, _PASSES_PER_TENANT)
+        self._queue: WorkQueue[Item] = WorkQueue(
+            lambda item: item.root, _PASSES_PER_TENANT, shared=_WORKERS // 2
+        )
         self._copies: dict[str, Copies] = {}
         self._watches: list[Informer] = []
         self._host: Host | None = None
