@@ -106,6 +106,7 @@ def test_a_command_outlasts_an_edit_of_its_tenant_and_its_leader(tenant, begin):
     eventually(lambda: host.get("pod", old, "tenantry-system") is None)
 
 
+@pytest.mark.smoke
 def test_streams_fail_when_the_leader_is_killed(tenant, begin):
     ends = endless(begin)
     ends += [begin("port-forward", "web", ":8080", websockets=w) for w in (True, False)]

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.kubectl import ready
 from tests.support.objects import namespace_named
 from tests.support.stacks import Stack, config_map_template
@@ -6,6 +8,7 @@ from tests.support.waiting import eventually
 LOOP = "{% for _ in range(spec.n) %}{% for _ in range(spec.n) %}{% endfor %}{% endfor %}"
 
 
+@pytest.mark.long
 def test_an_instance_finishes_before_any_of_a_crowd_of_slow_ones(bare, namespace, unique):
     """The slow ones fill every worker, and each takes all the time that a render may."""
     operator = bare.start_operator("--workers=2", "--controllers=stacks")

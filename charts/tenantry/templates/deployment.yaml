@@ -42,7 +42,7 @@ spec:
       # A Service named tenantry would add variables that look like the operator's settings.
       enableServiceLinks: false
       # Only a leader with open streams takes this long, and it gives up the Lease first.
-      terminationGracePeriodSeconds: {{ add 30 (div (include "tenantry.milliseconds" .Values.drainTimeout | int) 1000) }}
+      terminationGracePeriodSeconds: {{ add 30 (div (include "tenantry.milliseconds" (.Values.drainTimeout | default "5m") | int) 1000) }}
       securityContext: {{ toJson .Values.podSecurityContext }}
       {{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" "priorityClassName" }}
       {{- with get $.Values $field }}
