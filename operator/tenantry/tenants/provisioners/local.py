@@ -40,6 +40,7 @@ class LocalProvisioner:
     def __init__(self, context: ControllerContext, changed: Callable[[str], None]) -> None:
         self._context = context
         self._changed = changed
+        self._group = ""
         self._planes: dict[str, tuple[LoopbackPlane, asyncio.Task[None]]] = {}
         self._fetching: set[Package] = set()
         self._fetch_failures: dict[Package, Transient | NeedsChange] = {}
@@ -78,13 +79,16 @@ class LocalProvisioner:
     async def remove(self, root: str) -> None:
         self._turns.forget(root)
         await (await self._plane(root)).remove()
-        self._planes.pop(root)[1].cancel()
+        if removed := self._planes.pop(root, None):
+            removed[1].cancel()
 
     async def _plane(self, root: str) -> LoopbackPlane:
+        self._group = self._group or await cluster_identity(self._context.client)
+        # Nothing below may wait: another controller would make a second plane for the same folder.
         if root not in self._planes:
             plane = LoopbackPlane(
                 self._context.settings.state_dir / root,
-                group=await cluster_identity(self._context.client),
+                group=self._group,
                 may_start=self._host_answers,
                 on_change=partial(self._changed, root),
             )
