@@ -64,6 +64,7 @@ def served(host, shared_tenant):
     """With a tenant that runs and one that cannot, so that every metric has a sample."""
     host.apply(virtual_cluster("stuck", clusterVersionName="absent"))
     eventually(lambda: not_ready(host) == {("VirtualCluster", "ClusterVersionNotFound"): 1})
+    eventually(lambda: any(s.name == "tenantry_etcd_size_bytes" for s in samples_of(host)))
     samples = samples_of(host)
     host("delete", "vc", "stuck")
     return samples

@@ -42,6 +42,9 @@
     tenantry_certificate_renewal_timestamp_seconds{RELEASE, tenant="a/b"}: 40+60x40
     tenantry_certificate_expiry_timestamp_seconds{RELEASE, tenant="a/b", kind="leaf"}: 60+60x40
     tenantry_certificate_expiry_timestamp_seconds{RELEASE, tenant="a/b", kind="ca"}: 2700000x40
+    # It is defragmented soon after it has grown.
+    tenantry_etcd_size_bytes{RELEASE, tenant="a/b"}: 95x9 40x30
+    tenantry_etcd_quota_bytes{RELEASE, tenant="a/b"}: 100x40
 - name: a leader in every kind of trouble
   series:
     tenantry_leader{RELEASE}: 1x40
@@ -58,6 +61,8 @@
     tenantry_api_requests_total{RELEASE, code="503"}: 0+10x40
     tenantry_certificate_renewal_timestamp_seconds{RELEASE, tenant="a/b"}: 300x40
     tenantry_certificate_expiry_timestamp_seconds{RELEASE, tenant="a/b", kind="ca"}: 2500000x40
+    tenantry_etcd_size_bytes{RELEASE, tenant="a/b"}: 85x40
+    tenantry_etcd_quota_bytes{RELEASE, tenant="a/b"}: 100x40
   fires:
     TenantryRestarting: [{summary: A replica of Tenantry has restarted 4 times in 30 minutes.}]
     TenantryObjectsNotReady:
@@ -70,5 +75,7 @@
       - {summary: The host's API server fails 30% of Tenantry's requests.}
     TenantryCertificateNotRenewed:
       - {tenant: a/b, summary: A certificate of the tenant a/b is overdue for renewal.}
+    TenantryStoreNearlyFull:
+      - {tenant: a/b, summary: The etcd of the tenant a/b is at 85% of its limit.}
     TenantryCAExpiring:
       - {tenant: a/b, summary: A CA of the tenant a/b ends in less than 30 days.}

@@ -52,6 +52,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A certificate of the tenant {{ $labels.tenant }} is overdue for renewal.
+      - alert: TenantryStoreNearlyFull
+        expr: |
+          max by (tenant) (tenantry_etcd_size_bytes{RELEASE} / tenantry_etcd_quota_bytes{RELEASE}) > 0.8
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The etcd of the tenant {{ $labels.tenant }} is at {{ $value | humanizePercentage }} of its limit.
       - alert: TenantryCAExpiring
         expr: max by (tenant) (tenantry_certificate_expiry_timestamp_seconds{RELEASE, kind="ca"}) - time() < 30 * 86400
         for: 15m

@@ -146,3 +146,13 @@ panels:
       - refId: A
         expr: sum by (pod) (rate(process_cpu_seconds_total{RELEASE}[$__rate_interval]))
         legendFormat: "{{pod}}"
+  - id: 15
+    title: The ten fullest etcd stores
+    type: timeseries
+    gridPos: {x: 0, "y": 44, w: 24, h: 8}
+    datasource: *source
+    fieldConfig: {defaults: {unit: percentunit}}
+    targets:
+      - refId: A
+        expr: topk(10, max by (tenant) (tenantry_etcd_size_bytes{RELEASE} / tenantry_etcd_quota_bytes{RELEASE}))
+        legendFormat: "{{tenant}}"

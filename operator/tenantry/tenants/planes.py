@@ -12,6 +12,7 @@ from tenantry.kube.problems import NotYet
 from tenantry.manager.context import ControllerContext
 from tenantry.tenants.api import Workloads, workloads_of
 from tenantry.tenants.credentials import Credentials
+from tenantry.tenants.etcd.stores import Stores
 from tenantry.tenants.health import HealthWatch, Serving
 from tenantry.tenants.last_look import LastLook
 from tenantry.tenants.names import CLUSTER_VERSIONS, NATIVE
@@ -110,6 +111,7 @@ class ControlPlanes:
     def forget(self, root: str) -> None:
         self._health.forget(root)
         self._last_look.forget(root)
+        self._context.shared(Stores).forget(root)
         self._planners.pop(root, None)
 
     async def stop_for_good(self, root: str) -> None:

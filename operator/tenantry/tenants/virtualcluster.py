@@ -15,6 +15,7 @@ from tenantry.manager.markers import deletion_markers
 from tenantry.manager.workers import reporting
 from tenantry.tenants import expiry, identity, manifests, rotation
 from tenantry.tenants.adoption import UPSTREAM_FINALIZER, adoption_for, is_root_of
+from tenantry.tenants.etcd.stores import Stores
 from tenantry.tenants.expiry_metric import CertificateExpiry
 from tenantry.tenants.last_look import LastLook
 from tenantry.tenants.names import (
@@ -58,6 +59,7 @@ class ReconcileVirtualCluster:
         self._markers = context.shared(deletion_markers)
         self._register = Register(context.client, context.settings.namespace)
         self._orphans = Orphans(context, self._register)
+        self._stores = context.shared(Stores)
         self._upgrades = Upgrades(context, requeue_in)
         self._restores = Restores(context)
         self._in_place = InPlaceRestores(context, requeue_in)
@@ -106,13 +108,15 @@ class ReconcileVirtualCluster:
         preparing = await self._upgrades.begin(tenant, build) if may_upgrade else None
         if tenant.status["clusterVersion"]["spec"] != recorded["spec"]:
             build = await self._prepare(tenant)
-        version = await self._run(tenant, build)
+        async with self._stores.tending(tenant, build) as tended:
+            version = await self._run(tenant, tended)
         self._sleep.let_in(build)
         await self._restores.tidy(tenant, build)
         await self._in_place.finish(tenant, build)
         await self._publish_kubeconfig(tenant, build)
         if preparing:
             raise preparing
+        self._stores.refuse_if_full(tenant)
 
         ca_rotation, next_stage = rotation.progress(tenant.status, build.plane.ca_rotation)
         self._come_back(tenant, next_stage)

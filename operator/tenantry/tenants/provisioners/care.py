@@ -35,6 +35,12 @@ class Care(Protocol):
 
     async def etcd_url(self, root: str) -> str: ...
 
+    async def etcd_members(self, root: str) -> dict[str, str]:
+        """The URL of each that has an address, whether it is ready or not."""
+
+    async def etcd_room(self, root: str, member: str) -> int | None:
+        """The bytes that its database, and a copy of it, can take on disk. None if unknown."""
+
     async def restore(self, build: Build, database: Database, revision_bump: int = 0) -> None:
         """Give this data, in place of any other, to a control plane that does not run.
 

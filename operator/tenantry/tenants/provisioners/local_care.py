@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from datetime import datetime
 
 from tenantry.kube.problems import NeedsChange
@@ -34,7 +35,16 @@ class LocalCare:
                 raise NeedsChange("ProgramExited", f"{name} would exit: {failure}") from None
 
     async def etcd_url(self, root: str) -> str:
-        return f"https://{LOOPBACK}:{(await self._plane_at(root)).recorded_ports[ETCD]}"
+        return f"https://{LOOPBACK}:{(await self._plane_at(root)).port(ETCD)}"
+
+    async def etcd_members(self, root: str) -> dict[str, str]:
+        return {ETCD: await self.etcd_url(root)}
+
+    async def etcd_room(self, root: str, member: str) -> int | None:
+        database = (await self._plane_at(root)).folder / "etcd/member/snap/db"
+        with suppress(FileNotFoundError):
+            return database.stat().st_size + shutil.disk_usage(database).free
+        return None
 
     async def restore(self, build: Build, database: Database, revision_bump: int = 0) -> None:
         processes = await self._plane_at(build.plane.root)
@@ -67,7 +77,7 @@ class LocalCare:
         await (await self._plane_at(build.plane.root)).stop()
 
     async def divert(self, build: Build, listen: Listen) -> None:
-        await listen(LOOPBACK, (await self._plane_at(build.plane.root)).recorded_ports[API_SERVER])
+        await listen(LOOPBACK, (await self._plane_at(build.plane.root)).port(API_SERVER))
 
     async def audit_log(self, root: str, since: datetime) -> AsyncIterator[bytes]:
         path = (await self._plane_at(root)).folder / AUDIT_LOG

@@ -12,7 +12,7 @@ from yarl import URL
 from tenantry.kube import connection
 from tenantry.kube.client import Client
 from tenantry.kube.objects import digest
-from tenantry.kube.problems import NeedsChange, Transient
+from tenantry.kube.problems import NeedsChange, NotYet, Transient
 from tenantry.programs import packages
 from tenantry.programs.files import write_private
 from tenantry.programs.ports import LOOPBACK, free_port, is_free
@@ -116,9 +116,11 @@ class LoopbackPlane:
     def pki(self) -> Path:
         return self.folder / "pki"
 
-    @property
-    def recorded_ports(self) -> dict[str, int]:
-        return _recorded_ports(self.folder)
+    def port(self, name: str) -> int:
+        """Also for those who ask before `reserve`, as after a restart."""
+        if (port := (self.ports or _recorded_ports(self.folder)).get(name)) is None:
+            raise NotYet("Starting", f"{name} in {self.folder} has no port yet", retry_in=1)
+        return port
 
     def flags(self, plane: ControlPlane, layout: Layout, extra: Flags | None = None) -> Flags:
         extra = extra or {}
@@ -128,7 +130,7 @@ class LoopbackPlane:
             pki=str(self.pki),
             data=str(self.folder / "etcd"),
             bind=LOOPBACK,
-            ports=self.ports,
+            ports={name: self.port(name) for name in _LISTENERS},
             members={"local": LOOPBACK},
             member="local",
             member_host=LOOPBACK,

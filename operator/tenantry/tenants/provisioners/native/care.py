@@ -1,6 +1,7 @@
 """Upgrades, snapshots and sleep for control planes that are pods."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator
 from datetime import datetime
 
@@ -10,17 +11,18 @@ from tenantry.apply.pods import STARTING, is_ready, why_not_ready
 from tenantry.kube import kinds
 from tenantry.kube.client import Selection
 from tenantry.kube.durations import timestamp
-from tenantry.kube.objects import Key, Object, digest
+from tenantry.kube.objects import Key, Object, dig, digest
 from tenantry.kube.problems import NeedsChange, NotYet
+from tenantry.kube.quantities import parse_quantity
 from tenantry.manager.context import ControllerContext
+from tenantry.tenants.etcd.space import room_on
 from tenantry.tenants.names import CLUSTER_LABEL
 from tenantry.tenants.provisioners.care import DIVERSION, REHEARSAL, Build, Database, Listen
 from tenantry.tenants.provisioners.native import address
 from tenantry.tenants.provisioners.native.manifests import blueprint_of, ensure_workloads, placed
+from tenantry.tenants.provisioners.native.members import client_url
 from tenantry.tenants.provisioners.native.restore import Restorer
 from tenantry.tenants.reachable import own_address_towards
-
-_ETCD_PORT = 2379
 
 
 class NativeCare:
@@ -53,9 +55,22 @@ class NativeCare:
         raise kind(reason, f"pod {key} {cause}", retry_in=1 if reason == STARTING else 10)
 
     async def etcd_url(self, root: str) -> str:
-        for pod in filter(is_ready, await self._pods(root, "component-name=etcd")):
-            return str(URL.build(scheme="https", host=pod["status"]["podIP"], port=_ETCD_PORT))
+        pods = await self._etcd_pods(root)
+        # A full store can fail every member's probe, and is still worth a snapshot.
+        all_run = all(dig(pod, "status", "phase") == "Running" for pod in pods)
+        for pod in [*filter(is_ready, pods)] or (pods if all_run else []):
+            if url := client_url(pod):
+                return url
         raise NotYet("NotServing", f"no etcd pod in {root} is ready", retry_in=2)
+
+    async def etcd_members(self, root: str) -> dict[str, str]:
+        pods = await self._etcd_pods(root)
+        return {Key.of(pod).name: url for pod in pods if (url := client_url(pod))}
+
+    async def etcd_room(self, root: str, member: str) -> int | None:
+        claim = await self._client.get(kinds.CLAIMS, Key(root, f"data-{member}"))
+        size = dig(claim, "status", "capacity", "storage")
+        return room_on(int(parse_quantity(size))) if size else None
 
     async def restore(self, build: Build, database: Database, revision_bump: int = 0) -> None:
         await self._restorer.restore(build, database, revision_bump)
@@ -90,6 +105,11 @@ class NativeCare:
             path, params = f"{kinds.PODS.path(Key.of(pod))}/log", {"sinceTime": timestamp(since)}
             async for line in self._client.lines("GET", path, params=params):
                 yield line
+
+    async def _etcd_pods(self, root: str) -> list[Object]:
+        """By name, since a bundle chooses its own labels."""
+        pods = await self._pods(root, CLUSTER_LABEL)
+        return [pod for pod in pods if re.fullmatch(r"etcd-\d", Key.of(pod).name)]
 
     async def _pods(self, root: str, labels: str) -> list[Object]:
         return await self._client.list(Selection(kinds.PODS, root, labels=labels))

@@ -67,6 +67,19 @@ async def ensure_workloads(client: Client, build: Build) -> bool:
     return True
 
 
+async def renew_without_restart(client: Client, build: Build, stateful_set: Object) -> None:
+    """Gives it today's template, which its pods get when they are next replaced anyway."""
+    key, owned = Key.of(stateful_set), build.owned
+    manifests = await asyncio.to_thread(_workloads, build, client.connection.namespace)
+    manifest = next(m for m in manifests if m["kind"] == STATEFUL_SETS.kind and Key.of(m) == key)
+    manifest["spec"]["updateStrategy"] = {"type": "OnDelete"}
+    # The server has filled in `rollingUpdate`, and applying cannot take that away.
+    patch = {"spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": None}}}
+    await client.patch(STATEFUL_SETS, key, patch)
+    await owned.add(_WORKLOADS, [manifest], revision=owned.inventory.revisions.get(_WORKLOADS, ""))
+    await owned.save()
+
+
 def operator_access(plane: ControlPlane, operator_namespace: str) -> list[Object]:
     if not plane.version.has_network_policies:
         return []

@@ -21,6 +21,9 @@ from tenantry.tenants.provisioners.care import Build
 from tenantry.tenants.provisioners.native import address, diagnosis
 from tenantry.tenants.provisioners.native.care import NativeCare
 from tenantry.tenants.provisioners.native.manifests import blueprint_of, ensure, ensure_workloads
+from tenantry.tenants.provisioners.native.members import Members
+from tenantry.tenants.provisioners.native.reminders import Reminders
+from tenantry.tenants.provisioners.native.renewal import restart_outdated
 from tenantry.tenants.provisioners.native.service_range import HostRange
 from tenantry.tenants.provisioners.protocol import ControlPlane, Layout, Secrets
 
@@ -35,6 +38,8 @@ class NativeProvisioner:
         self._watches: list[Informer] = []
         self._nodes: Informer | None = None
         self._on_node_ports: set[str] = set()
+        self._reminders = Reminders(changed)
+        self._members = Members(context.client, self._reminders)
         self.care = NativeCare(context)
 
     async def prepare(self, version: ClusterVersionSpec) -> None:
@@ -74,9 +79,9 @@ class NativeProvisioner:
         self, plane: ControlPlane, layout: Layout, secrets: Secrets, owned: OwnedObjects
     ) -> str | None:
         blueprint = blueprint_of(plane.version)
-        is_whole = await ensure_workloads(
-            self._client, Build(plane=plane, layout=layout, secrets=secrets, owned=owned)
-        )
+        build = Build(plane=plane, layout=layout, secrets=secrets, owned=owned)
+        await self._members.publish_admission(build)
+        is_whole = await ensure_workloads(self._client, build)
 
         # From the server: a cache could still show what was there before this apply.
         stateful_sets, pods, warnings = await asyncio.gather(
@@ -84,17 +89,19 @@ class NativeProvisioner:
             self._client.list(Selection(PODS, plane.root, labels=CLUSTER_LABEL)),
             self._client.list(Selection(EVENTS, plane.root, fields=_WARNINGS)),
         )
+        self._reminders.set(plane.root, await restart_outdated(self._client, build, pods))
+        rejoining = await self._members.mend(build, stateful_sets, pods)
         shortfall = diagnosis.assess(stateful_sets, pods, warnings, has_run=plane.has_run)
         if not layout.url:
             service = Key(plane.root, blueprint.api_service)
             raise NotYet("WaitingForAddress", f"Service {service} has no outside address yet")
-        return shortfall or (
-            None if is_whole else "the controller manager waits for the API server"
-        )
+        held_back = None if is_whole else "the controller manager waits for the API server"
+        return rejoining or shortfall or held_back
 
     async def remove(self, root: str) -> None:
         """The volumes go with the namespace, and everything else is in the inventory."""
         self._on_node_ports.discard(root)
+        self._reminders.set(root, None)
 
     async def _watch(self) -> None:
         """Not before the first tenant: the ClusterVersion controller has no right to these."""

@@ -29,6 +29,11 @@ _POD_NAME = "$(POD_NAME)"
 _PORTS = {ETCD: 2379, "etcd-peer": 2380, API_SERVER: API_PORT, CONTROLLER_MANAGER: 10257}
 _ETCD_HEALTH_PORT = 2381
 _SHUTDOWN_DELAY = "3s"
+# etcd keeps the log of this many writes on its volume, and one can have 1.5 MiB.
+_WRITES_IN_THE_LOG = 250
+# The Secret that holds these flags of a member that has peers, and their variables.
+ADMISSION = "etcd-admission"
+_ADMISSION_FLAGS = {"initial-cluster": "PEERS", "initial-cluster-state": "CLUSTER_STATE"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +59,8 @@ _COMPONENTS = (
         field="etcd",
         service="etcd",
         requests={"cpu": "20m", "memory": "64Mi"},
-        readiness={"port": _ETCD_HEALTH_PORT, "path": "/health"},
+        # A full member must stay ready, or no upgrade could raise its quota.
+        readiness={"port": _ETCD_HEALTH_PORT, "path": "/health?exclude=NOSPACE"},
         liveness={"port": _ETCD_HEALTH_PORT, "path": "/metrics"},
     ),
     _Component(
@@ -97,11 +103,18 @@ class ShortForm:
             manifests += render("network-policies.yaml.j2", {"plane": plane})
         for component in _COMPONENTS:
             files = files_named_by(flags[component.program], _PKI, secrets)
+            has_peers = component.program == ETCD and self.version.replicas > 1
+            variables = _ADMISSION_FLAGS if has_peers else {}
+            fixed = {n: v for n, v in flags[component.program].items() if n not in variables}
             values = {
                 "plane": plane,
                 "component": component,
                 "image": self._image(component),
-                "arguments": [_literal(flag) for flag in command_line(flags[component.program])],
+                "arguments": [
+                    *map(_literal, command_line(fixed)),
+                    *command_line({flag: f"$({name})" for flag, name in variables.items()}),
+                ],
+                "admission": {"secret": ADMISSION, "variables": variables},
                 "pki": _PKI,
                 "files": sorted(files),
                 "credentials_digest": files_digest(files),
@@ -125,6 +138,10 @@ class ShortForm:
             },
         }
 
+    def peers(self) -> dict[str, str]:
+        port = _PORTS["etcd-peer"]
+        return {name: f"https://{host}:{port}" for name, host in self._members().items()}
+
     def _members(self) -> dict[str, str]:
         """By names that outlast their pods. A lone member needs no DNS to find itself."""
         if self.version.replicas == 1:
@@ -147,7 +164,10 @@ class ShortForm:
             member=_POD_NAME,
             member_host="127.0.0.1" if alone else f"{_POD_NAME}.etcd",
             extra={
-                ETCD: {"listen-metrics-urls": f"http://0.0.0.0:{_ETCD_HEALTH_PORT}"},
+                ETCD: {
+                    "listen-metrics-urls": f"http://0.0.0.0:{_ETCD_HEALTH_PORT}",
+                    "snapshot-count": _WRITES_IN_THE_LOG,
+                },
                 API_SERVER: audit_flags(_PKI, "-") | (through_service if alone else draining),
             },
         )
