@@ -86,6 +86,7 @@ bench: install
 	$(BIN)/python -m benchmarks.day2
 	$(BIN)/python -m benchmarks.native_tenant
 	$(BIN)/python -m benchmarks.syncer
+	$(BIN)/python -m benchmarks.large_tenants
 	$(BIN)/python -m benchmarks.stacks
 	$(BIN)/python -m benchmarks.kubevirt
 	$(BIN)/python -m benchmarks.idle

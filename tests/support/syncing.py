@@ -12,7 +12,7 @@ from copy import deepcopy
 import pytest
 
 from tenantry.dev import host as dev_host
-from tenantry.kube import kinds
+from tenantry.kube import clock, kinds
 from tenantry.kube.client import Selection
 from tenantry.kube.objects import Key, dig, encode_data
 from tenantry.kube.problems import ApiError
@@ -32,6 +32,7 @@ from tenantry.tenants.notices import Notices
 from tenantry.tenants.provisioners.loopback import DEFAULT_SERVICE_CIDR
 from tenantry.tenants.syncer import controller, server, support
 from tests.support.host import Host
+from tests.support.launcher import MovableClock
 from tests.support.objects import cluster_version, virtual_cluster
 from tests.support.proxy import FaultyProxy
 from tests.support.workloads import service
@@ -68,6 +69,7 @@ async def syncing(bare_cluster, tenant_cluster, monkeypatch):
         monkeypatch.setattr(controller, "from_inline", lambda *_, **__: to_tenant.connection)
         monkeypatch.setattr(server, "own_address_towards", lambda _: "127.0.0.1")
         syncing = Syncing(host, tenant, to_host, to_tenant)
+        monkeypatch.setattr(clock, "_clock", syncing.clock)
         stack.push_async_callback(syncing.clean_up)
         await syncing.set_up(tenant_cluster)
         yield syncing
@@ -107,6 +109,7 @@ class Syncing:
             "conditions": [{"type": "Ready", "status": "True"}],
         }
         self.context = None
+        self.clock = MovableClock()
         self._addresses = (f"10.244.{n // 250}.{n % 250 + 1}" for n in range(10_000))
 
     async def set_up(self, tenant_cluster):
@@ -142,7 +145,9 @@ class Syncing:
         if wait:
             await until(lambda: self.served)
             if has_dns:
+                await until(self.roster._dns.synced.is_set)
                 self.bring_dns_up()
+                await until(lambda: self.served.has_dns)
             await self.settled()
         return self
 
@@ -165,10 +170,23 @@ class Syncing:
         if (queue := self.context.queues.get("syncer")) is not None:
             queue.add(Key.of(self.obj))
 
+    def skip(self, seconds):
+        """What is due by then happens now. The date stays, since the servers' does."""
+        self.clock.move_to(seconds)
+        self.clock.move_to(0)
+
+    async def hurried(self, check):
+        """As `until`, with five seconds skipped at each look."""
+        return await until(lambda: self.skip(5) or check())
+
+    def reads(self, resource):
+        """The names of the single objects that the syncer has asked the tenant for."""
+        paths = (url.parts for method, url in self.to_tenant.requests if method == "GET")
+        return [parts[-1] for parts in paths if parts[-2] == resource.plural]
+
     def bring_dns_up(self):
         status = {"availableReplicas": 1}
         dns = kinds.DEPLOYMENTS.new(Key(self.root, support.DNS_NAME), status=status)
-        self.served.has_dns = True
         self.roster._dns.observe(None, dns)
 
     @property

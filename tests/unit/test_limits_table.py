@@ -1,5 +1,6 @@
 """docs/limits.md says what the code and the CRDs do."""
 
+from dataclasses import astuple
 from pathlib import Path
 
 from tenantry.apply import record
@@ -14,7 +15,8 @@ from tenantry.render.engines import helm, helm_charts, helm_files, kustomize_gua
 from tenantry.render.engines import registry as engines
 from tenantry.render.engines.jinja import JinjaEngine
 from tenantry.render.sources import archive, folder, image, registry, sources, web
-from tenantry.tenants.syncer import server
+from tenantry.stacks import clusters
+from tenantry.tenants.syncer import quota, server, syncer, tenant, watches
 
 UNITS = {"KiB": 2**10, "MiB": 2**20}
 
@@ -88,9 +90,22 @@ def enforced():
         ),
         ("A user's", identity._LONGEST_NAME),
         ("An admission", server._LARGEST_REVIEW),
+        ("One object that", *astuple(syncer._LARGEST_REPLY)),
+        ("Any other object", *astuple(client._FROM_A_TENANT)),
+        ("Objects without", watches.OF_EACH_KIND, watches.MORE_FOR_A_TENANT, watches.MORE_FOR_ALL),
+        (
+            "Objects that stacks",
+            *(clusters._WATCHED_IN_A_TENANT, clusters._MORE_WATCHED, clusters._MORE_WATCHED_IN_ALL),
+        ),
+        (
+            "Memory for",
+            *(tenant._REVIEW_BYTES, tenant._MORE_REVIEW_BYTES, tenant._MORE_REVIEW_BYTES_FOR_ALL),
+        ),
+        ("The names", quota._NAME_BYTES_FOR_A_POD),
+        ("The host's events", syncer._MOST_WAITING_EVENTS),
         ("An install strategy", strategy._LARGEST),
         ("A condition's", conditions._LONGEST_MESSAGE),
-        ("One event", client._LONGEST_LINE),
+        ("One object of", client._LONGEST_LINE),
     ]
 
 

@@ -13,6 +13,7 @@ from tenantry.tenants.names import (
     BAD_SCHEDULE,
     CLAIMS_KEPT,
     CLAIMS_LOST,
+    NOT_SYNCED,
     SLEEP_POSTPONED,
     SNAPSHOT_FAILING,
     UPGRADE_FAILED,
@@ -76,6 +77,7 @@ def _row(tenant: Object, with_namespace: bool, *, wide: bool) -> dict[str, str]:
 def _message(tenant: Object) -> str:
     """With what a tenant that is Ready has been asked for, and does not do."""
     shown = (
+        NOT_SYNCED,
         UPGRADE_FAILED,
         BAD_SCHEDULE,
         SNAPSHOT_FAILING,

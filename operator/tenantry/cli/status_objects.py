@@ -17,6 +17,7 @@ from tenantry.tenants.names import (
     ASLEEP,
     CLUSTER_VERSIONS,
     FALLING_ASLEEP,
+    NOT_SYNCED,
     SNAPSHOTS,
     VIRTUAL_CLUSTERS,
 )
@@ -103,10 +104,11 @@ async def _count_instances(
 
 
 def trouble(obj: Object) -> tuple[str, str] | None:
-    """The reason and the message, unless it is Ready."""
+    """The reason and the message, unless it is Ready and, if it is a tenant, synced."""
     ready, generation = find_condition(obj, READY), obj["metadata"].get("generation")
     if is_true(obj, READY):
-        return None
+        not_synced = obj["kind"] == VIRTUAL_CLUSTERS.kind and find_condition(obj, NOT_SYNCED)
+        return _why(not_synced) if not_synced else None
     if ready is None or ready.get("observedGeneration", generation) != generation:
         return _unseen(obj)
     return _why(ready)

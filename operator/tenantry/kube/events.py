@@ -19,8 +19,8 @@ def reference_to(resource: Resource, key: Key, uid: str) -> Object:
 
 async def record_event(
     client: Client, about: Object, reason: str, message: str, *, warning: bool, once: str = ""
-) -> None:
-    """Of those with the same `once`, one is stored. None is worth failing a pass for."""
+) -> Transient | None:
+    """Of those with the same `once`, one is stored. A failure is returned, and not raised."""
     moment = now()
     suffix = once or f"{int(moment.timestamp() * 1e6):x}"
     event = EVENTS.new(
@@ -38,3 +38,5 @@ async def record_event(
         await client.create(EVENTS, event)
     except Transient as error:
         log.debug("Dropped the event %s: %s", Key.of(event), error)
+        return error
+    return None

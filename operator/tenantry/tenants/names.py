@@ -42,6 +42,7 @@ UPDATING, FALLING_ASLEEP, ASLEEP = "Updating", "FallingAsleep", "Asleep"
 UPGRADE_FAILED = "UpgradeFailed"
 DATA_LOST, RESTORING = "DataLost", "Restoring"
 RESTORE_PENDING, RESTORE_REFUSED = "RestorePending", "RestoreRefused"
+NOT_SYNCED = "NotSynced"
 _LONGEST_NAMESPACE = 63
 
 

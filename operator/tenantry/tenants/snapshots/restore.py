@@ -62,7 +62,7 @@ class Restores:
         if _source(tenant) is None:
             return
         async with self._context.client_builder(build.connection()) as client:
-            for node in await client.list(Selection(kinds.NODES, metadata_only=True)):
+            for node in await client.list(Selection(kinds.NODES, identity_only=True)):
                 await client.delete_object(kinds.NODES, node)
             for resource, key in _OF_THE_ORIGINAL:
                 if live := await client.get(resource, key, metadata_only=True):

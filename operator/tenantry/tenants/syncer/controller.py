@@ -4,15 +4,17 @@ import asyncio
 from dataclasses import dataclass
 from functools import partial
 
-from tenantry.kube import kinds
-from tenantry.kube.client import Client, Selection
+from tenantry.kube import clock, kinds
+from tenantry.kube.client import Selection
 from tenantry.kube.conditions import READY, find_condition
 from tenantry.kube.connection import from_inline
+from tenantry.kube.durations import seconds_since
 from tenantry.kube.informer import Informer
 from tenantry.kube.objects import Key, Object, dig, secret_data
-from tenantry.kube.problems import NotYet
+from tenantry.kube.problems import NotYet, Problem
 from tenantry.kube.store import Store, version_only
 from tenantry.manager import Controller, ControllerContext
+from tenantry.manager.workers import as_problem
 from tenantry.tenants.api import VirtualClusterSpec, workloads_of
 from tenantry.tenants.clusterversion import users_of
 from tenantry.tenants.credentials import ADMIN, TRUST_BUNDLE
@@ -21,6 +23,7 @@ from tenantry.tenants.names import (
     CLAIMS_LOST,
     CLUSTER_VERSIONS,
     NATIVE,
+    NOT_SYNCED,
     UPDATING,
     VIRTUAL_CLUSTERS,
     has_lost_data,
@@ -32,13 +35,15 @@ from tenantry.tenants.provisioners.native.service_range import HostRange
 from tenantry.tenants.status import has_run
 from tenantry.tenants.syncer import pods, support
 from tenantry.tenants.syncer.commands import RunningCommands
+from tenantry.tenants.syncer.condition import PERIOD, SyncCondition
 from tenantry.tenants.syncer.doubts import Doubts, discards_of
 from tenantry.tenants.syncer.server import Server
 from tenantry.tenants.syncer.site import Site
-from tenantry.tenants.syncer.syncer import Syncer
+from tenantry.tenants.syncer.syncer import NOTHING_IS_SYNCED, Syncer
 from tenantry.tenants.syncer.tenant import Tenant
 
 _TENANT_TIMEOUT = 15
+_LONGEST_WAKING = 300
 
 
 @dataclass(frozen=True)
@@ -62,11 +67,30 @@ class Roster:
         self._served: dict[Key, _Access] = {}
         self._tenant_at: dict[str, Key] = {}
         self._dns: Informer | None = None
+        self._notices = context.shared(Notices)
+        self._notices.declare(NOT_SYNCED)
+        self._conditions: dict[Key, SyncCondition] = {}
+        self._obstacles: dict[Key, str] = {}
+        """Why a tenant's last pass could not start serving it."""
+        self._judging: asyncio.Task[None] | None = None
         self.queue = context.run_controller("syncer", tenants, self.reconcile, about=_what_matters)
         context.cleanup.callback(self._server.close)
         context.last_of_all.push_async_callback(self._server.drain, context.settings.drain_timeout)
 
     async def reconcile(self, key: Key) -> None:
+        try:
+            with as_problem():
+                await self._serve(key)
+            self._obstacles.pop(key, None)
+        except Problem as problem:
+            self._obstacles[key] = f"{NOTHING_IS_SYNCED}: {problem.message}"
+            raise
+        finally:
+            self._keep_condition(key)
+        if key in self._served:
+            await self._follow_dns(self._served[key].site.root)
+
+    async def _serve(self, key: Key) -> None:
         obj = self._tenants.objects.get(key)
         access = obj and await self._access_to(obj)
         if key in self._served and self._served[key] != access:
@@ -79,12 +103,50 @@ class Roster:
         root, tenant = access.site.root, self._syncer.tenants[access.site.root]
         self._syncer.set_serving(root, _is_serving(obj))
         tenant.discard_kept_claims(discards_of(obj))
+
+    async def _follow_dns(self, root: str) -> None:
+        tenant = self._syncer.tenants[root]
+        had_dns, had_fault = tenant.has_dns, tenant.dns_fault
         dns = self._dns and self._dns.objects.get(Key(root, support.DNS_NAME))
         tenant.has_dns |= bool(dig(dns, "available"))
         tenant.dns_fault = None if tenant.has_dns else await support.dns_fault(self._client, root)
-        self._syncer.wake(root, pods.NO_DNS)
+        # Each pod is told of a fault once, however its words change.
+        if tenant.has_dns != had_dns or (tenant.dns_fault and not had_fault):
+            self._syncer.wake(root, pods.NO_DNS)
         if not tenant.has_dns:
             raise NotYet(pods.NO_DNS, "its DNS has not started yet", retry_in=10)
+
+    def _keep_condition(self, key: Key) -> None:
+        """For as long as the tenant should be synced."""
+        if key in self._served or key in self._obstacles:
+            self._conditions.setdefault(key, SyncCondition(clock.monotonic()))
+            self._judging = self._judging or self._context.spawn("NotSynced", self._keep_judging())
+        else:
+            self._conditions.pop(key, None)
+            if obj := self._tenants.objects.get(key):
+                self._show(obj, None)
+
+    async def _keep_judging(self) -> None:
+        while True:
+            await clock.sleep(PERIOD)
+            for key, condition in self._conditions.items():
+                if obj := self._tenants.objects.get(key):
+                    self._show(obj, self._judge(obj, condition))
+
+    def _judge(self, obj: Object, condition: SyncCondition) -> str | None:
+        key, root = Key.of(obj), dig(obj, "status", "clusterNamespace")
+        is_served = root in self._syncer.tenants
+        faults = self._syncer.faults(root) if is_served else {}
+        if key in self._obstacles:
+            faults = {key: self._obstacles[key], **faults}
+        shown = self._notices.warnings(obj).get(NOT_SYNCED)
+        is_idle = is_served and self._syncer.is_idle(root)
+        faults = {} if _is_waking(obj) else faults
+        return condition.judge(faults, shown, is_idle=is_idle, now=clock.monotonic())
+
+    def _show(self, obj: Object, message: str | None) -> None:
+        if message != self._notices.warnings(obj).get(NOT_SYNCED):
+            self._notices.set(dig(obj, "status", "clusterNamespace"), NOT_SYNCED, message)
 
     async def _access_to(self, obj: Object) -> _Access | None:
         status, spec = (
@@ -105,7 +167,10 @@ class Roster:
             self._client.get(kinds.SECRETS, Key(root, TRUST_BUNDLE)),
         )
         if not (api and dns and admin and trust):
-            raise NotYet("Starting", f"the namespace {root} is not complete", retry_in=2)
+            parts = {f"Service {support.API_SERVICE}": api, f"Service {support.DNS_NAME}": dns}
+            parts |= {f"Secret {ADMIN}": admin, f"Secret {TRUST_BUNDLE}": trust}
+            lacking = " and ".join(name for name, found in parts.items() if not found)
+            raise NotYet("Starting", f"the namespace {root} lacks the {lacking}", retry_in=2)
         site = Site(
             tenant=Key.of(obj),
             uid=obj["metadata"]["uid"],
@@ -133,7 +198,9 @@ class Roster:
         )
         tenant = Tenant(
             site=site,
-            client=Client(from_inline(access.kubeconfig, source=ADMIN), timeout=_TENANT_TIMEOUT),
+            client=self._context.client_builder(
+                from_inline(access.kubeconfig, source=ADMIN), timeout=_TENANT_TIMEOUT
+            ),
             host=host,
             copies=self._syncer.copies(site.root),
             doubts=Doubts(site.tenant, partial(self._context.shared(Notices).set, site.root)),
@@ -174,6 +241,11 @@ def _is_running(tenant: Object) -> bool:
 def _is_serving(tenant: Object) -> bool:
     ready = find_condition(tenant, READY) or {}
     return ready.get("status") == "True" or ready.get("reason") == UPDATING
+
+
+def _is_waking(tenant: Object) -> bool:
+    woke_at = dig(tenant, "status", "wokeAt")
+    return bool(woke_at) and not _is_serving(tenant) and seconds_since(woke_at) < _LONGEST_WAKING
 
 
 def _what_matters(tenant: Object) -> object:

@@ -1,17 +1,20 @@
 """The objects that one tenant has on the host, as last seen: what they use, and refer to."""
 
+import json
+import zlib
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tenantry.apply.pods import has_ended
 from tenantry.kube import kinds
 from tenantry.kube.objects import Key, Object, Resource, dig, is_deleting
-from tenantry.tenants.names import SYNCED_LABEL, workload_namespace_name
-from tenantry.tenants.syncer.quota import Ledger, Usage, usage_of
+from tenantry.tenants.names import PREFIX, SYNCED_LABEL, workload_namespace_name
+from tenantry.tenants.syncer.quota import Ledger, Usage, usage_of, with_names
 from tenantry.tenants.syncer.site import SOURCE_NAME, SOURCE_NAMESPACE, SOURCE_UID, only
-from tenantry.tenants.syncer.translate.pods import mentions
+from tenantry.tenants.syncer.translate.namespaces import ENFORCED_LEVEL
+from tenantry.tenants.syncer.translate.pods import mentions, token_secret_name
 
 DIGEST = "tenantry.dev/digest"
 RENEW_AT = "tenantry.dev/renew-at"
@@ -20,61 +23,88 @@ _KEPT_METADATA = (
     *("name", "namespace", "uid", "labels", "annotations"),
     *("creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"),
 )
+# Of other kinds, nothing but our own marks is ever read again.
+_PASSED_UP = (kinds.PODS, kinds.SERVICES, kinds.CLAIMS, kinds.INGRESSES)
+_OURS = (PREFIX, "tenantry.dev/", ENFORCED_LEVEL)
+_TENANTS_IN_DISGUISE = ("tenantry.dev/label-", "tenantry.dev/field-")
+_LARGEST_KEPT, _LARGEST_PACKED = 32 * 2**10, 2 * 2**10
+_LONGEST_VALUE = 300
 
 # A ConfigMap or a Secret on the host.
 Reference = tuple[Resource, Key]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Copy:
     resource: Resource
-    obj: Object
-    """Without what is large and never read again: data, and a pod's spec."""
+    key: Key
+    uid: str
+    root: str | None
+    """Whose it is. Labels that somebody has copied to another namespace give no claim."""
+    source: Key
+    source_uid: str
+    is_deleting: bool
+    node: str | None
+    addresses: tuple[str, ...]
+    """Of a pod, for as long as they are its own."""
     usage: Usage
-    references: frozenset[Reference]
+    references: tuple[Reference, ...]
+    _obj: Object | bytes
+    cut_from: int | None = None
+    """If `obj` is only an outline, a checksum of the whole, so that changes still show."""
 
     @classmethod
     def of(cls, resource: Resource, live: Object) -> "Copy":
         obj = {"metadata": only(live["metadata"], *_KEPT_METADATA), **only(live, "spec", "status")}
         if resource == kinds.PODS:
             obj["spec"] = only(live["spec"], "nodeName")
-        is_tokens = dig(live, "metadata", "annotations", RENEW_AT)
-        usage = {} if is_tokens else usage_of(resource, live)
-        return cls(resource, obj, usage, references_of(resource, live))
+        notes, key = dig(live, "metadata", "annotations", default={}), Key.of(live)
+        root = dig(live, "metadata", "labels", SYNCED_LABEL, default="")
+        namespace = notes.get(SOURCE_NAMESPACE, "")
+        is_in_place = (key.namespace or key.name) == workload_namespace_name(root, namespace)
+        held = [] if has_ended(live) else dig(live, "status", "podIPs", default=[])
+        references = references_of(resource, live)
+        usage = {} if notes.get(RENEW_AT) else usage_of(resource, live)
+        return cls(
+            resource=resource,
+            key=key,
+            uid=live["metadata"].get("uid", ""),
+            root=root if is_in_place else None,
+            source=Key(namespace if resource.namespaced else "", notes.get(SOURCE_NAME, "")),
+            source_uid=notes.get(SOURCE_UID, ""),
+            is_deleting=is_deleting(live),
+            node=dig(obj, "spec", "nodeName"),
+            addresses=tuple(address["ip"] for address in held),
+            usage=with_names(usage, (named.name for _, named in references)),
+            references=references,
+            _obj=obj,
+        )
 
     @property
-    def key(self) -> Key:
-        return Key.of(self.obj)
+    def obj(self) -> Object:
+        """Without data, or a pod's spec. For more than the outline, ask `Tenant.whole`."""
+        if isinstance(self._obj, dict):
+            return self._obj
+        unpacked: Object = json.loads(zlib.decompress(self._obj))
+        return unpacked
+
+    def packed(self) -> "Copy":
+        """As it is kept between passes, in a size that its tenant cannot choose."""
+        if isinstance(self._obj, bytes):
+            return self
+        if self.resource not in _PASSED_UP:
+            return replace(self, _obj=zlib.compress(_encoded(outline_of(self._obj))))
+        text = _encoded(self._obj)
+        if len(text) <= _LARGEST_KEPT and len(packed := zlib.compress(text)) <= _LARGEST_PACKED:
+            return replace(self, _obj=packed)
+        outline = zlib.compress(_encoded(outline_of(self._obj)))
+        return replace(self, _obj=outline, cut_from=zlib.crc32(text))
 
     @property
-    def uid(self) -> str:
-        return str(self.obj["metadata"]["uid"])
-
-    @property
-    def root(self) -> str | None:
-        """Whose it is. Labels that somebody has copied to another namespace give no claim."""
-        root: str = dig(self.obj, "metadata", "labels", SYNCED_LABEL, default="")
-        expected = workload_namespace_name(root, self.note(SOURCE_NAMESPACE))
-        return root if (self.key.namespace or self.key.name) == expected else None
-
-    @property
-    def source(self) -> Key:
-        namespace = self.note(SOURCE_NAMESPACE) if self.resource.namespaced else ""
-        return Key(namespace, self.note(SOURCE_NAME))
-
-    @property
-    def source_uid(self) -> str:
-        return self.note(SOURCE_UID)
-
-    @property
-    def is_deleting(self) -> bool:
-        return is_deleting(self.obj)
-
-    @property
-    def addresses(self) -> list[str]:
-        """Of a pod, for as long as they are its own."""
-        held = dig(self.obj, "status", "podIPs", default=[])
-        return [] if has_ended(self.obj) else [address["ip"] for address in held]
+    def tokens(self) -> Reference | None:
+        """Of a pod: the Secret with its tokens, if it mounts any."""
+        secret = kinds.SECRETS, Key(self.key.namespace, token_secret_name(self.source_uid))
+        return secret if secret in self.references else None
 
     def is_hastened_by(self, grace: int | None) -> bool:
         """Whether a deletion with this grace period, or with its own, would change anything."""
@@ -85,19 +115,43 @@ class Copy:
         return str(dig(self.obj, "metadata", "annotations", annotation, default=""))
 
 
-def references_of(resource: Resource, obj: Object) -> frozenset[Reference]:
+def _encoded(obj: Object) -> bytes:
+    return json.dumps(obj, separators=(",", ":")).encode()
+
+
+def outline_of(obj: Object) -> Object:
+    """Our own marks, the plain fields of its spec and status, and a claim's sizes."""
+
+    def short(fields: Object) -> Object:
+        plain = ((name, value) for name, value in fields.items() if isinstance(value, str | int))
+        return {name: value for name, value in plain if len(str(value)) <= _LONGEST_VALUE}
+
+    outline = {part: short(obj[part]) for part in only(obj, "metadata", "spec", "status")}
+    for field in ("labels", "annotations"):
+        marks = dig(obj, "metadata", field, default={})
+        ours = (k for k in marks if k.startswith(_OURS) and not k.startswith(_TENANTS_IN_DISGUISE))
+        outline["metadata"][field] = short(only(marks, *ours))
+    if asked := dig(obj, "spec", "resources", "requests", "storage"):
+        outline["spec"]["resources"] = {"requests": {"storage": asked}}
+    if given := dig(obj, "status", "capacity", "storage"):
+        outline["status"]["capacity"] = {"storage": given}
+    return outline
+
+
+def references_of(resource: Resource, obj: Object) -> tuple[Reference, ...]:
     names: list[tuple[Resource, str]] = []
     if resource == kinds.PODS:
         names = [(kind, holder[field]) for kind, holder, field in mentions(obj["spec"])]
     elif resource == kinds.INGRESSES:
         names = [(kinds.SECRETS, entry.get("secretName")) for entry in obj["spec"].get("tls", [])]
-    return frozenset((kind, Key(Key.of(obj).namespace, name)) for kind, name in names if name)
+    namespace = Key.of(obj).namespace
+    return tuple((kind, Key(namespace, name)) for kind, name in dict.fromkeys(names) if name)
 
 
 class Copies:
     def __init__(self, on_room: Callable[[], None], on_unused: Callable[[Copy], None]) -> None:
         self._objects: defaultdict[Resource, dict[Key, Copy]] = defaultdict(dict)
-        self._ledger = Ledger()
+        self.ledger = Ledger()
         self._reserved: dict[tuple[Resource, Key], Usage] = {}
         self._users: Counter[Reference] = Counter()
         self._recently_gone: deque[str] = deque(maxlen=64)
@@ -113,13 +167,16 @@ class Copies:
     def of(self, resource: Resource) -> Collection[Copy]:
         return self._objects[resource].values()
 
-    def is_used(self, reference: Reference) -> bool:
-        return reference in self._users
+    def __len__(self) -> int:
+        return sum(map(len, self._objects.values()))
+
+    def users(self, reference: Reference) -> int:
+        return self._users[reference]
 
     def observe(self, resource: Resource, key: Key, new: Copy | None) -> None:
         old = self._objects[resource].pop(key, None)
         if new:
-            self._objects[resource][key] = new
+            self._objects[resource][key] = new.packed()
             self._users.update(new.references)
         elif old:
             self._recently_gone.append(old.uid)
@@ -141,7 +198,7 @@ class Copies:
     ) -> Iterator[None]:
         """Room in the quota, from before it is written until it has been."""
         wanted = Copy.of(resource, manifest)
-        self._ledger.check((resource, wanted.key), wanted.usage, quota)
+        self.ledger.check((resource, wanted.key), wanted.usage, quota)
         self._reserved[resource, wanted.key] = wanted.usage
         self._count(resource, wanted.key)
         try:
@@ -162,7 +219,7 @@ class Copies:
     def _count(self, resource: Resource, key: Key) -> None:
         copy = self.get(resource, key)
         usage = self._reserved.get((resource, key)) or (copy.usage if copy else {})
-        if self._ledger.enter((resource, key), usage):
+        if self.ledger.enter((resource, key), usage):
             self._on_room()
 
     def _release(self, references: Collection[Reference]) -> None:

@@ -1,16 +1,19 @@
 """ConfigMaps and Secrets, which are on the host only while a pod or an Ingress there names them."""
 
-import asyncio
+from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
+from decimal import Decimal
 
 from tenantry.kube.objects import Key, Object, Resource
+from tenantry.tenants.syncer.quota import OverQuota
 from tenantry.tenants.syncer.site import Refused
 from tenantry.tenants.syncer.tenant import Tenant
 from tenantry.tenants.syncer.translate.storage import host_data
 
 
 def is_needed(tenant: Tenant, resource: Resource, key: Key) -> bool:
-    return tenant.copies.is_used((resource, tenant.site.host_key(resource, key)))
+    return tenant.copies.users((resource, tenant.site.host_key(resource, key))) > 0
 
 
 async def sync_data(resource: Resource, tenant: Tenant, key: Key, obj: Object | None) -> None:
@@ -25,21 +28,29 @@ async def sync_data(resource: Resource, tenant: Tenant, key: Key, obj: Object | 
 
 
 async def bring(tenant: Tenant, named: Iterable[tuple[Resource, Key]]) -> None:
-    """As they are now, since a pod must see what was written before it was created."""
+    """As they are now, since a pod must see what was written before it was created.
 
-    async def bring_one(resource: Resource, key: Key) -> None:
-        async with tenant.lock(resource, key):
-            obj = await tenant.client.get(resource, key)
-            try:
-                await sync_data(resource, tenant, key, obj)
-                if obj is None:
-                    await tenant.check_not_foreign(resource, tenant.site.host_key(resource, key))
-            except Refused as refusal:
-                message = f"{resource.kind} {key.name}: {refusal.message}"
-                raise Refused(message, refusal.reason, refusal.retry_in) from None
+    One at a time, since a pod may name hundreds of a megabyte each.
+    """
+    alone: Counter[Resource] = Counter()
+    for resource, key in dict.fromkeys(named):
+        host_key = tenant.site.host_key(resource, key)
+        try:
+            async with tenant.lock(resource, key):
+                await _bring_one(tenant, resource, key)
+        except OverQuota as refusal:
+            # What was brought for the caller alone goes again, and is no room for it.
+            need = replace(refusal.need, usage={resource.plural: Decimal(alone[resource] + 1)})
+            raise OverQuota(f"{resource.kind} {key.name}: {refusal.message}", need) from None
+        except Refused as refusal:
+            message = f"{resource.kind} {key.name}: {refusal.message}"
+            raise Refused(message, refusal.reason, refusal.retry_in) from None
+        if tenant.copies.get(resource, host_key) and tenant.copies.users((resource, host_key)) == 1:
+            alone[resource] += 1
 
-    for outcome in await asyncio.gather(
-        *(bring_one(*n) for n in set(named)), return_exceptions=True
-    ):
-        if outcome:
-            raise outcome
+
+async def _bring_one(tenant: Tenant, resource: Resource, key: Key) -> None:
+    obj = await tenant.read(resource, key)
+    await sync_data(resource, tenant, key, obj)
+    if obj is None:
+        await tenant.check_not_foreign(resource, tenant.site.host_key(resource, key))

@@ -36,7 +36,9 @@ async def ensure_namespace(tenant: Tenant, name: str) -> None:
         copy = tenant.copy_of(kinds.NAMESPACES, key)
         has_policy = tenant.copy_of(kinds.NETWORK_POLICIES, Key(name, translate.POLICY_NAME))
         is_closed = has_policy or not tenant.site.policy.network_policy.enabled
-        if copy and not copy.is_deleting and is_closed:
+        # A pod that Pod Security refuses is not tried again, so the level has to be the new one.
+        level = dig(copy and copy.obj, "metadata", "labels", translate.ENFORCED_LEVEL)
+        if copy and not copy.is_deleting and is_closed and level == tenant.site.policy.pod_security:
             return
         namespace = await tenant.client.get(kinds.NAMESPACES, key)
         if namespace is None or is_deleting(namespace):

@@ -5,7 +5,7 @@ import json
 from tenantry.apply.pods import has_ended
 from tenantry.kube import kinds
 from tenantry.kube.conditions import bare_condition, find_condition
-from tenantry.kube.objects import Key, Object, dig, digest, is_deleting
+from tenantry.kube.objects import Key, Object, Resource, dig, digest, is_deleting
 from tenantry.kube.problems import NotYet
 from tenantry.tenants.syncer import data, quota
 from tenantry.tenants.syncer.copies import DIGEST, Copy
@@ -49,15 +49,23 @@ def _is_from_before_waking(tenant: Tenant, obj: Object) -> bool:
     return str(obj["metadata"]["creationTimestamp"]) < tenant.site.woke_at
 
 
+def _is_alone(pod: Object) -> bool:
+    return not any(owner.get("controller") for owner in pod["metadata"].get("ownerReferences", []))
+
+
+def _named_data(pod: Object) -> list[tuple[Resource, Key]]:
+    namespace = Key.of(pod).namespace
+    return [(kind, Key(namespace, at[field])) for kind, at, field in mentions(pod["spec"])]
+
+
 def _resumed(tenant: Tenant, pod: Object) -> Object | None:
     """A pod that sleep has stopped and that no controller would replace, for its old node."""
     metadata, spec = pod["metadata"], dict(pod["spec"])
-    is_alone = not any(owner.get("controller") for owner in metadata.get("ownerReferences", []))
     node = tenant.host.nodes.objects.get(Key("", spec.pop("nodeName", "")))
     is_wanted = spec["restartPolicy"] == "Always" and not is_deleting(pod) and not has_ended(pod)
     if not (
         _is_from_before_waking(tenant, pod)
-        and is_alone
+        and _is_alone(pod)
         and is_wanted
         and node
         and dig(metadata, "annotations", _BOUND) == metadata["uid"]
@@ -87,8 +95,7 @@ async def _create(tenant: Tenant, pod: Object) -> None:
             raise NotYet("Replacing", f"an earlier claim {name} has to go first", retry_in=1)
     with tenant.copies.reserving(kinds.PODS, manifest, policy.limits):
         await ensure_namespace(tenant, key.namespace)
-        named = [(kind, Key(key.namespace, at[field])) for kind, at, field in mentions(pod["spec"])]
-        await data.bring(tenant, named)
+        await data.bring(tenant, _named_data(pod))
         await ensure_tokens(tenant, pod)
         async with tenant.writing(kinds.PODS, Key.of(manifest)):
             live = await tenant.host.client.create(kinds.PODS, manifest)
@@ -106,17 +113,21 @@ async def _follow(tenant: Tenant, pod: Object, copy: Copy) -> None:
         if not has_ended(pod):
             await tenant.client.delete(kinds.PODS, key, uid=uid)
             return
-    elif (node := copy.obj["spec"].get("nodeName")) and not pod["spec"].get("nodeName"):
+    elif (node := copy.node) and not pod["spec"].get("nodeName"):
         await ensure_node(tenant, node)
         metadata = {"name": key.name, "uid": uid, "annotations": {_BOUND: uid}}
         binding = {"metadata": metadata, "target": {"kind": "Node", "name": node}}
         await tenant.client.request("POST", f"{kinds.PODS.path(key)}/binding", body=binding)
         return  # That is a change, and so brings another pass.
+    copy = await tenant.whole(copy)
     await tenant.pass_up(kinds.PODS, pod, copy, upward.pod_status_patch(pod, copy.obj))
     if not copy.is_deleting and not is_deleting(pod):
         await _update(tenant, pod, copy)
         ignored = pod_rules.ignored(pod["spec"], tenant.site.policy)
         await tenant.warn_of_ignored(kinds.PODS, pod, ignored)
+        if dig(copy.obj, "status", "phase") == "Pending":
+            # If the reply to its creation was lost, these were taken for unused.
+            await data.bring(tenant, [n for n in _named_data(pod) if not tenant.copy_of(*n)])
 
 
 async def _update(tenant: Tenant, pod: Object, copy: Copy) -> None:
@@ -142,11 +153,21 @@ async def _finish(tenant: Tenant, pod: Object) -> None:
     live = await tenant.host.client.get(kinds.PODS, tenant.site.host_key(kinds.PODS, key))
     if live and (copy := Copy.of(kinds.PODS, live)).source_uid == uid and copy.root:
         raise NotYet("Behind", "the watch has not seen the host's pod yet", retry_in=5)
-    if not has_ended(pod) and pod["metadata"].get("finalizers"):
+    if _is_alone(pod) and not is_deleting(pod) and uid not in tenant.ended_on_host:
+        # Nobody was seen to ask for that, and nothing else knows what it was.
+        message = "it has gone from the host; delete it, and create it again"
+        status = {"phase": "Failed", "reason": "LostOnHost", "message": message}
+        status |= upward.not_ready(pod)
+        patch = {"metadata": {"uid": uid}, "status": status}
+        await tenant.client.patch(kinds.PODS, key, patch, subresource="status", strategic=True)
+        return
+    finalizers = pod["metadata"].get("finalizers")
+    if not has_ended(pod) and finalizers:
         # A Job waits for its pods to end before it lets them go.
         patch = {"metadata": {"uid": uid}, "status": {"phase": "Failed"}}
         await tenant.client.patch(kinds.PODS, key, patch, subresource="status")
-    if pod["metadata"].get("deletionGracePeriodSeconds") != 0:
+    # The server shortens the grace period and removes the pod in two steps, and may fail between.
+    if pod["metadata"].get("deletionGracePeriodSeconds") != 0 or not finalizers:
         await tenant.client.delete(kinds.PODS, key, uid=uid, grace=0)
 
 

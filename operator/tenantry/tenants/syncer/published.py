@@ -1,21 +1,23 @@
 """What the host shows in a tenant of its own accord: Nodes, StorageClasses and events."""
 
-from contextlib import suppress
+import json
 
 from tenantry.apply import refusals
 from tenantry.kube import kinds
+from tenantry.kube.client import FIELD_MANAGER, Selection
 from tenantry.kube.durations import seconds_since
 from tenantry.kube.events import reference_to
 from tenantry.kube.objects import Key, Object, dig, digest
-from tenantry.kube.problems import ApiError, NotYet
+from tenantry.kube.problems import ApiError, NotYet, Transient
 from tenantry.tenants.names import SYNCED_LABEL
 from tenantry.tenants.syncer.copies import DIGEST
 from tenantry.tenants.syncer.support import grant_dns_rights
-from tenantry.tenants.syncer.tenant import Tenant
+from tenantry.tenants.syncer.tenant import Tenant, may_pass
 from tenantry.tenants.syncer.translate import storage, upward
 
 EVENT_SUBJECTS = {r.kind: r for r in (kinds.PODS, kinds.CLAIMS, kinds.SERVICES, kinds.INGRESSES)}
 _SHORTEST_NODE_LIFE = 60
+_RECHECK_SECONDS = 600
 
 
 async def ensure_node(tenant: Tenant, name: str) -> None:
@@ -27,11 +29,14 @@ async def ensure_node(tenant: Tenant, name: str) -> None:
 
 
 async def sync_node(tenant: Tenant, key: Key, node: Object | None) -> float | None:
-    if not any(pod.obj["spec"].get("nodeName") == key.name for pod in tenant.copies.of(kinds.PODS)):
+    if not any(pod.node == key.name for pod in tenant.copies.of(kinds.PODS)):
         if not node or not dig(node, "metadata", "labels", upward.STAND_IN):
             return None
         if (left := _SHORTEST_NODE_LIFE - seconds_since(node["metadata"]["creationTimestamp"])) > 0:
             return left
+        # The tenant's controller manager would delete the pods of a Node that has gone.
+        if key in tenant.host.nodes.objects and await _has_pods(tenant, key.name):
+            return _RECHECK_SECONDS
         await tenant.client.delete_object(kinds.NODES, node)
         return None
     if (summary := tenant.host.nodes.objects.get(key)) is None:
@@ -48,6 +53,13 @@ async def sync_node(tenant: Tenant, key: Key, node: Object | None) -> float | No
     return None
 
 
+async def _has_pods(tenant: Tenant, node: str) -> bool:
+    found: set[bool] = set()
+    bound = Selection(kinds.PODS, fields=f"spec.nodeName={node}", identity_only=True)
+    await tenant.client.scan(bound, lambda _: found.add(True), size=1, first_page_only=True)
+    return bool(found)
+
+
 async def sync_class(tenant: Tenant, key: Key, present: Object | None) -> None:
     if present and not dig(present, "metadata", "labels", SYNCED_LABEL):
         return  # The tenant's own.
@@ -62,7 +74,10 @@ async def sync_class(tenant: Tenant, key: Key, present: Object | None) -> None:
         except ApiError as error:
             if not refusals.is_about_immutable_field(error):
                 raise
-    if present:
+    # A class that a user has made from one of ours has our label too.
+    if present and any(
+        entry["manager"] == FIELD_MANAGER for entry in present["metadata"].get("managedFields", [])
+    ):
         await tenant.client.delete_object(kinds.STORAGE_CLASSES, present)
 
 
@@ -72,13 +87,17 @@ async def sync_dns_rights(tenant: Tenant, key: Key, binding: Object | None) -> N
 
 
 async def sync_event(tenant: Tenant, key: Key) -> None:
-    """One that cannot be passed up now is dropped, as its source would drop it."""
-    if (event := tenant.events.pop(key, None)) is None:
+    """One that the tenant refuses is dropped, as its source would drop it."""
+    if (text := tenant.events.pop(key, None)) is None:
         return
-    subject = event["involvedObject"]
+    subject = (event := json.loads(text))["involvedObject"]
     resource = EVENT_SUBJECTS[subject["kind"]]
     copy = tenant.copies.get(resource, Key(key.namespace, subject["name"]))
     if copy and copy.uid == subject.get("uid") and copy.source_uid:
         about = reference_to(resource, copy.source, copy.source_uid)
-        with suppress(ApiError):
+        try:
             await tenant.client.apply(kinds.EVENTS, upward.tenant_event(event, about))
+        except Transient as error:
+            if may_pass(error):
+                tenant.events.setdefault(key, text)
+                raise

@@ -4,7 +4,7 @@ from tenantry.kube import kinds
 from tenantry.kube.client import Client, Selection
 from tenantry.kube.objects import Key, Object, Resource, is_deleting
 from tenantry.tenants.names import KEEPS_AWAKE, SYNCED_LABEL
-from tenantry.tenants.syncer.copies import Copy
+from tenantry.tenants.syncer.copies import Copy, outline_of
 
 LAST_GRACE = 30
 """Some charts ask for a week, which is not for the pods of a deleted tenant to take."""
@@ -39,5 +39,8 @@ async def remove_namespaces(client: Client, root: str) -> list[Key]:
 
 
 async def _copies(client: Client, resource: Resource, root: str, fields: str = "") -> list[Object]:
-    labelled = await client.list(Selection(resource, "", f"{SYNCED_LABEL}={root}", fields))
-    return [obj for obj in labelled if Copy.of(resource, obj).root == root]
+    """In outline, since the tenant chooses their size."""
+    return await client.list(
+        Selection(resource, "", f"{SYNCED_LABEL}={root}", fields),
+        trim=lambda obj: outline_of(obj) if Copy.of(resource, obj).root == root else None,
+    )

@@ -4,7 +4,6 @@ It is not aiohttp's server, since an upgraded connection has to be handed on as 
 """
 
 import asyncio
-import json
 import logging
 import secrets
 import ssl
@@ -142,8 +141,13 @@ class Server:
             if secrets.compare_digest(tenant.callback.token.encode(), token):
                 if not 0 < length <= _LARGEST_REVIEW:
                     break
-                body = json.loads(await asyncio.wait_for(reader.readexactly(length), _READ_SECONDS))
-                answer = json.dumps(await webhook.review(tenant, body))
+                answer = await webhook.answer(
+                    tenant,
+                    length,
+                    lambda: asyncio.wait_for(reader.readexactly(length), _READ_SECONDS),
+                )
+                if answer is None:
+                    return _reply(writer, HTTPStatus.TOO_MANY_REQUESTS, "too much at once")
                 return _reply(writer, HTTPStatus.OK, answer, "application/json")
         return _reply(writer, HTTPStatus.NOT_FOUND, "no such webhook")
 

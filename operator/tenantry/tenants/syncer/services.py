@@ -14,7 +14,7 @@ from tenantry.tenants.syncer import data
 from tenantry.tenants.syncer.copies import Copy, references_of
 from tenantry.tenants.syncer.namespaces import ensure_namespace
 from tenantry.tenants.syncer.site import TRANSPARENT, Refused
-from tenantry.tenants.syncer.tenant import Tenant
+from tenantry.tenants.syncer.tenant import Tenant, may_pass
 from tenantry.tenants.syncer.translate import network
 
 # Its IP is the first of the range, which on the host is the host's API. Pods reach it by name.
@@ -25,6 +25,7 @@ _RECREATING = "tenantry.dev/recreating"
 _HOST_ADDRESS = f"{TRANSPARENT}/clusterIP"
 _PROMISE_SECONDS = 30
 _UNSAFE_SECONDS = 30
+_BECAUSE_IT_EXISTS = ("exceeded quota", "already allocated")
 
 
 async def sync_service(tenant: Tenant, key: Key, service: Object | None) -> float | None:
@@ -42,6 +43,12 @@ async def sync_service(tenant: Tenant, key: Key, service: Object | None) -> floa
         kinds.SERVICES, service, network.ignored_of_service(spec, tenant.site)
     )
     copy = await _put(tenant, service)
+    if not tenant.site.shares_range and copy.key.namespace != f"{tenant.site.root}-{key.namespace}":
+        message = (
+            "its name does not resolve, since the name of its namespace is too long for a tenant"
+            f" with a serviceCidr of its own; use the address in its annotation {_HOST_ADDRESS}"
+        )
+        await tenant.warn(kinds.SERVICES, service, "NotSupported", message)
     address = copy.obj["spec"].get("clusterIP")
     if tenant.site.shares_range and address != spec.get("clusterIP"):
         await _recreate(tenant, service, copy)
@@ -64,19 +71,32 @@ async def promise_address(tenant: Tenant, service: Object) -> str | None:
         if await tenant.client.get(kinds.SERVICES, key, metadata_only=True):
             return None
         tenant.promised[key] = time.monotonic() + _PROMISE_SECONDS
+        try:
+            copy = await _put(tenant, service)
+        except BaseException:
+            del tenant.promised[key]
+            raise
         tenant.enqueue(kinds.SERVICES, key)
-        return str((await _put(tenant, service)).obj["spec"]["clusterIP"])
+        return str(copy.obj["spec"]["clusterIP"])
 
 
 async def sync_endpoints(tenant: Tenant, key: Key, endpoints: Object | None) -> None:
+    tenant.endpoint_filters.pop(key, None)
     copy = await tenant.remove_stale(kinds.ENDPOINT_SLICES, key, endpoints)
     service_key = Key(key.namespace, dig(endpoints, "metadata", "labels", network.SERVICE_NAME))
     is_automatic = dig(endpoints, "metadata", "labels", network.SLICE_MANAGER) == network.SELECTED
     if endpoints is None or is_automatic or not service_key.name or service_key == API_SERVICE:
         return await tenant.remove(copy)
-    manifest, refused = network.host_endpoints(endpoints, tenant.site, tenant.own_addresses())
     await ensure_namespace(tenant, key.namespace)
-    await tenant.put(kinds.ENDPOINT_SLICES, manifest)
+    manifest, refused = network.host_endpoints(endpoints, tenant.site, tenant.own_addresses())
+    if copy:
+        named = (a for endpoint in endpoints.get("endpoints") or [] for a in endpoint["addresses"])
+        tenant.endpoint_filters[key] = network.address_filter(named)
+    try:
+        await tenant.put(kinds.ENDPOINT_SLICES, manifest)
+    except Refused:
+        await tenant.remove(copy)  # Or it would keep an address that goes to another tenant.
+        raise
     if refused:
         what = [f"endpoints that are not pods of this cluster ({first_few(refused)})"]
         await tenant.warn_of_ignored(kinds.ENDPOINT_SLICES, endpoints, what)
@@ -97,8 +117,8 @@ async def sync_ingress(tenant: Tenant, key: Key, ingress: Object | None) -> None
             names = (entry.get("secretName") for entry in ingress["spec"].get("tls", []))
             await data.bring(tenant, [(kinds.SECRETS, Key(key.namespace, n)) for n in names if n])
             async with tenant.host.ingress_hosts:
-                manifest = network.host_ingress(ingress, site, await _hosts_taken(tenant, copy))
-                copy = await tenant.put(kinds.INGRESSES, manifest)
+                taken = await _hosts_taken(tenant, ingress, copy)
+                copy = await tenant.put(kinds.INGRESSES, network.host_ingress(ingress, site, taken))
     except Refused:
         if not site.policy.ingresses.enabled:
             await tenant.remove(copy)
@@ -106,14 +126,17 @@ async def sync_ingress(tenant: Tenant, key: Key, ingress: Object | None) -> None
     await tenant.pass_up(kinds.INGRESSES, ingress, copy, _balancer_patch(ingress, copy))
 
 
-async def _hosts_taken(tenant: Tenant, copy: Copy | None) -> set[str]:
-    """From the server: by other tenants, and by the host's own Ingresses."""
-    return {
-        host
-        for other in await tenant.host.client.list(Selection(kinds.INGRESSES))
-        if Copy.of(kinds.INGRESSES, other).root != tenant.site.root
-        for host in network.hosts_of(other)
-    } - (network.hosts_of(copy.obj) if copy else set())
+async def _hosts_taken(tenant: Tenant, ingress: Object, copy: Copy | None) -> set[str]:
+    """From the server: one in its way that another tenant has, or the host itself."""
+    held = network.hosts_of((await tenant.whole(copy)).obj) if copy else set()
+    is_wanted, taken = network.overlap_with(network.hosts_of(ingress)), set[str]()
+
+    def look_at(other: Object) -> None:
+        if not taken and Copy.of(kinds.INGRESSES, other).root != tenant.site.root:
+            taken.update(filter(is_wanted, network.hosts_of(other) - held))
+
+    await tenant.host.client.scan(Selection(kinds.INGRESSES), look_at)
+    return taken
 
 
 def _needs_external_name(tenant: Tenant) -> bool:
@@ -161,9 +184,24 @@ async def _recreate(tenant: Tenant, service: Object, copy: Copy) -> None:
     # The server deletes a Service's Endpoints with it, even those that were written by hand.
     is_manual = not service["spec"].get("selector")
     endpoints = await tenant.client.get(kinds.ENDPOINTS, Key.of(service)) if is_manual else None
+    await _check_can_return(tenant, successor)
     await _note(tenant, copy, json.dumps([successor, endpoints and network.anew(endpoints)]))
     options = {"preconditions": {"uid": service["metadata"]["uid"]}, "propagationPolicy": "Orphan"}
     await tenant.client.request("DELETE", kinds.SERVICES.path(Key.of(service)), body=options)
+
+
+async def _check_can_return(tenant: Tenant, successor: Object) -> None:
+    """Admission comes before the server finds the name taken, and the quota is the old one's."""
+    path = kinds.SERVICES.collection_path(Key.of(successor).namespace)
+    try:
+        await tenant.client.request("POST", path, params={"dryRun": "All"}, body=successor)
+    except ApiError as error:
+        if may_pass(error):
+            raise
+        is_in_its_own_way = any(words in error.message for words in _BECAUSE_IT_EXISTS)
+        if error.code != HTTPStatus.CONFLICT and not is_in_its_own_way:
+            message = f"its IP does not route, and it could not be created again: {error}"
+            raise Refused(message, "NotRecreated", _UNSAFE_SECONDS) from None
 
 
 async def _finish_recreating(tenant: Tenant, service: Object, copy: Copy) -> float | None:

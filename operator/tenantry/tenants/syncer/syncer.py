@@ -1,19 +1,22 @@
 """Serves all tenants from one queue, in turn, with one watch of the host for each kind."""
 
 import asyncio
-from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import dataclass
+import json
+from collections.abc import Awaitable, Callable, Hashable, Iterator
 from functools import partial
 
 from tenantry.kube import kinds
+from tenantry.kube.budget import Budget
 from tenantry.kube.client import Selection
 from tenantry.kube.informer import Informer, Relay
 from tenantry.kube.objects import Key, Object, Resource, dig
-from tenantry.kube.problems import NotYet
+from tenantry.kube.problems import Problem, TooLarge, Transient
 from tenantry.kube.queue import WorkQueue
+from tenantry.kube.replies import Limit, limited_to
 from tenantry.kube.store import Store
 from tenantry.manager.context import ControllerContext
+from tenantry.manager.workers import as_problem
+from tenantry.tenants.identity import KUBE_SYSTEM
 from tenantry.tenants.names import SYNCED_LABEL
 from tenantry.tenants.retained import POLICY, Record
 from tenantry.tenants.syncer import (
@@ -26,15 +29,17 @@ from tenantry.tenants.syncer import (
     volumes,
     webhook,
 )
+from tenantry.tenants.syncer.backlog import Backlog, Item
 from tenantry.tenants.syncer.copies import RENEW_AT, Copies, Copy
 from tenantry.tenants.syncer.identity import check_identity
-from tenantry.tenants.syncer.quota import EXCEEDED
+from tenantry.tenants.syncer.quota import EXCEEDED, OverQuota
 from tenantry.tenants.syncer.site import Refused
 from tenantry.tenants.syncer.support import DNS_RIGHTS
-from tenantry.tenants.syncer.tenant import Host, Tenant
+from tenantry.tenants.syncer.tenant import NO_NAMESPACE, Host, Tenant
 from tenantry.tenants.syncer.tokens import TOKENS, sync_tokens, tokens_key
 from tenantry.tenants.syncer.translate import network
-from tenantry.tenants.syncer.translate.upward import node_summary
+from tenantry.tenants.syncer.translate.upward import event_summary, node_summary
+from tenantry.tenants.syncer.watches import MORE_FOR_A_TENANT, MORE_FOR_ALL, BoundedWatch, Signal
 
 # Given a tenant, a key and its object there, returns the seconds until another pass is due.
 Sync = Callable[[Tenant, Key, Object | None], Awaitable[float | None]]
@@ -55,7 +60,7 @@ _SYNCS: dict[Resource, Sync] = {
     **{resource: partial(data.sync_data, resource) for resource in _DATA},
 }
 _UNWATCHED = {kinds.CLUSTER_ROLE_BINDINGS}
-_ONLY = {
+_ONLY: dict[Resource, Object] = {
     kinds.ENDPOINT_SLICES: {"labels": f"{network.SLICE_MANAGER}!={network.SELECTED}"},
     kinds.VOLUMES: {"labels": SYNCED_LABEL},
     kinds.MUTATING_WEBHOOKS: {"fields": f"metadata.name={webhook.KEY.name}"},
@@ -67,19 +72,22 @@ _COPIED = (
 _PASSES_PER_TENANT = 4
 # A pass mostly waits, and one for a tenant that hangs waits long.
 _WORKERS = 64
+# A pass that meets a larger reply starts again in another queue, which has few workers.
+_USUAL_REPLY = Limit(128 * 2**10, values=2500)
+_LARGEST_REPLY = Limit(8 * 2**20, values=50_000)
+_LARGE_WORKERS = 2
+_LONGEST_LARGE_PASS = 120
+_TOO_LARGE, _TOO_LARGE_RETRY = "TooLarge", 300
+# Besides errors. Other refusals and waits are for the tenant's users, who get an event.
+_FAILURES = (_TOO_LARGE, NO_NAMESPACE)
+_UNTOLD_RETRY = 10
+_MOST_WAITING_EVENTS = 1000
+# Beyond the work that its objects explain, which is what those that have gone leave behind.
+_MOST_ARREARS = 2000
 # A pod has several while it starts, which should not compete with its start.
 _ROUTINE_EVENT_DELAY = 5
 _UNREADY = "Unready"
-
-
-@dataclass(frozen=True, slots=True)
-class Item:
-    root: str
-    resource: Resource
-    key: Key
-
-    def __str__(self) -> str:
-        return f"{self.root} {self.resource.kind} {self.key}"
+NOTHING_IS_SYNCED = "its workloads are not synced"
 
 
 class Syncer:
@@ -89,15 +97,15 @@ class Syncer:
         self._queue: WorkQueue[Item] = WorkQueue(
             lambda item: item.root, _PASSES_PER_TENANT, shared=_WORKERS // 2
         )
+        self._large: WorkQueue[Item] = WorkQueue(lambda item: item.root, 1)
         self._copies: dict[str, Copies] = {}
         self._watches: list[Informer] = []
         self._host: Host | None = None
         self._retained = Store()
         self._serving: set[str] = set()
         self._tasks: dict[str, asyncio.Task[None]] = {}
-        self._parked: defaultdict[str, dict[Item, str]] = defaultdict(dict)
-        """For each tenant, the items that wait, with the reason."""
-        self._wakes: Counter[str] = Counter()
+        self._backlogs: dict[str, Backlog] = {}
+        self._watched = Budget(MORE_FOR_ALL)
         context.cleanup.push_async_callback(self.close)
 
     async def host(self) -> Host:
@@ -111,6 +119,13 @@ class Syncer:
                 everything=self._everything,
                 workers=_WORKERS,
             )
+            self._context.run_queue(
+                "syncer/large",
+                self._large,
+                self._sync_large,
+                everything=tuple,
+                workers=_LARGE_WORKERS,
+            )
         for watch in self._watches:
             await watch.wait_synced()
         return self._host
@@ -118,7 +133,7 @@ class Syncer:
     def copies(self, root: str) -> Copies:
         if root not in self._copies:
             self._copies[root] = Copies(
-                on_room=partial(self.wake, root, EXCEEDED),
+                on_room=partial(self._room_was_made, root),
                 on_unused=lambda copy: self._enqueue_source(root, copy),
             )
         return self._copies[root]
@@ -128,11 +143,34 @@ class Syncer:
             self._queue.add(Item(root, resource, key))
 
     def wake(self, root: str, reason: str) -> None:
-        self._wakes[root] += 1
-        parked = self._parked.get(root, {})
-        for item in [item for item, waits_for in parked.items() if waits_for == reason]:
-            del parked[item]
-            self._queue.add(item)
+        if root in self._backlogs:
+            self._backlogs[root].wake(reason)
+
+    def faults(self, root: str) -> dict[Hashable, str]:
+        """What keeps a tenant, or some of its objects, from being synced just now."""
+        tenant, found = self.tenants[root], dict[Hashable, str]()
+        if root not in self._serving:
+            return {_UNREADY: f"{NOTHING_IS_SYNCED}: its API is not Ready"}
+        for whose, watches in (("its", tenant.watches.values()), ("the host's", self._watches)):
+            for watch in watches:
+                what = f"{whose} {watch.selection.resource.plural}"
+                if watch.last_error or not watch.synced.is_set():
+                    cause = watch.last_error or "the list has not ended"
+                    found[watch] = f"{_stopped_by(watch)}: cannot watch {what}: {cause}"
+                elif isinstance(watch, BoundedWatch) and watch.overflows:
+                    found[watch] = (
+                        f"some of {what} are not synced: too many objects wait for the host;"
+                        " delete those that the quota has no room for"
+                    )
+        if tenant.dns_fault:
+            found[pods.NO_DNS] = f"its pods wait for its DNS, whose {tenant.dns_fault}"
+        for item, cause in self._backlogs[root].failing.items():
+            found[item] = f"{item.resource.kind} {item.key} is not synced: {cause}"
+        return found
+
+    def is_idle(self, root: str) -> bool:
+        """Whether everything that it has has had a pass."""
+        return self._can_work(root) and not self._queue.depth(root) + self._large.depth(root)
 
     def set_serving(self, root: str, is_serving: bool) -> None:
         """While its API is not Ready, a tenant's work is set aside and takes no worker."""
@@ -143,18 +181,18 @@ class Syncer:
     def start(self, tenant: Tenant) -> None:
         root = tenant.site.root
         self.tenants[root] = tenant
-        for resource in _SYNCS.keys() - _UNWATCHED:
-            selection = Selection(resource, metadata_only=True, **_ONLY.get(resource, {}))
-            watch = tenant.watches[resource] = Informer(tenant.client, selection, trim=_identity)
-            watch.subscribe(partial(self._tenant_changed, tenant, resource))
+        quota = tenant.site.policy.limits
+        self._backlogs[root] = Backlog(self._queue.add, tenant.copies.ledger, quota)
+        pool = Budget(0, MORE_FOR_A_TENANT, self._watched)
+        for resource in (resource for resource in _SYNCS if resource not in _UNWATCHED):
+            tenant.watches[resource] = self._watch_in(tenant, resource, pool)
         self._tasks[root] = self._context.spawn(f"syncer of {root}", self._follow(tenant))
 
     async def stop(self, root: str) -> None:
         """What it has on the host stays."""
         tenant, task = self.tenants.pop(root), self._tasks.pop(root)
         self._serving.discard(root)
-        self._parked.pop(root, None)
-        self._wakes.pop(root, None)
+        del self._backlogs[root]
         task.cancel()
         await asyncio.wait([task])
         await tenant.client.close()
@@ -162,6 +200,38 @@ class Syncer:
     async def close(self) -> None:
         for root in list(self.tenants):
             await self.stop(root)
+
+    def _watch_in(self, tenant: Tenant, resource: Resource, pool: Budget) -> Informer:
+        selection = Selection(resource, identity_only=True, **_ONLY.get(resource, {}))
+        changed = partial(self._tenant_changed, tenant, resource)
+        if resource in _DATA:
+            on_listed = partial(self._enqueue_sources, tenant, resource)
+            return Signal(tenant.client, selection, changed, on_listed)
+        watch = BoundedWatch(
+            tenant.client,
+            selection,
+            pool=pool,
+            copies=tenant.copies.of(resource),
+            is_essential=lambda key: key == KUBE_SYSTEM or bool(tenant.copy_of(resource, key)),
+            is_behind=partial(self._is_behind, tenant),
+        )
+        watch.subscribe(changed)
+        return watch
+
+    def _is_behind(self, tenant: Tenant) -> bool:
+        root = tenant.site.root
+        work = self._queue.depth(root) + self._large.depth(root) + len(self._backlogs.get(root, ()))
+        objects = len(tenant.copies) + sum(len(watch.objects) for watch in tenant.watches.values())
+        return work > 2 * objects + _MOST_ARREARS
+
+    def _can_work(self, root: str) -> bool:
+        """An unreachable tenant is not an empty one."""
+        watches = self.tenants[root].watches.values()
+        return root in self._serving and all(watch.synced.is_set() for watch in watches)
+
+    def _room_was_made(self, root: str) -> None:
+        if root in self._backlogs:
+            self._backlogs[root].wake_what_fits()
 
     async def _follow(self, tenant: Tenant) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -179,32 +249,84 @@ class Syncer:
                 yield from (Item(root, resource, key) for key in tenant.watches[resource].objects)
 
     async def _sync(self, item: Item) -> float | None:
+        try:
+            with limited_to(_USUAL_REPLY):
+                return await self._try(item, self._run_pass)
+        except TooLarge:
+            self._large.add(item)
+            return None
+
+    async def _sync_large(self, item: Item) -> float | None:
+        with limited_to(_LARGEST_REPLY):
+            return await self._try(item, self._run_large_pass)
+
+    async def _try(
+        self, item: Item, run: Callable[[Tenant, Item], Awaitable[float | None]]
+    ) -> float | None:
+        """Runs a pass, and notes what the item waits for after it."""
         if (tenant := self.tenants.get(item.root)) is None:
             return None
-        # An unreachable tenant is not an empty one.
-        is_listed = all(watch.synced.is_set() for watch in tenant.watches.values())
-        if not is_listed or item.root not in self._serving:
-            self._parked[item.root][item] = _UNREADY
+        backlog = self._backlogs[item.root]
+        if not self._can_work(item.root):
+            backlog.park(item, _UNREADY)
             return None
+        backlog.begin(item)
+        wakes = backlog.wakes
+        try:
+            with as_problem():
+                try:
+                    due = await run(tenant, item)
+                finally:
+                    if untold := tenant.untold.pop((item.resource, item.key), None):
+                        self._queue.add_after(item, _UNTOLD_RETRY)
+        except TooLarge:
+            raise
+        except Problem as problem:
+            has_failed = isinstance(problem, Transient) or problem.reason in _FAILURES
+            need = problem.need if isinstance(problem, OverQuota) else None
+            if problem.reason == NO_NAMESPACE and item in backlog.failing:
+                problem.retry_in = 1
+            backlog.end(item, need=need, failure=problem.message if has_failed else untold)
+            if problem.reason in (EXCEEDED, pods.NO_DNS) and not need:
+                backlog.park(item, problem.reason)
+                if backlog.wakes != wakes:
+                    problem.retry_in = 1  # What it waits for may have come meanwhile.
+            if isinstance(problem, Transient):
+                raise
+            return problem.retry_in
+        backlog.end(item, failure=untold)
+        return due
+
+    async def _run_pass(self, tenant: Tenant, item: Item) -> float | None:
         if item.resource == TOKENS:
             return await sync_tokens(tenant, item.key)
         if item.resource == kinds.EVENTS:
             await published.sync_event(tenant, item.key)
             return None
         async with tenant.lock(item.resource, item.key):
-            obj = await tenant.client.get(item.resource, item.key)
-            wakes = self._wakes[item.root]
+            obj = await tenant.read(item.resource, item.key)
             try:
                 await check_identity(tenant, item.resource, item.key, obj)
                 return await _SYNCS[item.resource](tenant, item.key, obj)
-            except (Refused, NotYet) as problem:
-                if problem.reason in (EXCEEDED, pods.NO_DNS):
-                    self._parked[item.root][item] = problem.reason
-                    if self._wakes[item.root] != wakes:
-                        problem.retry_in = 1  # What it waits for may have come meanwhile.
-                if obj and isinstance(problem, Refused):
-                    await tenant.warn(item.resource, obj, problem.reason, problem.message)
-                return problem.retry_in
+            except Refused as refusal:
+                if obj:
+                    await tenant.warn(item.resource, obj, refusal.reason, refusal.message)
+                raise
+
+    async def _run_large_pass(self, tenant: Tenant, item: Item) -> float | None:
+        try:
+            async with asyncio.timeout(_LONGEST_LARGE_PASS):
+                return await self._run_pass(tenant, item)
+        except TimeoutError:
+            raise Transient("Timeout", f"it takes more than {_LONGEST_LARGE_PASS} s") from None
+        except TooLarge as error:
+            message = error.message
+        if item.resource in tenant.watches and (uid := tenant.uid_of(item.resource, item.key)):
+            about = item.resource.new(item.key, metadata={"uid": uid})
+            await tenant.warn(item.resource, about, _TOO_LARGE, message)
+        if item.resource == kinds.ENDPOINT_SLICES:  # Its addresses could not be kept right.
+            await tenant.remove(tenant.copy_of(item.resource, item.key))
+        raise Refused(message, _TOO_LARGE, _TOO_LARGE_RETRY)
 
     def _watch_host(self) -> Host:
         context, factory = self._context, self._context.informer_factory
@@ -258,11 +380,17 @@ class Syncer:
             self._enqueue_source(root, last)
             if resource == kinds.PODS:
                 self._enqueue_for_pod(root, old, current)
-            if root not in self.tenants and not any(self._copies[root]):
+            elif resource == kinds.CLAIMS and not current:
+                self.wake(root, EXCEEDED)
+            if root not in self.tenants and not self._copies[root]:
                 del self._copies[root]
 
+    def _enqueue_sources(self, tenant: Tenant, resource: Resource) -> None:
+        for copy in tenant.copies.of(resource):
+            self._enqueue_source(tenant.site.root, copy)
+
     def _enqueue_source(self, root: str, copy: Copy) -> None:
-        if copy.note(RENEW_AT):
+        if copy.resource == kinds.SECRETS and copy.note(RENEW_AT):
             self.enqueue(root, TOKENS, tokens_key(copy))
         elif copy.resource == kinds.NETWORK_POLICIES:
             self.enqueue(root, kinds.NAMESPACES, Key("", copy.source.namespace))
@@ -270,23 +398,30 @@ class Syncer:
             self.enqueue(root, copy.resource, copy.source)
 
     def _enqueue_for_pod(self, root: str, old: Copy | None, new: Copy | None) -> None:
+        if (tenant := self.tenants.get(root)) is None:
+            return
         if old and (not new or new.uid != old.uid):
+            tenant.ended_on_host.append(old.source_uid)
             self.enqueue(root, TOKENS, tokens_key(old))
-        nodes = [copy.obj["spec"].get("nodeName") if copy else None for copy in (old, new)]
+        if new and (tokens := new.tokens) and not tenant.copies.get(*tokens):
+            self.enqueue(root, TOKENS, tokens_key(new))
+        nodes = [copy.node if copy else None for copy in (old, new)]
         for node in filter(None, nodes if nodes[0] != nodes[1] else ()):
             self.enqueue(root, kinds.NODES, Key("", node))
         # An address that a pod has given up may go to another tenant's.
-        if (old.addresses if old else []) != (new.addresses if new else []):
-            for endpoints in self.copies(root).of(kinds.ENDPOINT_SLICES):
-                self._enqueue_source(root, endpoints)
+        moved = set(old.addresses if old else ()) ^ set(new.addresses if new else ())
+        if changed := network.address_filter(moved):
+            for endpoints in tenant.copies.of(kinds.ENDPOINT_SLICES):
+                if tenant.endpoint_filters.get(endpoints.source, changed) & changed:
+                    self._enqueue_source(root, endpoints)
 
     def _node_changed(self, key: Key, old: Object | None, new: Object | None) -> None:
         has_moved = (old or {}).get("addresses") != (new or {}).get("addresses")
         for root, tenant in self.tenants.items():
             if tenant.uid_of(kinds.NODES, key):
                 self.enqueue(root, kinds.NODES, key)
-            for policy in tenant.copies.of(kinds.NETWORK_POLICIES) if has_moved else ():
-                self._enqueue_source(root, policy)
+            if has_moved:
+                self._enqueue_sources(tenant, kinds.NETWORK_POLICIES)
 
     def _retained_changed(self, _: Key, old: Object | None, new: Object | None) -> None:
         for record in {side["record"] for side in (old, new) if side} - {None}:
@@ -304,13 +439,15 @@ class Syncer:
         namespace = namespaces.get(Key("", key.namespace))
         tenant = namespace and self.tenants.get(namespace["copy"].root)
         if tenant and event["involvedObject"].get("kind") in published.EVENT_SUBJECTS:
-            tenant.events[key] = event
+            if len(tenant.events) >= _MOST_WAITING_EVENTS and key not in tenant.events:
+                return
+            tenant.events[key] = json.dumps(event_summary(event)).encode()
             delay = 0 if event.get("type") == "Warning" else _ROUTINE_EVENT_DELAY
             self._queue.add_after(Item(tenant.site.root, kinds.EVENTS, key), delay)
 
 
-def _identity(obj: Object) -> Object:
-    return {"uid": obj["metadata"]["uid"], "version": obj["metadata"]["resourceVersion"]}
+def _stopped_by(watch: Informer) -> str:
+    return "some changes are not synced" if watch.synced.is_set() else NOTHING_IS_SYNCED
 
 
 def _as_record(volume: Object) -> Object:
@@ -319,4 +456,4 @@ def _as_record(volume: Object) -> Object:
 
 
 def _as_copy(resource: Resource, live: Object) -> Object:
-    return {"copy": Copy.of(resource, live)}
+    return {"copy": Copy.of(resource, live).packed()}

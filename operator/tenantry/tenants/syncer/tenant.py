@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -12,11 +13,12 @@ from tenantry.apply import refusals
 from tenantry.apply.changes import Ref
 from tenantry.apply.target import ONLY_IF_ABSENT
 from tenantry.kube import kinds
+from tenantry.kube.budget import Budget
 from tenantry.kube.client import Client
 from tenantry.kube.events import record_event, reference_to
 from tenantry.kube.informer import Informer
 from tenantry.kube.objects import Key, Object, Resource, dig, digest
-from tenantry.kube.problems import ApiError, NotYet
+from tenantry.kube.problems import ApiError, NotYet, TooLarge, Transient
 from tenantry.kube.store import Store
 from tenantry.tenants.syncer.copies import DIGEST, Copies, Copy
 from tenantry.tenants.syncer.doubts import Doubts, ticket_of
@@ -25,6 +27,9 @@ from tenantry.tenants.syncer.site import Refused, Site
 _HOSTS_REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
 _RETRY_SECONDS = 60
 _MOST_REMEMBERED_EVENTS = 10_000
+_MOST_REMEMBERED_ENDS = 1000
+_REVIEW_BYTES, _MORE_REVIEW_BYTES, _MORE_REVIEW_BYTES_FOR_ALL = 2**20, 4 * 2**20, 4 * 2**20
+NO_NAMESPACE = "NamespaceNotSetUp"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +42,7 @@ class Host:
     storage_classes: Store
     ingress_hosts: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Held from looking at which are taken until one is."""
+    reviews: Budget = field(default_factory=lambda: Budget(_MORE_REVIEW_BYTES_FOR_ALL))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,13 +77,21 @@ class Tenant:
         self.kubelet_authorities = kubelet_authorities
         self.enqueue = enqueue
         self.watches: dict[Resource, Informer] = {}
-        """They hold only UIDs and versions, so that no tenant can fill our memory."""
+        """They hold only UIDs and versions, and none of ConfigMaps and Secrets."""
+        self.reviews = Budget(_REVIEW_BYTES, _MORE_REVIEW_BYTES, host.reviews)
+        """Memory for the requests to its webhook that are being answered."""
         self.has_dns = False
         self.dns_fault: str | None = None
         self.promised: dict[Key, float] = {}
         """Services whose host copy was made ahead of them, and until when it waits."""
-        self.events: dict[Key, Object] = {}
-        """The host's, until they are passed up."""
+        self.events: dict[Key, bytes] = {}
+        """The host's, as JSON, until they are passed up."""
+        self.ended_on_host: deque[str] = deque(maxlen=_MOST_REMEMBERED_ENDS)
+        """The UIDs of the last pods whose copies were seen to go."""
+        self.endpoint_filters: dict[Key, int] = {}
+        """For each EndpointSlice that has a copy, the `address_filter` of all that it names."""
+        self.untold: dict[tuple[Resource, Key], str] = {}
+        """Objects with a warning that could not be written, and why."""
         self._locks: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
         self._told: set[str] = set()
 
@@ -93,6 +107,26 @@ class Tenant:
         uid: str | None = dig(self.watches[resource].objects.get(key), "uid")
         return uid
 
+    async def read(self, resource: Resource, key: Key) -> Object | None:
+        """None only if the tenant says that this very object is absent, and not its whole kind."""
+        try:
+            return await self.client.request("GET", resource.path(key))
+        except ApiError as error:
+            if error.code == HTTPStatus.NOT_FOUND and error.message.endswith('" not found'):
+                return None
+            raise
+        except TooLarge as error:
+            raise TooLarge(f"{resource.kind} {key.name} cannot be copied: {error}") from None
+
+    async def whole(self, copy: Copy) -> Copy:
+        """From the host, if it was too large to keep."""
+        if copy.cut_from is None:
+            return copy
+        live = await self.host.client.get(copy.resource, copy.key)
+        if live is None or live["metadata"]["uid"] != copy.uid:
+            raise NotYet("Behind", f"{copy.resource.kind} {copy.key} has just gone", retry_in=1)
+        return Copy.of(copy.resource, live)
+
     async def put(self, resource: Resource, manifest: Object) -> Copy:
         """Create or update a copy, within the quota, and never touch anybody else's object."""
         key, mark = Key.of(manifest), digest(manifest)
@@ -102,7 +136,7 @@ class Tenant:
         if existing and existing.is_deleting:
             raise NotYet("Terminating", f"{resource.kind} {key} is being deleted", retry_in=5)
         if existing and existing.note(DIGEST) == mark:
-            return existing
+            return await self.whole(existing)
         metadata = manifest["metadata"]
         guard = {"uid": existing.uid} if existing else ONLY_IF_ABSENT
         marked = {**metadata, **guard, "annotations": {**metadata["annotations"], DIGEST: mark}}
@@ -123,7 +157,7 @@ class Tenant:
             if error.code not in _HOSTS_REFUSALS:
                 raise
             if "serviceaccount" in error.message and "not found" in error.message:
-                raise NotYet("Starting", "its namespace is not set up yet", retry_in=0.1) from None
+                raise NotYet(NO_NAMESPACE, f"the host says: {error}", retry_in=0.1) from None
             cause = refusals.explain(Ref.to(resource, key), error).message.partition(": ")[2]
             retry_in = None if "violates PodSecurity" in cause else _RETRY_SECONDS
             raise Refused(f"the host refuses it: {cause}", "HostRefused", retry_in) from None
@@ -184,7 +218,10 @@ class Tenant:
                 self._told.clear()
             self._told.add(mark)
             about = reference_to(resource, Key.of(obj), uid)
-            await record_event(self.client, about, reason, message, warning=True, once=mark)
+            error = await record_event(self.client, about, reason, message, warning=True, once=mark)
+            if error and may_pass(error):
+                self._told.discard(mark)
+                self.untold[resource, Key.of(obj)] = f"its warning {reason} is not written: {error}"
 
     async def warn_of_ignored(self, resource: Resource, obj: Object, what: Iterable[str]) -> None:
         if ignored := ", ".join(what):
@@ -202,3 +239,9 @@ class Tenant:
 
     def own_addresses(self) -> set[str]:
         return {address for copy in self.copies.of(kinds.PODS) for address in copy.addresses}
+
+
+def may_pass(error: Transient) -> bool:
+    """Whether the very same request may work later."""
+    code = error.code if isinstance(error, ApiError) else HTTPStatus.BAD_GATEWAY
+    return code >= HTTPStatus.INTERNAL_SERVER_ERROR or code == HTTPStatus.TOO_MANY_REQUESTS

@@ -17,6 +17,7 @@ TOKENS = Resource("tenantry.dev/v1", "Tokens", "tokens")
 """Only a kind of work, under the key that `tokens_key` gives."""
 # The kubelet takes up to two minutes to pass a change on, and a token may last only ten.
 _RENEWED_AFTER_SHARE = 0.5
+_LARGEST_SECRET = 2**20
 
 
 def tokens_key(copy: Copy) -> Key:
@@ -29,7 +30,7 @@ async def ensure_tokens(tenant: Tenant, pod: Object) -> None:
     if not requests or _seconds_left(_secret(tenant, key.namespace, uid)) > 0:
         return
     account = Key(key.namespace, pod["spec"]["serviceAccountName"])
-    tokens, expiries = {}, []
+    tokens, expiries, size = {}, [], 0
     for name, request in requests.items():
         spec = {
             "audiences": [request["audience"]] if request.get("audience") else [],
@@ -44,6 +45,8 @@ async def ensure_tokens(tenant: Tenant, pod: Object) -> None:
                 raise
             raise Refused(f"it can have no token: {error}", "NoToken", 10) from None
         tokens[name] = issued["token"].encode()
+        if (size := size + len(tokens[name])) > _LARGEST_SECRET:
+            raise Refused("its tokens together are larger than the 1 MiB that a Secret holds")
         expiries.append(datetime.fromisoformat(issued["expirationTimestamp"]))
     metadata = tenant.site.marks(key, uid)
     renewal = now() + (min(expiries) - now()) * _RENEWED_AFTER_SHARE
@@ -64,10 +67,12 @@ async def sync_tokens(tenant: Tenant, key: Key) -> float | None:
             pass
         elif (left := _seconds_left(secret)) > 0:
             return left
-        elif (pod := await tenant.client.get(kinds.PODS, pod_key)) and pod["metadata"][
-            "uid"
-        ] == uid:
-            await ensure_tokens(tenant, pod)
+        elif (pod := await tenant.read(kinds.PODS, pod_key)) and pod["metadata"]["uid"] == uid:
+            try:
+                await ensure_tokens(tenant, pod)
+            except Refused as refusal:
+                await tenant.warn(kinds.PODS, pod, refusal.reason, refusal.message)
+                raise
     return None
 
 

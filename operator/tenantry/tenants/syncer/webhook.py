@@ -3,10 +3,12 @@
 import base64
 import json
 import logging
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
 
 from yarl import URL
 
-from tenantry.kube import kinds
+from tenantry.kube import kinds, replies
 from tenantry.kube.objects import Key, Object, dig
 from tenantry.kube.problems import Problem
 from tenantry.tenants.syncer.services import promise_address
@@ -16,6 +18,7 @@ log = logging.getLogger(__name__)
 
 KEY = Key("", "tenantry-service-addresses")
 PATH = "services"
+_BYTES_FOR_A_CALL, _BYTES_FOR_A_VALUE = 16 * 2**10, 128
 
 
 async def sync_webhook(tenant: Tenant, key: Key, present: Object | None) -> None:
@@ -45,7 +48,28 @@ async def sync_webhook(tenant: Tenant, key: Key, present: Object | None) -> None
         )
 
 
-async def review(tenant: Tenant, body: Object) -> Object:
+async def answer(tenant: Tenant, length: int, read: Callable[[], Awaitable[bytes]]) -> str | None:
+    """None if there is no room for it now. The Service then gets its address by being remade."""
+    with ExitStack() as held:
+
+        def hold(amount: int) -> bool:
+            if has_room := amount <= tenant.reviews.left:
+                tenant.reviews.add(amount)
+                held.callback(tenant.reviews.add, -amount)
+            return has_room
+
+        if not hold(_BYTES_FOR_A_CALL + length):
+            return None
+        text = await read()
+        size, values = replies.size_of(text), replies.values_in(text)
+        if not hold(size + values * _BYTES_FOR_A_VALUE):
+            return None
+        # The host's reply is the same Service, with its managed fields.
+        with replies.limited_to(replies.Limit(_BYTES_FOR_A_CALL + 4 * size, 500 + 4 * values)):
+            return json.dumps(await _review(tenant, replies.parse(text)))
+
+
+async def _review(tenant: Tenant, body: Object) -> Object:
     request = body["request"]
     response = {"uid": request["uid"], "allowed": True}
     service = request["object"]

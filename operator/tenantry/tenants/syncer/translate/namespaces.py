@@ -11,6 +11,7 @@ from tenantry.tenants.syncer.site import Site, disguised
 
 POLICY_NAME = "tenantry"
 POD_SECURITY = "pod-security.kubernetes.io/"
+ENFORCED_LEVEL = f"{POD_SECURITY}enforce"
 # Where nodes, other tenants' pods and a cloud's metadata service are.
 _INSIDE = [
     ipaddress.ip_network(network)
@@ -27,7 +28,7 @@ def host_namespace(namespace: Object, site: Site) -> Object:
     marks = site.marks(key, namespace["metadata"]["uid"])
     theirs = dig(namespace, "metadata", "labels", default={})
     marks["labels"] |= {disguised(label): value for label, value in theirs.items()}
-    marks["labels"][f"{POD_SECURITY}enforce"] = site.policy.pod_security
+    marks["labels"][ENFORCED_LEVEL] = site.policy.pod_security
     marks["annotations"][f"{PREFIX}vcuid"] = site.uid
     return kinds.NAMESPACES.new(site.host_key(kinds.NAMESPACES, key), metadata=marks)
 

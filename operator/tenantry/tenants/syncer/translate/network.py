@@ -1,7 +1,8 @@
 """The host's Services, EndpointSlices and Ingresses for a tenant's."""
 
 import ipaddress
-from collections.abc import Collection, Container, Iterator
+import zlib
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
 
 from tenantry.kube import kinds
 from tenantry.kube.objects import Object, dig
@@ -15,6 +16,7 @@ _PASSED = (
     *("publishNotReadyAddresses", "sessionAffinity", "sessionAffinityConfig"),
     *("internalTrafficPolicy", "trafficDistribution"),
 )
+_FILTER_BITS = 8192
 
 
 def host_service(service: Object, site: Site) -> Object:
@@ -89,6 +91,11 @@ def host_endpoints(
     return result, [a for endpoint in given for a in endpoint["addresses"] if not is_allowed(a)]
 
 
+def address_filter(addresses: Iterable[str]) -> int:
+    """A set of bits, of fixed size. Two sets of addresses meet only if their filters do."""
+    return sum({1 << zlib.crc32(address.encode()) % _FILTER_BITS for address in addresses})
+
+
 def host_ingress(ingress: Object, site: Site, others_hosts: Collection[str]) -> Object:
     given, policy = ingress["spec"], site.policy.ingresses
     if not policy.enabled:
@@ -98,10 +105,11 @@ def host_ingress(ingress: Object, site: Site, others_hosts: Collection[str]) -> 
         raise Refused("every rule must name a host, and there can be no defaultBackend")
     if any("resource" in p["backend"] for r in rules for p in dig(r, "http", "paths", default=[])):
         raise Refused("a backend must be a Service")
+    is_taken = overlap_with(others_hosts)
     for host in sorted(hosts_of(ingress)):
         if policy.domains and not any(f".{host}".endswith(f".{d}") for d in policy.domains):
             raise Refused(f"the host {host} is not in {' or '.join(policy.domains)}")
-        if any(_overlap(host, other) for other in others_hosts):
+        if is_taken(host):
             raise Refused(f"the host {host} is in use outside this tenant", "HostTaken", 60)
     tls = [
         entry | ({"secretName": data_name(entry["secretName"])} if entry.get("secretName") else {})
@@ -117,7 +125,11 @@ def hosts_of(ingress: Object) -> set[str]:
     return secured | {rule["host"] for rule in spec.get("rules", []) if rule.get("host")}
 
 
-def _overlap(one: str, other: str) -> bool:
-    # Some controllers let a wildcard match several labels.
-    pairs = ((one, other), (other, one))
-    return one == other or any(a.startswith("*.") and b.endswith(a[1:]) for a, b in pairs)
+def overlap_with(hosts: Collection[str]) -> Callable[[str], bool]:
+    """Some controllers let a wildcard match several labels."""
+    exact, covering = set(hosts), {wildcard for host in hosts for wildcard in _wildcards(host)}
+    return lambda host: host in exact or host in covering or not exact.isdisjoint(_wildcards(host))
+
+
+def _wildcards(host: str) -> Iterator[str]:
+    return (f"*{host[at:]}" for at, character in enumerate(host) if character == ".")

@@ -4,6 +4,7 @@ import copy
 import json
 import re
 from collections.abc import Callable, Iterator
+from functools import cache, partial
 
 from tenantry.kube import kinds
 from tenantry.kube.objects import Object, Resource, dig, digest
@@ -125,9 +126,9 @@ def _redirect_downward_api(spec: Object, pod: Object) -> dict[str, str]:
     for volume in spec.get("volumes", []):
         for source in (volume, *dig(volume, "projected", "sources", default=[])):
             readers += dig(source, "downwardAPI", "items", default=[])
-    annotations = {}
+    annotations, value_at = {}, cache(partial(_tenants_value, pod))
     for reference in filter(None, (dig(reader, "fieldRef") for reader in readers)):
-        if (value := _tenants_value(pod, reference["fieldPath"])) is not None:
+        if (value := value_at(reference["fieldPath"])) is not None:
             name = f"tenantry.dev/field-{digest(reference['fieldPath'])}"
             annotations[name], reference["fieldPath"] = value, f"metadata.annotations['{name}']"
     return annotations

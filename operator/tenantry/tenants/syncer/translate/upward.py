@@ -1,7 +1,7 @@
 """What a tenant sees of the host: its pods' status, their events, and stand-ins for Nodes."""
 
 from tenantry.kube import kinds
-from tenantry.kube.conditions import READY, find_condition
+from tenantry.kube.conditions import READY, bare_condition, cut, find_condition
 from tenantry.kube.objects import Key, Object, dig
 from tenantry.tenants.names import PREFIX
 from tenantry.tenants.syncer.site import only
@@ -33,6 +33,12 @@ def pod_status_patch(pod: Object, copy: Object) -> Object:
     return {field: value for field, value in new.items() if old.get(field) != value}
 
 
+def not_ready(pod: Object) -> Object:
+    """Part of a strategic patch of the status of a pod that has failed."""
+    unmet = (READY, "ContainersReady")
+    return {"conditions": [bare_condition(pod, kind, False, "PodFailed", "") for kind in unmet]}
+
+
 def gates_to_pass_down(pod: Object, copy: Object) -> list[Object]:
     """Readiness gates are set in the tenant, and read by the host's kubelet."""
     return [
@@ -41,6 +47,16 @@ def gates_to_pass_down(pod: Object, copy: Object) -> list[Object]:
         if (condition := find_condition(pod, gate))
         and condition["status"] != dig(find_condition(copy, gate), "status")
     ]
+
+
+def event_summary(event: Object) -> Object:
+    """All that `tenant_event` reads."""
+    return {
+        "metadata": only(event["metadata"], "name", "namespace", "creationTimestamp"),
+        "message": cut(event.get("message", "")),
+        **only(event, "involvedObject", "source", "reportingComponent", "type", "reason"),
+        **only(event, "firstTimestamp", "lastTimestamp", "count", "series"),
+    }
 
 
 def tenant_event(event: Object, about: Object) -> Object:
