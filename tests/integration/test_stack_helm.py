@@ -172,4 +172,5 @@ def test_hooks_run_in_order_once_each_and_a_failure_holds_the_upgrade(bare, oper
     stack.fails("hooked", "HookFailed", "tenantry.dev/skip-hooks")
     bare("annotate", "hooked", "hooked", "tenantry.dev/skip-hooks=true")
     bare.wait_gone("hooked", "hooked")
-    assert bare.list("jobs") == []
+    left = {job["metadata"]["name"] for job in bare.list("jobs")}
+    assert left == {"z-first", "a-second", "farewell", "sweep"}

@@ -106,7 +106,7 @@ def test_a_late_crd_with_no_room_for_status_is_served_through_events(host):
     assert "status" not in host.get("latecoming", "eventful")
 
     host("delete", "crd", "latecomings.example.com")
-    assert host.get("configmap", "eventful") is None
+    assert data_of(host, "eventful") == {"text": "one"}
     stack.wait(status="False", reason="WaitingForCRD")
     host("delete", "stackconfiguration", stack.name, "-n", HOME)
 

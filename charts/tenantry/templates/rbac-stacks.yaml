@@ -57,6 +57,14 @@ rules:
   - apiGroups: [tenancy.x-k8s.io]
     resources: [virtualclusters]
     verbs: {{ $all }}
+  # Wide: a Namespace or CRD is deleted only if nothing in it has to stay, of whatever kind.
+  - apiGroups: ["*"]
+    resources: ["*"]
+    verbs: [list]
+  # A claim is healthy while its class waits for the first consumer.
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [get]
   {{- range .Values.rbac.stackResources }}
   - apiGroups: {{ toJson .apiGroups }}
     resources: {{ toJson .resources }}

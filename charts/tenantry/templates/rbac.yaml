@@ -27,6 +27,13 @@ rules:
   - apiGroups: [tenantry.dev]
     resources: [locks]
     verbs: [get, create]
+  # A workload's replicas are left to its autoscaler, for as long as it has one.
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
+    verbs: [list, watch]
+  - apiGroups: [keda.sh]
+    resources: [scaledobjects]
+    verbs: [list, watch]
   {{- if .Values.installCrds }}
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]

@@ -1,24 +1,34 @@
 """Makes a cluster hold an owner's objects, and no longer hold those that it has given up."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import groupby
+from typing import Protocol
 
 from tenantry.apply.changes import Action, ChangeSet, Ref
 from tenantry.apply.health import Ailment
 from tenantry.apply.inventory import Entry, Inventory
-from tenantry.apply.ownership import Adoption, Owner, managers_beyond_metadata
+from tenantry.apply.ownership import Adoption, Owner, check_adoptable, managers_beyond_metadata
 from tenantry.apply.policy import deletion_priority, is_kept
 from tenantry.apply.record import Record
 from tenantry.apply.resolve import ANYWHERE, Scope, Wanted, resolve
 from tenantry.apply.stages import in_stages
-from tenantry.apply.target import Target
+from tenantry.apply.target import Objection, Target, if_marked
 from tenantry.kube.client import Client
 from tenantry.kube.objects import Key, Object, Resource
 from tenantry.kube.problems import NotYet, Problem, Transient
 
 _CONCURRENCY = 16
+
+
+class Keeper(Protocol):
+    """For an owner whose objects may hold other people's things, and may outlive it."""
+
+    def objection(self, target: Target, doomed: Collection[Entry]) -> Objection: ...
+
+    async def note(self, inventory: Inventory, left: Mapping[Entry, str]) -> None:
+        """These are about to leave the inventory though they stay, each for its cause."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,13 +40,18 @@ class Applier:
     on_change: Callable[[Action], None] = lambda action: None
 
     async def open(
-        self, owner: Owner, *, adoption: Adoption | None = None, is_new: bool = False
+        self,
+        owner: Owner,
+        *,
+        adoption: Adoption | None = None,
+        keeper: Keeper | None = None,
+        is_new: bool = False,
     ) -> "OwnedObjects":
         """For one pass. `is_new` saves the read; if it is wrong, the first write fails instead."""
         record = Record(self.host, self.namespace, owner, "inventory")
         document = None if is_new else await record.load()
         inventory = Inventory.from_document(document) if document else Inventory(self.target.name)
-        return OwnedObjects(self, owner, record, inventory, adoption)
+        return OwnedObjects(self, owner, record, inventory, adoption, keeper=keeper)
 
 
 class OwnedObjects:
@@ -49,6 +64,8 @@ class OwnedObjects:
         record: Record,
         inventory: Inventory,
         adoption: Adoption | None,
+        *,
+        keeper: Keeper | None = None,
     ) -> None:
         self.inventory = inventory
         self._target = applier.target
@@ -56,6 +73,7 @@ class OwnedObjects:
         self._on_change = applier.on_change
         self._owner = owner
         self._adoption = adoption
+        self._keeper = keeper
         self._record = record
         self._entries = inventory.entries
 
@@ -93,11 +111,34 @@ class OwnedObjects:
         found = {entry.ref: await self._target.ailment(entry) for entry in self._in(part)}
         return {ref: ailment for ref, ailment in sorted(found.items()) if ailment}
 
+    async def settle_jobs(self) -> None:
+        """Store the outcome of each Job that is to remove itself, and only then let it."""
+        for entry in [entry for entry in self._entries.values() if entry.ttl is not None]:
+            if entry.outcome is None:
+                if (outcome := await self._target.outcome(entry)) is None:
+                    continue
+                self._entries[entry.ref] = replace(entry, outcome=outcome)
+                await self.save()
+            await self._target.hand_back(entry)
+            self._entries[entry.ref] = replace(self._entries[entry.ref], ttl=None)
+            await self.save()
+
+    def run_again(self, is_chosen: Callable[[Entry], bool], *, afresh: bool) -> None:
+        """Of Jobs that have ended. Unless `afresh`, one that is still there counts as that run."""
+        for entry in [e for e in self._entries.values() if e.outcome is not None and is_chosen(e)]:
+            outcome = entry.outcome if afresh else None
+            self._entries[entry.ref] = replace(entry, run=None, digest="-", outcome=outcome)
+            self.inventory.revisions.pop(entry.part, None)
+
     async def apply(
-        self, part: str, manifests: Iterable[Object], *, revision: str = ""
+        self, part: str, manifests: Iterable[Object], *, revision: str = "", once: bool = False
     ) -> ChangeSet:
-        """Apply these, then prune the rest of the part. After a failure nothing is pruned."""
+        """Apply these, then prune the rest of the part. After a failure nothing is pruned.
+
+        With `once`, a Job with a TTL runs once for each manifest. That needs `settle_jobs`.
+        """
         wanted = await resolve(manifests, self._target.discovery, self._scope)
+        wanted = {ref: replace(item, runs_once=once) for ref, item in wanted.items()}
         changes = ChangeSet()
         entries = await self._enter(part, wanted)
         try:
@@ -137,6 +178,16 @@ class OwnedObjects:
         entry = Entry(resource, Key.of(live), part, uid=live["metadata"]["uid"])
         self._entries.setdefault(entry.ref, entry)
 
+    async def take_name(self, part: str, manifest: Object) -> None:
+        """Inherit what has the manifest's name, or raise if that may not be adopted."""
+        for ref, item in (await resolve([manifest], self._target.discovery, self._scope)).items():
+            if ref not in self._entries:
+                await self._check_watchable([Entry(item.resource, ref.key, part)])
+                if live := await self._target.client.get(item.resource, ref.key):
+                    if not self._owner.has(live, ""):
+                        await check_adoptable(ref, live, self._adoption)
+                    self.inherit(part, item.resource, live)
+
     async def reclaim(self, entry: Entry, *, tolerating: Collection[str]) -> Object | None:
         """Have the next apply also undo what others have added to its spec. Returns the object."""
         live = await self._target.client.get(entry.resource, entry.key, metadata_only=True)
@@ -166,6 +217,10 @@ class OwnedObjects:
         await (self.save() if self._entries else self._record.delete())
         return changes
 
+    async def leave(self, is_chosen: Callable[[Entry], bool], cause: str) -> None:
+        """Forget these, and have the keeper note them. Their cluster may be out of reach."""
+        await self._leave({entry: cause for entry in self._entries.values() if is_chosen(entry)})
+
     def let_go(self, part: str | None = None) -> None:
         """Forget one part, or all, and leave the objects where they are."""
         self.forget(lambda entry: part in (None, entry.part))
@@ -191,6 +246,7 @@ class OwnedObjects:
                 resource=item.resource,
                 part=part,
                 priority=deletion_priority(item.manifest),
+                kept=is_kept(item.manifest) or None,
             )
             for ref, item in wanted.items()
         }
@@ -208,7 +264,7 @@ class OwnedObjects:
         async def put(entry: Entry) -> Action:
             await self._wait_for_kind(entry.resource)
             self._entries[entry.ref], action = await self._target.put(
-                entry, wanted[entry.ref], self._owner, self._adoption
+                entry, wanted[entry.ref], self._owner, self._adoption, self._objection([entry])
             )
             return action
 
@@ -225,7 +281,7 @@ class OwnedObjects:
         for entry in entries:
             if entry.resource in self._target.discovery.versions(entry.ref.group, entry.ref.kind):
                 try:
-                    await self._target.drift.last_seen(entry.resource, entry.key)
+                    await self._target.check_readable(entry)
                 except Transient as error:
                     hint = "; the chart's rbac.stackResources and rbac.extraRules grant more"
                     is_denied = error.reason == "Forbidden"
@@ -241,17 +297,35 @@ class OwnedObjects:
         refs = {entry.ref for entry in doomed}
         spare = {entry.uid for ref, entry in self._entries.items() if ref not in refs}
 
+        objection, causes = self._objection(doomed), dict[Ref, str]()
+
+        async def object_to(entry: Entry, live: Object) -> str:
+            causes[entry.ref] = await objection(entry, live)
+            return causes[entry.ref]
+
         async def remove(entry: Entry) -> Action:
-            action = await self._target.remove(entry, self._owner, spare=spare)
-            if action is not Action.DELETING:
+            action = await self._target.remove(entry, self._owner, spare=spare, objection=object_to)
+            if action is Action.DELETED:
                 del self._entries[entry.ref]
             return action
 
         for _, level in groupby(sorted(doomed, key=_priority, reverse=True), _priority):
             for stage in reversed(in_stages(level, _resource)):
                 await self._each(stage, remove, changes)
+                await self._leave({e: causes[e.ref] for e in stage if causes.get(e.ref)})
                 if changes.having(Action.DELETING):
                     return  # What is still ending may need the rest to finish.
+
+    def _objection(self, doomed: Collection[Entry]) -> Objection:
+        return self._keeper.objection(self._target, doomed) if self._keeper else if_marked
+
+    async def _leave(self, left: Mapping[Entry, str]) -> None:
+        if left and self._keeper:
+            if self._target.name == self.inventory.cluster:
+                for entry in left:
+                    await self._target.hand_back(entry, detaching=self._owner)
+            await self._keeper.note(self.inventory, left)
+        self.forget(left.__contains__)
 
     async def _each(
         self, stage: list[Entry], act: Callable[[Entry], Awaitable[Action]], changes: ChangeSet

@@ -5,15 +5,18 @@ from dataclasses import dataclass
 from http import HTTPStatus
 
 from tenantry.apply import policy, refusals
+from tenantry.apply.autoscalers import has_autoscaler
 from tenantry.apply.changes import Action, Ref
 from tenantry.apply.inventory import Entry
 from tenantry.apply.normalize import normalize
-from tenantry.apply.ownership import OWNER_ANNOTATION, OWNER_LABEL, Adoption, Owner
+from tenantry.apply.ownership import OWNER_ANNOTATION, OWNER_LABEL, Adoption, Owner, check_adoptable
 from tenantry.apply.resolve import Wanted
+from tenantry.apply.target import if_marked
 from tenantry.kube.client import Client
+from tenantry.kube.discovery import Discovery
 from tenantry.kube.kinds import CRDS, NAMESPACES
-from tenantry.kube.objects import Key, Object, dig
-from tenantry.kube.problems import ApiError, Transient
+from tenantry.kube.objects import Key, Object, dig, digest
+from tenantry.kube.problems import ApiError
 
 # kubectl's annotation repeats the whole object, a Secret's values included.
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -36,21 +39,34 @@ async def preview_apply(
     entries: Mapping[Ref, Entry],
     owner: Owner,
     adoption: Adoption | None = None,
+    *,
+    discovery: Discovery | None = None,
 ) -> list[Difference]:
+    """With a `discovery`, autoscalers that are not among `wanted` are looked for too."""
     found = []
     for ref, item in sorted(wanted.items()):
+        entry = entries.get(ref) or Entry(item.resource, ref.key, "")
+        if entry.outcome is not None and entry.run == digest(item.manifest):
+            continue
         live, manifest = await client.get(item.resource, ref.key), owner.mark(item.manifest)
         action: str = Action.CONFIGURED if live else Action.CREATED
         if live:
-            if not owner.has(live, entries[ref].uid if ref in entries else ""):
-                if not (adoption and adoption.test(live)):
-                    raise Transient("NameTaken", f"{ref} already exists and is not ours")
+            if not owner.has(live, entry.uid):
+                await check_adoptable(ref, live, adoption)
                 action = Action.ADOPTED
-            manifest = policy.leaving_replicas(manifest, live, has_autoscaler=item.has_autoscaler)
+            if policy.was_scaled(live) and (
+                item.has_autoscaler or (discovery and await has_autoscaler(client, discovery, ref))
+            ):
+                manifest = policy.without(manifest, "replicas")
+            if entry.ttl is not None and entry.ttl == policy.ttl_of(manifest):
+                manifest = policy.without(manifest, policy.TTL)
         try:
             after = await _dry_run(client, item, manifest)
         except ApiError as error:
-            if live and refusals.is_about_immutable_field(error) and policy.may_replace(manifest):
+            may_replace = policy.may_replace(manifest) or entry.run is not None
+            if live and refusals.is_about_immutable_field(error) and may_replace:
+                if cause := await if_marked(entry, live) or await if_marked(entry, manifest):
+                    raise refusals.irreplaceable(ref, cause) from None
                 action = "replaced"
             elif not _has_to_wait(ref, wanted, error, exists=bool(live)):
                 raise refusals.explain(ref, error) from None
@@ -62,6 +78,7 @@ async def preview_apply(
 
 
 async def preview_prune(client: Client, doomed: Iterable[Entry], owner: Owner) -> list[Difference]:
+    """Some of these may yet be kept for what they hold, which is looked at only then."""
     found = []
     for entry in doomed:
         live = await client.get(entry.resource, entry.key)

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Container
 from functools import partial
 
+from tenantry.apply.autoscalers import Autoscalers
 from tenantry.apply.health import has_health
 from tenantry.apply.ownership import OWNER_LABEL, summarize
 from tenantry.kube.client import Selection
@@ -17,6 +18,8 @@ _Change = tuple[Object | None, Object | None]
 class DriftWatch:
     def __init__(self, informers: InformerFactory, listeners: Listeners | None = None) -> None:
         self.listeners = {} if listeners is None else listeners
+        self.autoscalers = Autoscalers(informers, self._scaler_changed)
+        self.readable: set[Resource] = set()
         self._factory = informers
         self._informers: dict[Resource, Informer] = {}
         self._held_back: dict[tuple[Resource, Key], list[_Change]] = {}
@@ -37,6 +40,17 @@ class DriftWatch:
         informer = self._informers[resource]
         await informer.wait_synced()
         return informer.objects.get(key)
+
+    def kinds_with_dependents(self, namespace: str) -> list[Resource]:
+        """Those of which something that was applied there, or anywhere, has an owner reference."""
+        return [
+            resource
+            for resource, informer in self._informers.items()
+            if any(
+                "dependent" in seen and namespace in ("", key.namespace)
+                for key, seen in informer.objects.items()
+            )
+        ]
 
     def keep_to(self, served: Container[Resource]) -> None:
         """Stop watching the kinds that have gone, and with them their objects."""
@@ -71,6 +85,11 @@ class DriftWatch:
             self._held_back[resource, key].append((old, new))
         else:
             self._notify(old, new)
+
+    def _scaler_changed(self, kind: str, key: Key) -> None:
+        for resource, informer in self._informers.items():
+            if resource.kind == kind:
+                self._notify(None, informer.objects.get(key))
 
     def _notify(self, old: Object | None, new: Object | None) -> None:
         for reference in {summary["owner"] or "" for summary in (old, new) if summary}:

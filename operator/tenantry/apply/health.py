@@ -3,8 +3,10 @@
 from collections.abc import Callable
 
 from tenantry.apply.pods import has_ended
+from tenantry.kube.client import Client
 from tenantry.kube.conditions import READY, find_condition
-from tenantry.kube.objects import Object, Resource, dig, is_deleting
+from tenantry.kube.kinds import CLAIMS, STORAGE_CLASSES
+from tenantry.kube.objects import Key, Object, Resource, dig, is_deleting
 
 # Why it is not healthy, and whether waiting is of no use.
 Ailment = tuple[str, bool]
@@ -30,6 +32,23 @@ def ailment(obj: Object) -> Ailment | None:
         return _UNSEEN
     group = obj.get("apiVersion", "").rpartition("/")[0]
     return _CHECKS.get((group, obj.get("kind", "")), _by_ready_condition)(obj)
+
+
+def class_awaited(obj: Object) -> str | None:
+    """The class of a claim that nothing has tried to bind, and that may be waiting for a pod."""
+    if obj.get("kind") != CLAIMS.kind or dig(obj, "status", "phase") != "Pending":
+        return None
+    has_consumer = dig(obj, "metadata", "annotations", "volume.kubernetes.io/selected-node")
+    if has_consumer or dig(obj, "spec", "volumeName") or is_deleting(obj):
+        return None
+    name: str | None = dig(obj, "spec", "storageClassName")
+    return name
+
+
+async def waits_for_consumer(client: Client, class_name: str | None) -> bool:
+    """Such a claim is all that it can be. A pod that needs it has a health of its own."""
+    found = await client.get(STORAGE_CLASSES, Key("", class_name)) if class_name else None
+    return bool(dig(found, "volumeBindingMode") == "WaitForFirstConsumer")
 
 
 _UNSEEN = ("waits for its controller", False)

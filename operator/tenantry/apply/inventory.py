@@ -1,9 +1,13 @@
 """What was applied for an owner. docs/compatibility.md gives the stored format."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from tenantry.apply.changes import Ref
 from tenantry.kube.objects import Key, Object, Resource
+
+# An autoscaler among the owner's manifests, one that was found in the cluster, or neither.
+Scaler = Literal["manifests", "cluster", "nobody"]
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,16 @@ class Entry:
     """Its generation after that. A status about an earlier one tells nothing."""
     priority: int = 0
     """Higher ones are deleted first."""
+    kept: bool | None = None
+    """Whether its manifest marks it to stay."""
+    scaler: Scaler | None = None
+    """To whom `replicas` was left, if anybody else had set it by the last apply."""
+    run: str | None = None
+    """For a Job that removes itself: a hash of the manifest that it runs, or has run."""
+    ttl: int | None = None
+    """Its `ttlSecondsAfterFinished`, which is held back until its outcome has been stored."""
+    outcome: str | None = None
+    """Once it has ended: how it failed, or empty."""
 
     @property
     def ref(self) -> Ref:
@@ -34,7 +48,13 @@ class Entry:
     def to_document(self) -> Object:
         resource, key = self.resource, self.key
         served = [resource.api_version, resource.kind, resource.plural, resource.namespaced]
-        return {**vars(self), "resource": served, "key": [key.namespace, key.name]}
+        fields = {name: value for name, value in vars(self).items() if value is not None}
+        return {**fields, "resource": served, "key": [key.namespace, key.name]}
+
+    @classmethod
+    def from_document(cls, document: Object) -> "Entry":
+        names = {"resource": Resource(*document["resource"]), "key": Key(*document["key"])}
+        return cls(**{**document, **names})
 
 
 @dataclass
@@ -54,8 +74,5 @@ class Inventory:
 
     @classmethod
     def from_document(cls, document: Object) -> "Inventory":
-        entries = [
-            Entry(**{**entry, "resource": Resource(*entry["resource"]), "key": Key(*entry["key"])})
-            for entry in document["entries"]
-        ]
+        entries = map(Entry.from_document, document["entries"])
         return cls(**{**document, "entries": {entry.ref: entry for entry in entries}})

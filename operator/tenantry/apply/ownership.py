@@ -4,18 +4,22 @@ Whoever changes or removes a field takes it out of our entry in `managedFields`.
 entry shows drift from metadata alone, whatever the server has defaulted or others have added.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 from typing import Self
 
-from tenantry.apply.health import ailment
+from tenantry.apply.changes import Ref
+from tenantry.apply.health import ailment, class_awaited
+from tenantry.apply.policy import was_scaled
 from tenantry.kube.client import FIELD_MANAGER
 from tenantry.kube.objects import Key, Object, dig, digest, is_deleting
+from tenantry.kube.problems import Transient
 
 OWNER_LABEL = "tenantry.dev/owner-uid"
 OWNER_ANNOTATION = "tenantry.dev/owner"
 # Whoever may edit an object can write these, at any length.
 _LONGEST_TEXT = 512
+_PARTS = 3
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,17 @@ class Owner:
     @classmethod
     def of(cls, obj: Object) -> Self:
         return cls(obj["kind"], Key.of(obj), obj["metadata"]["uid"])
+
+    @classmethod
+    def named(cls, reference: str, uid: str) -> Self | None:
+        parts = reference.split("/")
+        return cls(parts[0], Key(*parts[1:]), uid) if len(parts) == _PARTS and uid else None
+
+    @classmethod
+    def marked_on(cls, obj: Object) -> Self | None:
+        """What the object itself says, which whoever can write it can change."""
+        reference = dig(obj, "metadata", "annotations", OWNER_ANNOTATION, default="")
+        return cls.named(reference, dig(obj, "metadata", "labels", OWNER_LABEL, default=""))
 
     @property
     def reference(self) -> str:
@@ -52,12 +67,33 @@ class Adoption:
     managers: Collection[str] = ()
     leaving: Collection[str] = ()
     """Names of fields, at any depth, that stay as they are until we apply them ourselves."""
+    confirm: Callable[[Ref, Object], Awaitable[None]] | None = None
+    """For what has passed `test`. It refuses by raising."""
+
+
+async def check_adoptable(ref: Ref, live: Object, adoption: Adoption | None) -> Adoption:
+    if not adoption or not adoption.test(live):
+        # Not watched, since it lacks our label, so only a retry sees it go.
+        raise Transient("NameTaken", f"{ref} already exists and is not ours")
+    if adoption.confirm:
+        await adoption.confirm(ref, live)
+    return adoption
+
+
+def is_applied(obj: Object) -> bool:
+    """For some owner. Controllers copy labels and annotations to what they make, but not this."""
+    return any(map(_is_ours, _entries(obj))) and Owner.marked_on(obj) is not None
 
 
 def summarize(obj: Object) -> Object:
     """All that the applier needs to remember of a live object."""
     metadata = obj["metadata"]
     found, owner = ailment(obj), dig(metadata, "annotations", OWNER_ANNOTATION)
+    rare = {
+        "scaled": was_scaled(obj),
+        "class": class_awaited(obj),
+        "dependent": bool(metadata.get("ownerReferences")) and is_applied(obj),
+    }
     return {
         "uid": metadata["uid"],
         "fields": digest([e.get("fieldsV1") for e in _entries(obj) if _is_ours(e)]),
@@ -65,6 +101,8 @@ def summarize(obj: Object) -> Object:
         "deleting": is_deleting(obj),
         "ailment": found and (found[0][:_LONGEST_TEXT], *found[1:]),
         "owner": owner and owner[:_LONGEST_TEXT],
+        # Few objects have these, and thousands of summaries are kept.
+        **{name: value for name, value in rare.items() if value},
     }
 
 

@@ -6,7 +6,10 @@ from tenantry.kube.objects import Key, Object, dig
 from tenantry.kube.problems import NeedsChange
 
 REPLACE = "tenantry.dev/replace"
-_KEEP = {"tenantry.dev/prune": "false", "helm.sh/resource-policy": "keep"}
+PRUNE = "tenantry.dev/prune"
+TTL = "ttlSecondsAfterFinished"
+HELM_HOOK = "helm.sh/hook"
+KEEP = {PRUNE: "false", "helm.sh/resource-policy": "keep"}
 _PRIORITY = "templatestacks.crossplane.io/deletion-priority"
 
 
@@ -15,7 +18,7 @@ def _annotation(obj: Object, name: str) -> object:
 
 
 def is_kept(obj: Object) -> bool:
-    return any(_annotation(obj, name) == value for name, value in _KEEP.items())
+    return any(_annotation(obj, name) == value for name, value in KEEP.items())
 
 
 def may_replace(manifest: Object) -> bool:
@@ -43,13 +46,24 @@ def autoscaled(manifests: Iterable[Object]) -> set[tuple[str, Key]]:
     }
 
 
-def leaving_replicas(manifest: Object, live: Object, *, has_autoscaler: bool) -> Object:
-    """Without `replicas`, once an autoscaler has set it. Any sooner would reset it to 1."""
-    scaled = any(
-        entry.get("subresource") == "scale"
-        and (has_autoscaler or entry.get("manager") == "kube-controller-manager")
-        for entry in dig(live, "metadata", "managedFields", default=[])
-    )
-    if not scaled or dig(manifest, "spec", "replicas") is None:
+def was_scaled(live: Object) -> bool:
+    """Until then `replicas` has to be applied, or the server would reset it to 1."""
+    entries = dig(live, "metadata", "managedFields", default=[])
+    if any(entry.get("subresource") == "scale" for entry in entries):
+        return True
+    # A Scale omits a count of zero, so whoever scales to that leaves the field to nobody.
+    is_owned = any(dig(e, "fieldsV1", "f:spec", "f:replicas") is not None for e in entries)
+    return dig(live, "spec", "replicas") == 0 and not is_owned
+
+
+def ttl_of(manifest: Object) -> int | None:
+    """For a Job that removes itself. What is no valid number is left for the server to refuse."""
+    is_job = (manifest["apiVersion"], manifest["kind"]) == ("batch/v1", "Job")
+    ttl = dig(manifest, "spec", TTL)
+    return ttl if is_job and type(ttl) is int and 0 <= ttl < 2**31 else None
+
+
+def without(manifest: Object, field: str) -> Object:
+    if dig(manifest, "spec", field) is None:
         return manifest
-    return {**manifest, "spec": {k: v for k, v in manifest["spec"].items() if k != "replicas"}}
+    return {**manifest, "spec": {k: v for k, v in manifest["spec"].items() if k != field}}

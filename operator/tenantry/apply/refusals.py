@@ -17,6 +17,14 @@ def is_about_immutable_field(error: ApiError) -> bool:
     return error.code in _MALFORMED and bool(_IMMUTABLE.search(error.message))
 
 
+def irreplaceable(ref: Ref, cause: str) -> Problem:
+    message = (
+        f"{ref} has a change to an immutable field, but is not replaced, since {cause};"
+        " undo the change, or delete the object yourself"
+    )
+    return NeedsChange("ImmutableField", message, retry_in=30)
+
+
 def explain(ref: Ref, error: ApiError) -> Problem:
     fields = ", ".join(dict.fromkeys(error.fields))
     if is_about_immutable_field(error):

@@ -23,6 +23,8 @@ class Wanted:
     manifest: Object
     has_autoscaler: bool = False
     may_replace: bool = False
+    runs_once: bool = False
+    """Whether a Job that removes itself is then left gone."""
 
 
 @dataclass(frozen=True)

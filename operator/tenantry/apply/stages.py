@@ -16,6 +16,7 @@ _STAGES = [
         "configmaps",
         "limitranges",
         "networkpolicies.networking.k8s.io",
+        "persistentvolumes",
         "priorityclasses.scheduling.k8s.io",
         "resourcequotas",
         "roles.rbac.authorization.k8s.io",

@@ -1,24 +1,32 @@
 """The cluster that is applied to, and what can be done there to one object."""
 
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, replace
 from http import HTTPStatus
 
 from tenantry.apply import policy, refusals
 from tenantry.apply.changes import Action
 from tenantry.apply.drift import DriftWatch
-from tenantry.apply.health import Ailment
-from tenantry.apply.inventory import Entry
-from tenantry.apply.ownership import Adoption, Owner, hand_over, summarize
+from tenantry.apply.health import Ailment, waits_for_consumer
+from tenantry.apply.inventory import Entry, Scaler
+from tenantry.apply.ownership import Adoption, Owner, check_adoptable, hand_over, summarize
 from tenantry.apply.resolve import Wanted
 from tenantry.kube.client import Client
 from tenantry.kube.discovery import Discovery
-from tenantry.kube.objects import Object, digest, is_deleting
+from tenantry.kube.objects import Object, Resource, dig, digest, is_deleting
 from tenantry.kube.problems import ApiError, NotYet, Transient
 
 # Apply ignores a version when it creates, and no existing object has this one. That makes
 # "create, but leave alone what is there" one atomic request.
 ONLY_IF_ABSENT = {"resourceVersion": "1"}
+MARKED = "it is marked to stay"
+
+# Given an object's metadata, says why it must not be deleted. Empty if it may.
+Objection = Callable[[Entry, Object], Awaitable[str]]
+
+
+async def if_marked(_: Entry, live: Object) -> str:
+    return MARKED if policy.is_kept(live) else ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,47 +43,130 @@ class Target:
         return self.client.impersonating(self.account) if self.account else self.client
 
     async def is_intact(self, entry: Entry) -> bool:
-        """Whether the object is as our last apply left it."""
+        """Whether the object is as our last apply left it, and its autoscaler too."""
+        if entry.outcome is not None:
+            return True
         seen = await self._observe(entry) if entry.uid else None
-        return seen is not None and _is_as_applied(seen, entry)
+        if seen is None or not _is_as_applied(seen, entry):
+            return False
+        if entry.scaler == "cluster":
+            return await self.drift.autoscalers.scale(entry.ref, self.discovery)
+        return entry.scaler is not None or "scaled" not in seen
+
+    async def check_readable(self, entry: Entry) -> None:
+        """A watch is filled by a list, which may be all that is allowed."""
+        await self.drift.last_seen(entry.resource, entry.key)
+        if entry.resource not in self.drift.readable:
+            try:
+                await self.client.get(entry.resource, entry.key, metadata_only=True)
+            except ApiError as error:
+                message = f"cannot watch {entry.resource.qualified_name}: {error.message}"
+                raise Transient(error.reason, message) from None
+            self.drift.readable.add(entry.resource)
 
     async def ailment(self, entry: Entry) -> Ailment | None:
-        seen = await self._observe(entry)
-        found: Ailment | None = seen["ailment"] if seen else ("is missing", False)
+        if entry.outcome is not None:
+            return (entry.outcome, True) if entry.outcome else None
+        if (seen := await self._observe(entry)) is None:
+            return "is missing", False
+        if await waits_for_consumer(self.client, seen.get("class")):
+            return None
+        found: Ailment | None = seen["ailment"]
         return found
 
+    async def outcome(self, entry: Entry) -> str | None:
+        """Of a Job: how it has failed, or empty if it is complete. None until then."""
+        seen = await self._observe(entry)
+        if not seen or seen["uid"] != entry.uid:
+            return None
+        trouble, has_failed = seen["ailment"] or ("", True)
+        return trouble if has_failed else None
+
     async def put(
-        self, entry: Entry, wanted: Wanted, owner: Owner, adoption: Adoption | None
+        self,
+        entry: Entry,
+        wanted: Wanted,
+        owner: Owner,
+        adoption: Adoption | None,
+        objection: Objection = if_marked,
     ) -> tuple[Entry, Action]:
         applying = digest(manifest := owner.mark(wanted.manifest))
-        if entry.digest == applying and await self.is_intact(entry):
+        ttl = policy.ttl_of(manifest) if wanted.runs_once else None
+        run = None if ttl is None else digest(wanted.manifest)
+        if run and await self._has_run(entry, run, applying):
+            return replace(entry, run=run, outcome=entry.outcome or ""), Action.UNCHANGED
+        lost_scaler = entry.scaler == "manifests" and not wanted.has_autoscaler
+        is_same = (entry.digest, entry.run) == (applying, run) and not lost_scaler
+        if is_same and await self.is_intact(entry):
             return entry, Action.UNCHANGED
         # The watch has to be running before the object changes.
         await self.drift.last_seen(entry.resource, entry.key)
+        if entry.outcome is not None and await self._make_way(entry, owner, objection):
+            raise NotYet("Replacing", f"{entry.ref} is being replaced", retry_in=1)
+        wanted = replace(wanted, manifest=policy.without(manifest, policy.TTL) if run else manifest)
         try:
-            live, action = await self._write(
-                entry, replace(wanted, manifest=manifest), owner, adoption
-            )
+            live, action, scaler = await self._write(entry, wanted, owner, adoption, objection)
         except ApiError as error:
+            if run and entry.run and refusals.is_about_immutable_field(error):
+                message = f"{entry.ref} runs again once it has ended; delete it to start now"
+                raise NotYet("Progressing", message) from None
             raise refusals.explain(entry.ref, error) from None
         seen = summarize(live)
         applied = {name: seen[name] for name in ("uid", "fields", "generation")}
+        applied.update(run=run, ttl=ttl, outcome=None, scaler=scaler)
         return replace(entry, digest=applying, **applied), action
 
-    async def remove(self, entry: Entry, owner: Owner, *, spare: set[str]) -> Action:
+    async def remove(
+        self, entry: Entry, owner: Owner, *, spare: set[str], objection: Objection = if_marked
+    ) -> Action:
         """DELETED and KEPT both mean that nothing of the owner's is left under that name."""
-        served = self.discovery.versions(entry.resource.group, entry.resource.kind)
-        resource = served[0] if served and entry.resource not in served else entry.resource
+        resource = self._served(entry)
         live = await self.client.get(resource, entry.key, metadata_only=True)
         if not live or not owner.has(live, entry.uid) or live["metadata"]["uid"] in spare:
             return Action.DELETED
-        if policy.is_kept(live):
+        if await objection(replace(entry, resource=resource), live):
             return Action.KEPT
         await self.drift.last_seen(resource, entry.key)
         if not is_deleting(live):
             await self.client.delete(resource, entry.key, uid=live["metadata"]["uid"])
         lingers = await self.client.get(resource, entry.key, metadata_only=True)
         return Action.DELETING if lingers else Action.DELETED
+
+    async def hand_back(self, entry: Entry, *, detaching: Owner | None = None) -> None:
+        """Give a Job the TTL that was held back, and keep the collector off what is to stay."""
+        resource = self._served(entry)
+        live = await self.client.get(resource, entry.key, metadata_only=True)
+        if not live or live["metadata"]["uid"] != entry.uid:
+            return
+        patch: Object = {} if entry.ttl is None else {"spec": {policy.TTL: entry.ttl}}
+        references = dig(live, "metadata", "ownerReferences", default=[])
+        others = [r for r in references if not detaching or r["uid"] != detaching.uid]
+        if patch or others != references:
+            version = live["metadata"]["resourceVersion"]
+            patch["metadata"] = {"resourceVersion": version, "ownerReferences": others or None}
+            await self.client.patch(resource, entry.key, patch)
+
+    def _served(self, entry: Entry) -> Resource:
+        served = self.discovery.versions(entry.resource.group, entry.resource.kind)
+        return served[0] if served and entry.resource not in served else entry.resource
+
+    async def _has_run(self, entry: Entry, run: str, applying: str) -> bool:
+        if entry.run is None and entry.digest == applying:
+            # It was applied with its TTL, so that only its absence tells that it has ended.
+            return await self._observe(entry) is None
+        return entry.run == run and entry.outcome is not None
+
+    async def _make_way(self, entry: Entry, owner: Owner, objection: Objection) -> bool:
+        """Remove a Job that has ended, as its TTL was about to. True while it is still there."""
+        return await self.remove(entry, owner, spare=set(), objection=objection) is Action.DELETING
+
+    async def _scaler(self, entry: Entry, wanted: Wanted, live: Object) -> Scaler | None:
+        if not policy.was_scaled(live):
+            return None
+        if wanted.has_autoscaler:
+            return "manifests"
+        is_found = await self.drift.autoscalers.scale(entry.ref, self.discovery)
+        return "cluster" if is_found else "nobody"
 
     async def _observe(self, entry: Entry) -> Object | None:
         """From the watch, unless that may only be behind our own last write."""
@@ -86,14 +177,19 @@ class Target:
         return live and summarize(live)
 
     async def _write(
-        self, entry: Entry, wanted: Wanted, owner: Owner, adoption: Adoption | None
-    ) -> tuple[Object, Action]:
+        self,
+        entry: Entry,
+        wanted: Wanted,
+        owner: Owner,
+        adoption: Adoption | None,
+        objection: Objection,
+    ) -> tuple[Object, Action, Scaler | None]:
         live = await self.client.get(entry.resource, entry.key) if entry.uid else None
         if live is None:
             try:
                 request = self._send(entry, wanted.manifest, ONLY_IF_ABSENT)
                 live = await self.drift.own_creation(entry.resource, entry.key, request)
-                return live, Action.CREATED
+                return live, Action.CREATED, None
             except ApiError as error:
                 # What is there may also make the server call our manifest invalid.
                 if (live := await self.client.get(entry.resource, entry.key)) is None:
@@ -102,17 +198,20 @@ class Target:
             raise NotYet("Terminating", f"{entry.ref} is being deleted", retry_in=5)
         action, uid = Action.CONFIGURED, live["metadata"]["uid"]
         if not owner.has(live, entry.uid) or entry.is_inherited:
-            await self._adopt(entry, live, adoption)
+            adoption = await check_adoptable(entry.ref, live, adoption)
+            await self.take_fields(entry, live, adoption.managers, adoption.leaving)
             action = Action.ADOPTED
-        manifest = policy.leaving_replicas(
-            wanted.manifest, live, has_autoscaler=wanted.has_autoscaler
-        )
+        manifest, scaler = wanted.manifest, await self._scaler(entry, wanted, live)
+        if scaler in ("manifests", "cluster"):
+            manifest = policy.without(manifest, "replicas")
         try:
-            return await self._send(entry, manifest, {"uid": uid}), action
+            return await self._send(entry, manifest, {"uid": uid}), action, scaler
         except ApiError as error:
             may_replace = wanted.may_replace or policy.may_replace(manifest)
             if not (may_replace and refusals.is_about_immutable_field(error)):
                 raise
+        if cause := await if_marked(entry, manifest) or await objection(entry, live):
+            raise refusals.irreplaceable(entry.ref, cause)
         await self._check_successor(entry, manifest)
         await self.client.delete(entry.resource, entry.key, uid=uid)
         raise NotYet("Replacing", f"{entry.ref} is being replaced", retry_in=1)
@@ -127,12 +226,6 @@ class Target:
         except ApiError as error:
             if error.code != HTTPStatus.CONFLICT:
                 raise
-
-    async def _adopt(self, entry: Entry, live: Object, adoption: Adoption | None) -> None:
-        if not adoption or not adoption.test(live):
-            # Not watched, since it lacks our label, so only a retry sees it go.
-            raise Transient("NameTaken", f"{entry.ref} already exists and is not ours")
-        await self.take_fields(entry, live, adoption.managers, adoption.leaving)
 
     async def take_fields(
         self, entry: Entry, live: Object, managers: Collection[str], leaving: Collection[str]

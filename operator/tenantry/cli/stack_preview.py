@@ -21,7 +21,7 @@ from tenantry.kube.schema import admit, schema_in
 from tenantry.render.request import Lookup
 from tenantry.render.sources.spec import Pinned
 from tenantry.stacks import lock
-from tenantry.stacks.adoption import FROM_ANOTHER_CONFIGURATION, kept_by_a_namesake
+from tenantry.stacks.adoption import FROM_ANOTHER_CONFIGURATION, from_earlier_instances
 from tenantry.stacks.clusters import capabilities_of
 from tenantry.stacks.crd import crd_for
 from tenantry.stacks.hooks import hooks_for
@@ -106,7 +106,8 @@ class Previewer:
             client = client.impersonating(user)
         if (old := await host.holding(inventory)) is not site:
             if old:
-                preview.add(old, await preview_prune(old.client, inventory.entries.values(), owner))
+                doomed = [e for e in inventory.entries.values() if e.part == CHILDREN]
+                preview.add(old, await preview_prune(old.client, doomed, owner))
             inventory = Inventory(site.name)
         job = Job(
             instance=instance,
@@ -127,8 +128,11 @@ class Previewer:
         )
         missing = [crd for crd in output.crds if not _is_served(crd, site)]
         wanted = await resolve([*missing, *output.objects], site.discovery, scope)
-        adoption = kept_by_a_namesake(owner)
-        preview.add(site, await preview_apply(client, wanted, inventory.entries, owner, adoption))
+        adoption = from_earlier_instances(host.client, host.operator_namespace, owner, instance)
+        differences = await preview_apply(
+            client, wanted, inventory.entries, owner, adoption, discovery=site.discovery
+        )
+        preview.add(site, differences)
         doomed = [e for r, e in inventory.entries.items() if e.part == CHILDREN and r not in wanted]
         preview.add(site, await preview_prune(client, doomed, owner))
         if inventory.notes.get("release", "") != job.release:

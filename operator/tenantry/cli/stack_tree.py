@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tenantry.apply.health import ailment
+from tenantry.apply.health import ailment, class_awaited, waits_for_consumer
 from tenantry.apply.inventory import Entry
 from tenantry.apply.ownership import Owner
 from tenantry.cli.output import print_note, print_table
@@ -61,7 +61,7 @@ def _resource_called(word: str, host: Site) -> Resource:
 async def _grow(site: Site, obj: Object, above: frozenset[str]) -> _Node:
     owner, trouble = Owner.of(obj), ailment(obj)
     node = _Node(owner.kind, owner.key, _label(site.name), "Healthy")
-    if trouble:
+    if trouble and not await waits_for_consumer(site.client, class_awaited(obj)):
         node.health = "Failed" if trouble[1] else "NotReady"
         node.message = trouble[0].removeprefix(f"is not {READY}: ")
     if owner.uid in above or (inventory := await site.inventory(owner)) is None:
@@ -86,6 +86,9 @@ async def _child(site: Site, entry: Entry, above: frozenset[str]) -> _Node:
         live = await site.client.get(entry.resource, entry.key)
         if live and entry.uid in ("", live["metadata"]["uid"]):
             return await _grow(site, live, above)
+        if entry.outcome is not None:
+            health, message = "Failed" if entry.outcome else "Healthy", entry.outcome
+            return _Node(entry.ref.kind, entry.key, _label(site.name), health, message)
         message = "another object has its name" if live else ""
     except Problem as problem:
         health, message = "Unknown", problem.message

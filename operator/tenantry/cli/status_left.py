@@ -3,10 +3,12 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
+from tenantry.cli.status_left_by_instances import still_left
 from tenantry.cli.status_operator import noting_refusal
 from tenantry.kube.client import Client, Selection
 from tenantry.kube.kinds import NAMESPACES
 from tenantry.kube.objects import Key, dig
+from tenantry.stacks.whereabouts import tenant_in
 from tenantry.tenants.names import VIRTUAL_CLUSTERS
 from tenantry.tenants.register import Register
 from tenantry.tenants.retained import list_retained, of_gone_tenants
@@ -65,10 +67,23 @@ async def _retained_volumes(client: Client, _: str) -> list[Left]:
     ]
 
 
+async def _by_instances(client: Client, operator_namespace: str) -> list[Left]:
+    found = []
+    for owner, left in await still_left(client, operator_namespace):
+        key, tenant = left.entry.key, tenant_in(left.cluster)
+        place = f" in {key.namespace}" if key.namespace else ""
+        place += f" in the tenant {tenant[0].name}" if tenant else ""
+        by = f"{owner.kind.partition('.')[0]}/{owner.key.name}"
+        advice = f"It stays{place}, since {left.cause}. A new {by} takes it back; or delete it."
+        found.append(Left(f"{left.entry.ref.kind}/{key.name}", owner.key.namespace, by, advice))
+    return found
+
+
 # Each with what it reads, for the note to whoever may not.
 _FINDERS: list[tuple[str, Finder]] = [
     ("orphaned tenants", _orphaned_tenants),
     ("retained volumes", _retained_volumes),
+    ("the records of what instances have left", _by_instances),
 ]
 
 

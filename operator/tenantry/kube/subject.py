@@ -27,6 +27,8 @@ class Subject:
         """What the pass has found so far. `report` writes each as a condition beside Ready."""
         self.status_room: Collection[str] | None = None
         """For a kind that is not ours: the fields of its status that we can write."""
+        self.own_conditions: Collection[str] = ()
+        """For such a kind: the types, beside Ready, that are ours to remove."""
         self.versions_replaced: set[str] = set()
         self._client = client
         self.resource = resource
@@ -74,7 +76,8 @@ class Subject:
         before = {c.get("type"): c.get("reason") for c in self.status.get("conditions", [])}
         warnings = [condition(self.obj, w, True, w, text) for w, text in self.warnings.items()]
         shared = self.status.get("conditions", []) if self.status_room is not None else []
-        theirs = [other for other in shared if other.get("type") != READY]
+        ours = {READY, *self.own_conditions, *self.warnings}
+        theirs = [other for other in shared if other.get("type") not in ours]
         await self.update_status(
             conditions=[condition(self.obj, READY, not failed, *why), *warnings, *theirs],
             observedGeneration=self.obj["metadata"]["generation"],

@@ -1,17 +1,68 @@
 """What a stack may take over from an earlier owner."""
 
+from tenantry.apply import handover
+from tenantry.apply.changes import Ref
+from tenantry.apply.inventory import Inventory
 from tenantry.apply.ownership import OWNER_ANNOTATION, Adoption, Owner
 from tenantry.apply.policy import is_kept
-from tenantry.kube.objects import Object, dig
-from tenantry.stacks.names import CONFIGURATIONS
+from tenantry.apply.record import Record
+from tenantry.kube.client import Client
+from tenantry.kube.kinds import NAMESPACES
+from tenantry.kube.objects import Key, Object, dig
+from tenantry.kube.problems import Transient
+from tenantry.stacks.leftovers import HOOK, Leftovers
+from tenantry.stacks.names import ADOPT, CONFIGURATIONS
+
+_RECHECK_SECONDS = 5
 
 
 def is_owned_by_a(kind: str, obj: Object) -> bool:
     return _owner_of(obj).startswith(f"{kind}/")
 
 
-def kept_by_a_namesake(instance: Owner) -> Adoption:
-    return Adoption(lambda live: is_kept(live) and _owner_of(live) == instance.reference)
+def from_earlier_instances(
+    host: Client, operator_namespace: str, owner: Owner, instance: Object
+) -> Adoption:
+    """What an instance of its name had, and on request what any of its namespace has left."""
+    is_asked = dig(instance, "metadata", "annotations", ADOPT) == "true"
+    namespace = owner.key.namespace
+
+    def is_a_neighbours(live: Object) -> bool:
+        former = Owner.marked_on(live)
+        return bool(former and former.key.namespace == namespace)
+
+    async def confirm(ref: Ref, live: Object) -> None:
+        if (former := Owner.marked_on(live)) is None or former.uid == owner.uid:
+            return
+        leftovers = await Leftovers.load(host, operator_namespace, former)
+        # Two of one name never exist together, so a namesake has gone, whatever it has left.
+        if former.reference != owner.reference:
+            cause = next((left.cause for left in leftovers.objects if left.entry.ref == ref), None)
+            document = await Record(host, operator_namespace, former, "inventory").load()
+            is_held = document and ref in Inventory.from_document(document).entries
+            # A stack's kind has a group. What stays by its mark alone may predate the records.
+            if is_held or not (cause or (is_kept(live) and "." in former.kind)):
+                cause = f"is not ours: it belongs to {former.kind} {former.key}"
+                raise _taken(ref, cause, retry_in=_RECHECK_SECONDS if is_asked else None)
+            if not is_asked and cause != HOOK:
+                hint = f"annotate the instance with {ADOPT}=true to take it over"
+                raise _taken(ref, f"is not ours: {former.kind} {former.key} has left it; {hint}")
+        kept_for = leftovers.namespace_uid
+        if namespace and (kept_for != handover.UNKNOWN or await _is_older(host, live, namespace)):
+            await handover.check(host, operator_namespace, namespace, kept_for, str(ref))
+
+    return Adoption(is_a_neighbours, confirm=confirm)
+
+
+async def _is_older(host: Client, live: Object, namespace: str) -> bool:
+    """Where no UID was recorded: an object that is younger was made for this very namespace."""
+    found = await host.get(NAMESPACES, Key("", namespace), metadata_only=True)
+    created = dig(found, "metadata", "creationTimestamp")
+    return not created or bool(live["metadata"]["creationTimestamp"] < created)
+
+
+def _taken(ref: Ref, cause: str, retry_in: float | None = None) -> Transient:
+    return Transient("NameTaken", f"{ref} already exists and {cause}", retry_in=retry_in)
 
 
 def _owner_of(obj: Object) -> str:

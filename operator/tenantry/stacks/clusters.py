@@ -85,6 +85,11 @@ class Clusters:
             return replace(target, name=cluster)
         return target if target.name == cluster else None
 
+    async def behind(self, tenant: Object) -> Target:
+        """The cluster that a VirtualCluster stands for now."""
+        await self._look_up(Key.of(tenant), (_nobody, Key.of(tenant)))
+        return (await self._reach(tenant)).target
+
     async def _look_up(self, key: Key, waiter: tuple[Callable[[Key], None], Key]) -> Object | None:
         """From the server, since what is let go of cannot be found again."""
         if self._tenants is None:
@@ -151,6 +156,10 @@ class Clusters:
             self._connected.pop(key)[1].cancel()
         for requeue, instance in self._waiting.pop(key, ()):
             requeue(instance)
+
+
+def _nobody(_: Key) -> None:
+    """For a caller that does not wait."""
 
 
 def _availability(tenant: Object) -> Object:

@@ -13,6 +13,7 @@ from tenantry.manager.markers import deletion_markers
 from tenantry.render.engines.registry import Engines
 from tenantry.render.sources.sources import Sources
 from tenantry.stacks.names import CONFIGURATIONS
+from tenantry.stacks.records import Records
 from tenantry.stacks.release import Renderer
 from tenantry.stacks.setup_phase import SetupPhaseReconciler
 
@@ -22,7 +23,9 @@ _PROGRESS_DELAY = 0.2
 
 async def _init(context: ControllerContext) -> None:
     configurations = await context.informer_factory.fed(CONFIGURATIONS)
+    # Both sweep, also what has outlived the last configuration.
     context.shared(deletion_markers)
+    context.shared(Records)
     cache, engines = Path(tempfile.mkdtemp(prefix="sources-")), Engines()
     renderer = Renderer(host=context.client, sources=Sources(cache), engines=engines)
     reconciler = SetupPhaseReconciler(

@@ -1,14 +1,21 @@
-"""Helm's hooks, one step each pass. The inventory's notes remember which have passed."""
+"""Helm's hooks, one step each pass. The inventory's notes remember which have passed.
+
+A hook's object is deleted when Helm would delete it, and at no other time.
+"""
 
 from contextlib import suppress
 
 from tenantry.apply.applier import OwnedObjects
 from tenantry.apply.changes import Action
+from tenantry.apply.inventory import Entry
+from tenantry.apply.policy import ttl_of
+from tenantry.kube.kinds import CRDS
 from tenantry.kube.objects import Key, Object, dig
 from tenantry.kube.problems import NeedsChange, NotYet
+from tenantry.stacks.names import CHILDREN, RETRY
 
 _RUN_TO_COMPLETION = {"Job", "Pod"}
-_TTL = "ttlSecondsAfterFinished"
+_BEFORE, _SUCCEEDED, _FAILED = "before-hook-creation", "hook-succeeded", "hook-failed"
 _RECHECK_SECONDS = 10
 
 
@@ -17,52 +24,118 @@ async def run_hooks(owned: OwnedObjects, hooks: list[Object], event: str, releas
     notes, due = owned.inventory.notes, hooks_for(event, hooks)
     if due and dig(notes, "hooks", "release") != release:
         notes["hooks"] = {"release": release, "passed": []}
+    if not due or event in (passed := notes["hooks"]["passed"]):
+        return
+    if dig(notes, "hooks", "failed", "event") == event:
+        await _stay_failed(owned, due, event)
     for hook in due:
-        if (name := f"{event} {_part(hook)}") not in notes["hooks"]["passed"]:
-            await _run(owned, hook, event, f"{release}/{event}")
-            notes["hooks"]["passed"].append(name)
+        if _name(event, hook) not in passed:
+            if failure := await _run(owned, hook, event, f"{release}/{event}"):
+                notes["hooks"]["failed"] = {"event": event, "part": _part(hook), "why": failure}
+                await owned.save()
+                await _stay_failed(owned, due, event)
+                raise NotYet("RunningHook", f"{failure}, and runs again", retry_in=1)
+            passed.append(_name(event, hook))
             await owned.save()
-    # Only now, as Helm does: a Job may need the ServiceAccount of an earlier hook.
-    for hook in due:
-        if "hook-succeeded" in _listed(hook, "hook-delete-policy") or _has_ttl(hook):
-            await owned.remove(_part(hook))
+    # Only now: a Job may need the ServiceAccount of an earlier hook.
+    for hook in reversed(due):
+        await _delete_by(_SUCCEEDED, owned, hook)
+    passed.append(event)
+    await owned.save()
+
+
+async def forget_other_release(owned: OwnedObjects, release: str) -> None:
+    """An edit that was undone and is made again is a new upgrade, with all its hooks."""
+    inventory = owned.inventory
+    if dig(inventory.notes, "hooks", "release", default=release) != release:
+        del inventory.notes["hooks"]
+        for part in inventory.revisions.keys() - {CHILDREN}:
+            del inventory.revisions[part]
+        await owned.save()
+
+
+async def retry_failed_hook(owned: OwnedObjects) -> None:
+    if failed := dig(owned.inventory.notes, "hooks", "failed"):
+        await owned.remove(failed["part"])
+        del owned.inventory.notes["hooks"]["failed"]
+
+
+def is_hook(entry: Entry) -> bool:
+    return entry.part != CHILDREN
 
 
 def hooks_for(event: str, hooks: list[Object]) -> list[Object]:
-    def order(hook: Object) -> tuple[int, bool, str]:
+    """By weight and name. Helm has already put them in the order of their kinds."""
+
+    def order(hook: Object) -> tuple[int, str]:
         weight = 0
         with suppress(ValueError):
             weight = int(_listed(hook, "hook-weight")[0])
-        return weight, hook["kind"] in _RUN_TO_COMPLETION, hook["metadata"]["name"]
+        return weight, hook["metadata"]["name"]
 
     return sorted((hook for hook in hooks if event in _listed(hook, "hook")), key=order)
 
 
-async def _run(owned: OwnedObjects, hook: Object, event: str, revision: str) -> None:
+def delete_policies(hook: Object) -> set[str]:
+    if hook["kind"] == CRDS.kind:
+        return set()
+    return set(_listed(hook, "hook-delete-policy", default=_BEFORE))
+
+
+async def _run(owned: OwnedObjects, hook: Object, event: str, revision: str) -> str | None:
+    """Says how it has failed, if it has."""
     part, title = _part(hook), f"the {event} hook"
-    is_from_an_earlier_run = owned.inventory.revisions.get(part) != revision
-    if is_from_an_earlier_run and (old := (await owned.remove(part)).having(Action.DELETING)):
-        raise NotYet(
-            "RunningHook", f"{title} waits for the old {old[0]} to go", retry_in=_RECHECK_SECONDS
-        )
-    # A Job that removed itself before we saw it succeed would be run again.
-    spec = {"spec": {k: v for k, v in hook["spec"].items() if k != _TTL}} if _has_ttl(hook) else {}
-    await owned.apply(part, [{**hook, **spec}], revision=revision)
+    if owned.inventory.revisions.get(part) != revision:
+        if _BEFORE in delete_policies(hook):
+            await owned.take_name(part, hook)
+            for old in (await owned.remove(part)).having(Action.DELETING):
+                message = f"{title} waits for the old {old} to go"
+                raise NotYet("RunningHook", message, retry_in=_RECHECK_SECONDS)
+        owned.run_again(lambda entry: entry.part == part, afresh=False)
+    await owned.apply(part, [hook], revision=revision, once=True)
     if hook["kind"] in _RUN_TO_COMPLETION:
         for ref, (trouble, failed) in (await owned.ailments(part)).items():
             if failed:
-                raise NeedsChange("HookFailed", f"{title} {ref} {trouble}; delete it to try again")
+                return f"{title} {ref} {trouble}"
             raise NotYet("RunningHook", f"{title} {ref} {trouble}")
+    return None
+
+
+async def _stay_failed(owned: OwnedObjects, due: list[Object], event: str) -> None:
+    """Raise, unless the user has deleted the object that failed in order to try again."""
+    state = owned.inventory.notes["hooks"]
+    failed = state["failed"]
+    position = [*map(_part, due)].index(failed["part"])
+    hook = due[position]
+    await _delete_by(_FAILED, owned, hook)
+    for earlier in due[:position]:
+        if _SUCCEEDED in delete_policies(earlier) and _name(event, earlier) in state["passed"]:
+            await _delete_by(_SUCCEEDED, owned, earlier)
+            state["passed"].remove(_name(event, earlier))
+            await owned.save()
+    if _FAILED in delete_policies(hook) or ttl_of(hook) is not None:
+        advice = f"give the instance's annotation {RETRY} a new value to try again"
+    elif any(is_final for _, is_final in (await owned.ailments(failed["part"])).values()):
+        advice = "delete it to try again"
+    else:
+        del state["failed"]
+        return
+    raise NeedsChange("HookFailed", f"{failed['why']}; {advice}")
+
+
+async def _delete_by(policy: str, owned: OwnedObjects, hook: Object) -> None:
+    if policy in delete_policies(hook):
+        await owned.remove(_part(hook))
+
+
+def _name(event: str, hook: Object) -> str:
+    return f"{event} {_part(hook)}"
 
 
 def _part(hook: Object) -> str:
     return f"hook {hook['kind']} {Key.of(hook)}"
 
 
-def _has_ttl(hook: Object) -> bool:
-    return hook["kind"] == "Job" and dig(hook, "spec", _TTL) is not None
-
-
-def _listed(hook: Object, annotation: str) -> list[str]:
-    text = dig(hook, "metadata", "annotations", f"helm.sh/{annotation}", default="")
-    return [word.strip() for word in str(text).split(",")]
+def _listed(hook: Object, annotation: str, default: str = "") -> list[str]:
+    text = dig(hook, "metadata", "annotations", f"helm.sh/{annotation}", default=default)
+    return [word.strip().lower() for word in str(text).split(",")]

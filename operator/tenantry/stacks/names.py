@@ -9,7 +9,17 @@ VIRTUAL_CLUSTERS = Resource("tenancy.x-k8s.io/v1alpha1", "VirtualCluster", "virt
 
 SUSPEND = "tenantry.dev/suspend"
 SKIP_HOOKS = "tenantry.dev/skip-hooks"
+ADOPT = "tenantry.dev/adopt"
+RETRY = "tenantry.dev/retry"
 # The inventory's part for what the templates render. Each Helm hook has a part of its own.
 CHILDREN = "children"
+
+# Notes of an instance's inventory that several files read.
+HAS_LEFT = "hasLeft"
+NAMESPACE_UID = "namespaceUid"
+PREDECESSOR = "predecessor"
+"""The UID of the instance that this one goes on from, until all has been applied once."""
 RENDERED_FOR = "renderedFor"
-"""The name of the cluster under which the charts' output is stored, if it has another now."""
+"""The cluster's earlier name, which is among the inputs of the chart's stored output."""
+ROOT = "root"
+"""The root namespace of the tenant."""

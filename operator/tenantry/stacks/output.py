@@ -7,10 +7,16 @@ from pathlib import Path
 from tenantry.kube.objects import Object, dig, digest
 from tenantry.render.engines.registry import Engines, is_helm
 from tenantry.render.request import Capabilities, Lookup, Rendered, Request
-from tenantry.stacks.names import SKIP_HOOKS, SUSPEND
+from tenantry.stacks.names import ADOPT, RETRY, SKIP_HOOKS, SUSPEND
 from tenantry.stacks.plan import Behavior
 
-_NOT_FOR_TEMPLATES = {"kubectl.kubernetes.io/last-applied-configuration", SUSPEND, SKIP_HOOKS}
+_NOT_FOR_TEMPLATES = {
+    "kubectl.kubernetes.io/last-applied-configuration",
+    SUSPEND,
+    SKIP_HOOKS,
+    ADOPT,
+    RETRY,
+}
 
 
 def template_view(instance: Object) -> Object:

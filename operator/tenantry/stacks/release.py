@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tenantry.apply.applier import OwnedObjects
 from tenantry.apply.changes import Action, ChangeSet
+from tenantry.apply.ownership import Owner
 from tenantry.apply.record import Record
 from tenantry.apply.target import Target
 from tenantry.kube.client import Client
@@ -17,8 +18,9 @@ from tenantry.kube.problems import ApiError, NeedsChange, NotYet, Transient
 from tenantry.render.engines.registry import Engines
 from tenantry.render.sources.sources import Sources
 from tenantry.stacks.clusters import Destination, capabilities_of
-from tenantry.stacks.hooks import run_hooks
-from tenantry.stacks.names import CHILDREN, RENDERED_FOR, SKIP_HOOKS
+from tenantry.stacks.hooks import forget_other_release, is_hook, retry_failed_hook, run_hooks
+from tenantry.stacks.leftovers import HOOK, ORPHANED
+from tenantry.stacks.names import CHILDREN, PREDECESSOR, RENDERED_FOR, RETRY, SKIP_HOOKS
 from tenantry.stacks.output import Job, Output, render_job, template_view
 from tenantry.stacks.revisions import Revision
 from tenantry.stacks.source import read_credentials
@@ -35,6 +37,7 @@ class Renderer:
 
 @dataclass(frozen=True, kw_only=True)
 class Release:
+    owner: Owner
     instance: Object
     owned: OwnedObjects
     output_record: Record
@@ -47,6 +50,8 @@ class Release:
         self, revision: Revision, destination: Destination, renderer: Renderer, secrets_in: str
     ) -> ChangeSet:
         self.owned.aim(destination.target, destination.scope)
+        await self.owned.settle_jobs()
+        await self._retry_on_request()
         job = Job(
             instance=self.instance,
             behavior=revision.behavior,
@@ -56,6 +61,7 @@ class Release:
             lookup=destination.lookup,
             is_upgrade="release" in self._notes,
         )
+        await forget_other_release(self.owned, job.release)
         inputs = digest([revision.id, template_view(self.instance), destination.scope.confined])
         is_released = self._notes.get("release", "") == job.release and "owed" not in self._notes
         if is_released and await self.owned.is_current(CHILDREN, inputs):
@@ -70,7 +76,7 @@ class Release:
         is_new = self._notes.get("release", "") != job.release
         if is_new:
             await run_hooks(self.owned, output.hooks, f"pre-{event}", job.release)
-        changes = await self.owned.apply(CHILDREN, output.objects, revision=inputs)
+        changes = await self.owned.apply(CHILDREN, output.objects, revision=inputs, once=True)
         if is_new:
             # An install whose last hooks have yet to pass still owes those.
             self._notes.update(release=job.release, owed=self._notes.get("owed", f"post-{event}"))
@@ -88,9 +94,11 @@ class Release:
         stored = await self.output_record.load() if self._notes.get("hasOutput") else None
         hooks = [h for chart in self._released(stored).values() for h in chart["hooks"]]
         skipped = dig(self.instance, "metadata", "annotations", SKIP_HOOKS) == "true"
+        # Until it has taken the release over, that is not this instance's to uninstall.
+        is_released = "release" in self._notes and PREDECESSOR not in self._notes
         if target is None:
             self.owned.let_go()
-        elif hooks and hooks_in and "release" in self._notes and not skipped:
+        elif hooks and hooks_in and is_released and not skipped:
             await self._delete_hooks(hooks, "pre-delete", hooks_in)
             self.owned.aim(target)
             _wait_for(await self.owned.remove(CHILDREN))
@@ -98,8 +106,26 @@ class Release:
         await self.output_record.delete()
         if target:
             self.owned.aim(target)
+            await self.owned.leave(is_hook, HOOK)
         _wait_for(await self.owned.delete())
         self._notes.clear()
+
+    async def orphan(self) -> None:
+        """Leave every object, and the chart's output with them. No hook runs."""
+        await self.owned.leave(is_hook, HOOK)
+        if not self.owned.inventory.entries:
+            return await self.remove(None, None)
+        await self.owned.leave(lambda _: True, ORPHANED)
+        await self.owned.delete()
+        return None
+
+    async def _retry_on_request(self) -> None:
+        asked = dig(self.instance, "metadata", "annotations", RETRY)
+        if asked and self._notes.get("retry") != digest(asked):
+            await retry_failed_hook(self.owned)
+            self.owned.run_again(lambda e: bool(e.outcome) and not is_hook(e), afresh=True)
+            self._notes["retry"] = digest(asked)
+            await self.owned.save()
 
     def _released(self, stored: Object | None) -> dict[str, Object]:
         charts = dig(stored, "charts", default={})
@@ -110,10 +136,12 @@ class Release:
     async def _delete_hooks(self, hooks: list[Object], event: str, where: Destination) -> None:
         self.owned.aim(where.target, where.scope)
         try:
+            await self.owned.settle_jobs()
+            await self._retry_on_request()
             await run_hooks(self.owned, hooks, event, self._notes["release"])
         except Transient as error:
             # The namespace or the account went first. Waiting would hold their deletion up.
-            if error.reason != "Forbidden":
+            if error.reason != "Forbidden" or "exceeded quota" in error.message:
                 raise
         except NeedsChange as error:
             message = f"{error.message}, or annotate the instance with {SKIP_HOOKS}=true"

@@ -5,12 +5,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
+from tenantry.apply import handover
 from tenantry.apply.applier import OwnedObjects
 from tenantry.apply.changes import Action
+from tenantry.apply.orphaning import NO_MARKER
 from tenantry.apply.ownership import Owner
 from tenantry.apply.policy import is_kept
 from tenantry.apply.record import Record
 from tenantry.apply.resolve import Scope
+from tenantry.apply.target import Target
+from tenantry.kube.kinds import CLAIMS, CRDS
 from tenantry.kube.objects import Key, Object, Resource, dig, digest, is_deleting
 from tenantry.kube.problems import NeedsChange, NotYet, Problem
 from tenantry.kube.store import Store
@@ -19,10 +23,21 @@ from tenantry.manager.context import ControllerContext
 from tenantry.manager.markers import deletion_markers
 from tenantry.manager.workers import reporting
 from tenantry.render.redaction import hiding_values_of
-from tenantry.stacks.adoption import is_owned_by_a, kept_by_a_namesake
+from tenantry.stacks import succession
+from tenantry.stacks.adoption import from_earlier_instances, is_owned_by_a
 from tenantry.stacks.clusters import Clusters, Destination
-from tenantry.stacks.names import CHILDREN, SUSPEND
-from tenantry.stacks.plan import GVK, Reach
+from tenantry.stacks.keeper import LEFT_BEHIND, InstanceKeeper
+from tenantry.stacks.names import (
+    CHILDREN,
+    HAS_LEFT,
+    NAMESPACE_UID,
+    PREDECESSOR,
+    RETRY,
+    ROOT,
+    SUSPEND,
+)
+from tenantry.stacks.plan import GVK, Behavior, Reach
+from tenantry.stacks.records import Records
 from tenantry.stacks.release import Release, Renderer
 from tenantry.stacks.revisions import Revision
 from tenantry.stacks.rollout import Rollout, Standing
@@ -31,6 +46,7 @@ from tenantry.stacks.whereabouts import rename, tenant_in, was_placed_in
 FINALIZER = "tenantry.dev/stack"
 _READY = ("Healthy", "all its objects are applied and healthy")
 _RECHECK_SECONDS = 10
+_A_CHART = Behavior([{"engine": {"type": "helm"}}])
 _NOTEWORTHY = set(Action) - {Action.UNCHANGED, Action.DELETING}
 
 
@@ -72,10 +88,12 @@ class RenderPhaseReconciler:
         self._context = context
         self._clusters = context.shared(Clusters)
         self._markers = context.shared(deletion_markers)
+        self._records = context.shared(Records)
         self._renderer = renderer
         self._on_progress = on_progress
 
     async def reconcile(self, key: Key) -> None:
+        self._records.look_again(self.gvk.name, key)
         if (obj := self.instances.objects.get(key)) is None:
             return self._stand(key, None)
         # A kind whose instances have children of the same kind would never stop growing.
@@ -86,33 +104,37 @@ class RenderPhaseReconciler:
         ):
             return self._stand(key, Standing(movable=False))
         async with reporting(partial(self._report, instance, None)):
-            release = await self._open(instance)
+            owner = Owner(self.gvk.name, key, obj["metadata"]["uid"])
+            keeper = InstanceKeeper(self._context, instance, owner)
+            release = await self._open(instance, owner, keeper)
         async with reporting(partial(self._report, instance, release.owned)):
             with hiding_values_of(obj):
                 if is_deleting(obj):
                     return await self._delete(instance, release)
-                await self._converge(instance, release)
+                await self._converge(instance, release, keeper)
         return await self._report(instance, release.owned, None)
 
-    async def _open(self, instance: Subject) -> Release:
-        owner = Owner(self.gvk.name, instance.key, instance.obj["metadata"]["uid"])
-        context = self._context
+    async def _open(self, instance: Subject, owner: Owner, keeper: InstanceKeeper) -> Release:
+        context, home = self._context, self._context.settings.namespace
         return Release(
+            owner=owner,
             instance=instance.obj,
             owned=await context.applier.open(
                 owner,
-                adoption=kept_by_a_namesake(owner),
+                adoption=from_earlier_instances(context.client, home, owner, instance.obj),
+                keeper=keeper,
                 is_new=FINALIZER not in instance.finalizers,
             ),
-            output_record=Record(context.client, context.settings.namespace, owner, "output"),
+            output_record=Record(context.client, home, owner, "output"),
         )
 
-    async def _converge(self, instance: Subject, release: Release) -> None:
+    async def _converge(self, instance: Subject, release: Release, keeper: InstanceKeeper) -> None:
         binding, owned = self.binding, release.owned
+        await self._markers.hold(instance, FINALIZER)
+        await keeper.warn(owned.inventory)
         if binding.revision is None:
             message = f"StackConfiguration {binding.config_name} no longer names this kind"
             raise NeedsChange("NotConfigured", message)
-        await self._markers.hold(instance, FINALIZER)
         if _is_suspended(instance.obj):
             raise NotYet("Suspended", f"nothing is applied or repaired while {SUSPEND} is true")
         revision = await self._choose_revision(instance, owned, binding.revision)
@@ -120,9 +142,17 @@ class RenderPhaseReconciler:
         destination = await self._destination(instance.obj, revision)
         await self._leave_other_cluster(instance, release, destination)
         is_first = not owned.inventory.entries
+        if is_first and "release" not in owned.inventory.notes:
+            await self._begin(release, revision, destination)
         changes = await release.converge(
             revision, destination, self._renderer, binding.config_name.namespace
         )
+        if predecessor := owned.inventory.notes.get(PREDECESSOR):
+            await succession.conclude(self._context, release.owner, predecessor)
+            del owned.inventory.notes[PREDECESSOR]
+            await owned.save()
+        if changes.changed:
+            await keeper.warn(owned.inventory)
         # A first apply needs no event: the instance's own creation says as much.
         if not is_first and (refs := changes.having(*_NOTEWORTHY)):
             await instance.emit(
@@ -130,12 +160,7 @@ class RenderPhaseReconciler:
             )
         if left := changes.having(Action.DELETING):
             raise NotYet("Pruning", f"waiting for {left[0]} to go", retry_in=_RECHECK_SECONDS)
-        ailments = await owned.ailments(CHILDREN)
-        for ref, (trouble, failed) in sorted(ailments.items(), key=lambda item: not item[1][1]):
-            more = f" (and {len(ailments) - 1} more)" if len(ailments) > 1 else ""
-            if failed:
-                raise NeedsChange("ChildFailed", f"{ref} {trouble}{more}")
-            raise NotYet("Progressing", f"{ref} {trouble}{more}")
+        await _check_health(owned)
         if owned.inventory.notes.pop("trial", None):
             await owned.save()
 
@@ -155,6 +180,18 @@ class RenderPhaseReconciler:
         notes["revision"] = goal.id
         await owned.save()
         return goal
+
+    async def _begin(self, release: Release, revision: Revision, destination: Destination) -> None:
+        """Note what a successor will need, and go on from a predecessor."""
+        host, owner, inventory = self._context.client, release.owner, release.owned.inventory
+        release.owned.aim(destination.target, destination.scope)
+        if revision.behavior.uses_helm and owner.key.namespace:
+            inventory.notes[NAMESPACE_UID] = await handover.namespace_uid(host, owner.key.namespace)
+        if root := dig(destination.tenant, "status", "clusterNamespace"):
+            inventory.notes[ROOT] = root
+        output, target = release.output_record, destination.target
+        if await succession.succeed(self._context, owner, inventory, output, target):
+            await release.owned.save()
 
     async def _leave_other_cluster(
         self, instance: Subject, release: Release, destination: Destination
@@ -179,24 +216,44 @@ class RenderPhaseReconciler:
         inventory.notes.update(
             {name: notes[name] for name in ("revision", "trial") if name in notes}
         )
+        inventory.notes[HAS_LEFT] = True
 
     async def _delete(self, instance: Subject, release: Release) -> None:
-        inventory, target, hooks_in = release.owned.inventory, None, None
-        lets_go = is_kept(instance.obj) or await self._markers.is_orphaned(instance)
-        if (inventory.entries or "release" in inventory.notes) and not lets_go:
-            target = await self._clusters.named(inventory.cluster, (self.requeue, instance.key))
-        revision = (
-            self.binding.revisions.get(inventory.notes.get("revision", "")) or self.binding.revision
-        )
-        if target and revision and "release" in inventory.notes:
-            with suppress(NeedsChange):
-                self.binding.reach.check(revision.behavior)
-                if tenant_in(target.name):
-                    hooks_in = Destination(target, Scope("default"))
-                elif not revision.behavior.tenant_from:
-                    hooks_in = await self._destination(instance.obj, revision)
-        await release.remove(target, hooks_in)
+        inventory, waiter = release.owned.inventory, (self.requeue, instance.key)
+        if not inventory.entries and "release" not in inventory.notes:
+            await release.remove(None, None)
+        elif await self._is_orphaned(instance):
+            if any(entry.ttl is not None for entry in inventory.entries.values()):
+                with suppress(NotYet):
+                    if target := await self._clusters.named(inventory.cluster, waiter):
+                        release.owned.aim(target)
+            await release.orphan()
+        else:
+            target = await self._clusters.named(inventory.cluster, waiter)
+            await release.remove(target, await self._hooks_in(release, target) if target else None)
         await self._markers.release(instance, FINALIZER)
+
+    async def _is_orphaned(self, instance: Subject) -> bool:
+        if is_kept(instance.obj) or await self._markers.is_orphaned(instance):
+            return True
+        # Whoever deletes a CRD has not asked for every team's data to go.
+        key = Key("", self.resource.qualified_name)
+        crd = await self._context.client.get(CRDS, key, metadata_only=True)
+        since = dig(crd, "metadata", "deletionTimestamp")
+        return bool(since and since <= instance.obj["metadata"]["deletionTimestamp"])
+
+    async def _hooks_in(self, release: Release, target: Target) -> Destination | None:
+        """Where its delete hooks run, also when its kind is no longer configured."""
+        if "release" not in release.owned.inventory.notes:
+            return None
+        if tenant_in(target.name):
+            return Destination(target, Scope("default"))
+        try:
+            self.binding.reach.check(_A_CHART)
+        except NeedsChange:
+            return None
+        reach = self.binding.reach
+        return await self._clusters.destination(release.instance, _A_CHART, reach, self.requeue)
 
     async def _destination(self, instance: Object, revision: Revision) -> Destination:
         reach = self.binding.reach
@@ -215,7 +272,7 @@ class RenderPhaseReconciler:
         )
         self._stand(instance.key, standing)
         if room := self.binding.status_room:
-            instance.status_room = room
+            instance.status_room, instance.own_conditions = room, (LEFT_BEHIND, NO_MARKER)
             await instance.report(problem or _READY, revision=standing.revision)
         elif owned:
             reason, message = (problem.reason, problem.message) if problem else _READY
@@ -241,6 +298,19 @@ class RenderPhaseReconciler:
         # The configuration waits on its rollout, and on the last instance when it is to go.
         if self.binding.in_batches or standing is None:
             self._on_progress(self.binding.config_name)
+
+
+async def _check_health(owned: OwnedObjects) -> None:
+    ailments = await owned.ailments(CHILDREN)
+    for ref, (trouble, failed) in sorted(ailments.items(), key=lambda item: not item[1][1]):
+        more = f" (and {len(ailments) - 1} more)" if len(ailments) > 1 else ""
+        if failed:
+            if owned.inventory.entries[ref].run:
+                more += f"; give the instance's annotation {RETRY} a new value to run it again"
+            raise NeedsChange("ChildFailed", f"{ref} {trouble}{more}")
+        # No watch tells of a claim's class.
+        retry_in = 3 * _RECHECK_SECONDS if ref.kind == CLAIMS.kind else None
+        raise NotYet("Progressing", f"{ref} {trouble}{more}", retry_in=retry_in)
 
 
 def _is_suspended(instance: Object) -> bool:

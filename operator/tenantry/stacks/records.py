@@ -1,0 +1,119 @@
+"""Finds instances' records by name and namespace, and removes those that list nothing any more."""
+
+from collections import defaultdict
+from contextlib import suppress
+
+from tenantry.apply.inventory import Inventory
+from tenantry.apply.ownership import OWNER_ANNOTATION, Owner
+from tenantry.apply.record import Record
+from tenantry.apply.target import Target
+from tenantry.kube.client import Selection
+from tenantry.kube.kinds import NAMESPACES, SECRETS
+from tenantry.kube.objects import Key, Object, dig
+from tenantry.kube.problems import NotYet, Transient
+from tenantry.kube.queue import WorkQueue
+from tenantry.manager.context import ControllerContext
+from tenantry.stacks.clusters import Clusters
+from tenantry.stacks.leftovers import LEFT, Leftover, Leftovers
+
+_INVENTORY = "inventory"
+_RECHECK_SECONDS = 3600
+
+
+class Records:
+    def __init__(self, context: ControllerContext) -> None:
+        self._context, self._host = context, context.client
+        self._namespace = context.settings.namespace
+        self._clusters = context.shared(Clusters)
+        self._by_reference: defaultdict[str, set[Key]] = defaultdict(set)
+        self._queue: WorkQueue[Key] = WorkQueue()
+        selection = Selection(SECRETS, self._namespace, metadata_only=True)
+        self._secrets = context.informer_factory.informer(selection, trim=_summarize)
+        self._secrets.subscribe(self._changed)
+        context.run_queue("leftovers", self._queue, self._sweep, everything=tuple, workers=2)
+
+    async def namesakes(self, owner: Owner) -> list[Owner]:
+        """Earlier instances of its kind and name that have a record, the latest first."""
+        await self._secrets.wait_synced()
+        found = (self._secrets.objects[key] for key in self._by_reference.get(owner.reference, ()))
+        latest_first = sorted(found, key=lambda record: record["created"], reverse=True)
+        return [*dict.fromkeys(r["owner"] for r in latest_first if r["owner"] != owner)]
+
+    async def owners_in(self, namespace: str) -> set[Owner]:
+        """Cluster-scoped instances count as being in `default`."""
+        await self._secrets.wait_synced()
+        owners = (record["owner"] for record in self._secrets.objects.values() if record)
+        return {owner for owner in owners if (owner.key.namespace or "default") == namespace}
+
+    def inventory_created(self, owner: Owner) -> str:
+        key = self.inventory_record(owner).key
+        return str(dig(self._secrets.objects.get(key), "created", default=""))
+
+    def inventory_record(self, owner: Owner) -> Record:
+        return Record(self._host, self._namespace, owner, _INVENTORY)
+
+    async def inventory(self, owner: Owner) -> Inventory | None:
+        document = await self.inventory_record(owner).load()
+        return Inventory.from_document(document) if document else None
+
+    async def leftovers(self, owner: Owner) -> Leftovers:
+        return await Leftovers.load(self._host, self._namespace, owner)
+
+    def look_again(self, kind: str, key: Key) -> None:
+        """Something has happened to an instance of that name, or to an object that names it."""
+        for secret in self._by_reference.get(Owner(kind, key, "").reference, ()):
+            if self._secrets.objects[secret]["purpose"] == LEFT:
+                self._queue.add(secret)
+
+    async def tidy(self, leftovers: Leftovers, inventory: Inventory | None = None) -> None:
+        """Drop what has gone or was taken over, also by the `inventory` of the owner itself."""
+        back = {(inventory.cluster, ref) for ref in inventory.entries} if inventory else set()
+        leftovers.objects = [
+            left
+            for left in leftovers.objects
+            if (left.cluster, left.entry.ref) not in back and await self._is_left(leftovers, left)
+        ]
+        await leftovers.save()
+
+    async def _is_left(self, leftovers: Leftovers, left: Leftover) -> bool:
+        with suppress(NotYet, Transient):
+            if (target := await self._reach(leftovers.owner, left.cluster)) is None:
+                root = leftovers.roots.get(left.cluster)
+                return bool(root and await self._host.get(NAMESPACES, Key("", root)))
+            if not await left.is_still_left(target.client, target.discovery, leftovers.owner):
+                return False
+            await target.drift.last_seen(left.entry.resource, left.entry.key)
+        return True
+
+    async def _reach(self, owner: Owner, cluster: str) -> Target | None:
+        key = Record(self._host, self._namespace, owner, LEFT).key
+        return await self._clusters.named(cluster, (self._queue.add, key))
+
+    async def _sweep(self, key: Key) -> float | None:
+        if not (record := self._secrets.objects.get(key)):
+            return None
+        # While the instance lives, its own passes do this.
+        inventory = self.inventory_record(record["owner"]).key
+        if not await self._host.get(SECRETS, inventory, metadata_only=True):
+            await self.tidy(await self.leftovers(record["owner"]))
+        return _RECHECK_SECONDS
+
+    def _changed(self, key: Key, old: Object | None, new: Object | None) -> None:
+        if old:
+            self._by_reference[old["owner"].reference].discard(key)
+            if not self._by_reference[old["owner"].reference]:
+                del self._by_reference[old["owner"].reference]
+            self.look_again(old["owner"].kind, old["owner"].key)
+        if new:
+            self._by_reference[new["owner"].reference].add(key)
+            if new["purpose"] == LEFT:
+                self._queue.add(key)
+
+
+def _summarize(secret: Object) -> Object:
+    metadata = secret["metadata"]
+    reference = dig(metadata, "annotations", OWNER_ANNOTATION, default="")
+    for purpose in (_INVENTORY, LEFT):
+        if owner := Owner.named(reference, dig(metadata, "labels", f"tenantry.dev/{purpose}")):
+            return {"owner": owner, "purpose": purpose, "created": metadata["creationTimestamp"]}
+    return {}
