@@ -32,7 +32,12 @@ from tenantry.kubevirt.rollout import RECHECK_SECONDS
 from tenantry.kubevirt.sync import Reconciler
 from tenantry.kubevirt.synchronization import synchronization_addresses
 from tenantry.kubevirt.trust import Trust
-from tenantry.kubevirt.uninstall import delete_all, delete_api_services, delete_crds
+from tenantry.kubevirt.uninstall import (
+    delete_all,
+    delete_api_services,
+    delete_crds,
+    delete_inventories,
+)
 from tenantry.kubevirt.validation import checked_config, warn_of_outdated_crd
 from tenantry.kubevirt.wanted import RECIPE, Surroundings, Wanted, wanted_objects
 from tenantry.kubevirt.workloads import check_ready
@@ -211,6 +216,7 @@ class ReconcileKubeVirt:
                 trust.give_up()
             await self._guard.protect(())
             await delete_all(install)
+            await delete_inventories(self._client, self._context.settings.namespace)
         await kubevirt.update_status(phase="Deleted")
         await kubevirt.remove_finalizers(*_FINALIZERS)
         self._strategies, self._last_wanted = Strategies(self._client), None

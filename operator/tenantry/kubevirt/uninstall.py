@@ -4,8 +4,9 @@ from functools import partial
 
 from tenantry.apply.changes import Action
 from tenantry.apply.inventory import Entry
+from tenantry.apply.ownership import OWNER_ANNOTATION
 from tenantry.kube import kinds
-from tenantry.kube.client import Selection
+from tenantry.kube.client import Client, Selection
 from tenantry.kube.objects import Key, Object, Resource, dig, is_deleting
 from tenantry.kube.problems import NotYet
 from tenantry.kube.subject import Subject
@@ -58,6 +59,17 @@ async def delete_api_services(install: Install) -> None:
     """With nothing behind them, they keep every namespace of the cluster from being deleted."""
     await install.owned.prune(partial(_is_of, kinds.API_SERVICES))
     await install.owned.save()
+
+
+async def delete_inventories(client: Client, operator_namespace: str) -> None:
+    """Of earlier KubeVirts that went without an uninstall. What they listed has now gone too."""
+    selection = Selection(
+        kinds.SECRETS, operator_namespace, labels="tenantry.dev/inventory", metadata_only=True
+    )
+    for secret in await client.list(selection):
+        owner = dig(secret, "metadata", "annotations", OWNER_ANNOTATION, default="")
+        if owner.startswith(f"{names.KUBEVIRTS.kind}/"):
+            await client.delete_object(kinds.SECRETS, secret)
 
 
 async def _our_crds(install: Install) -> list[Object]:
