@@ -9,6 +9,7 @@ from tenantry.cli.files import in_namespace, objects_at, read_documents
 from tenantry.cli.output import print_note
 from tenantry.kube import connection, kinds
 from tenantry.kube.client import Client, Selection
+from tenantry.kube.conditions import first_few
 from tenantry.kube.objects import Key, Object, dig
 from tenantry.kube.problems import NeedsChange
 from tenantry.kubevirt import crd, names
@@ -29,9 +30,12 @@ class Request:
 
 
 async def print_plan(request: Request, kubeconfig: str | None, context: str | None) -> int:
-    given = names.of_kind([obj for _, obj in objects_at(request.filename)], names.KUBEVIRTS)
+    objects = [obj for _, obj in objects_at(request.filename)]
+    given = names.of_kind(objects, names.KUBEVIRTS)
     if len(given) != 1:
-        raise NeedsChange("Invalid", f"{request.filename} holds {len(given)} KubeVirts, not one")
+        found = first_few(sorted({repr(obj["kind"]) for obj in objects})) or "none"
+        message = f"{request.filename} holds {len(given)} KubeVirts, not one (its kinds: {found})"
+        raise NeedsChange("Invalid", message)
     async with Client(await connection.from_environment(kubeconfig, context)) as client:
         kubevirt = in_namespace(given[0], request.namespace or client.connection.namespace)
         key = Key.of(kubevirt)
