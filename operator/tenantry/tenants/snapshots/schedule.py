@@ -91,7 +91,8 @@ class Schedules:
         if not tenant or is_deleting(tenant):
             return None
         if not (plan := tenant["spec"].get("snapshots")):
-            return self._notify(tenant, None)
+            self._notify(tenant, None)
+            return None
         last, following = slots_around(plan["schedule"], now())
         labels = {
             SCHEDULED_FOR: tenant["metadata"]["uid"],

@@ -63,7 +63,7 @@ class SnapshotStore:
         if self._folder and not folder:
             with self._using(folder):
                 folders = await asyncio.to_thread(_readable_folders, self._folder)
-        found = {}
+        found: dict[str, File] = {}
         for name in folders:
             with self._using(name) as store:
                 async for batch in store.list_async(name or None, chunk_size=1000):
