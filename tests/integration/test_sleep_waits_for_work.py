@@ -1,5 +1,6 @@
 """What sleep decides for a tenant with pods. The test stands for the programs that it stops."""
 
+from copy import deepcopy
 from datetime import datetime, timedelta
 from types import SimpleNamespace
 
@@ -43,8 +44,11 @@ async def sleepy(syncing, namespace, monkeypatch):
         if "sleep" not in tenant.status:
             await sleep.watch_for_idleness(tenant)
         waits_for = tenant.warnings.get(SLEEP_POSTPONED, "")
-        assert bool(waits_for) != ("sleep" in tenant.status)
-        return SimpleNamespace(waits_for=waits_for, obj=tenant.obj, **tenant.status)
+        refusal = tenant.warnings.get("SleepRefused", "")
+        assert bool(waits_for or refusal) != ("sleep" in tenant.status)
+        return SimpleNamespace(
+            waits_for=waits_for, refusal=refusal, obj=tenant.obj, **tenant.status
+        )
 
     yield one_pass
     for resource in (CRON_JOBS, kinds.JOBS):
@@ -64,6 +68,11 @@ async def test_a_request_waits_for_a_job_that_has_no_pod_yet_unless_it_is_forced
     idle = await sleepy(spec={"sleep": None, "sleepAfter": "1h"}, status=long_ago)
     assert "/sum" in idle.waits_for
     assert not dig(idle.obj, "metadata", "annotations", SLEEP_NOW)
+
+    # With no audit log to go by, it would always seem idle.
+    version = deepcopy(idle.clusterVersion)
+    version["spec"]["extraFlags"] = {"apiServer": {"--audit-log-path": "/dev/null"}}
+    assert "audit-log-path" in (await sleepy(status={"clusterVersion": version})).refusal
 
 
 async def test_a_pod_that_starts_while_the_tenant_is_stopping_wakes_it(syncing, sleepy):
