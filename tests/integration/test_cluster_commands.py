@@ -36,7 +36,10 @@ def test_create_list_kubeconfig_delete(host, namespace, tmp_path):
         host.cli("cluster", "create", "a", "-n", namespace)
     )
     over_it = one_line_of_failure(host.cli("cluster", "restore", "a", "--from=b", "-n", namespace))
-    assert f"tenant {namespace}/a already exists; a restore makes a new tenant" in over_it
+    assert (
+        f"tenant {namespace}/a already exists; choose another name, or" in over_it
+        and "--in-place" in over_it
+    )
     assert "Tenantry is not installed" in one_line_of_failure(
         host.cli("cluster", "list", "--kubeconfig", tenant.kubeconfig)
     )

@@ -135,6 +135,7 @@ def test_replicas_are_left_to_a_scaled_object_that_has_no_autoscaler(host, stack
     wait_for_replicas(host, namespace, 0)
     stack.create("keda", namespace, objects=[definition])
     wait_for_replicas(host, namespace, 4)
+    stack.delete("keda", "-n", namespace)  # Or it would bring its CRD back for ever.
 
 
 def test_a_claim_that_waits_for_its_first_consumer_is_healthy(host, stack, namespace):

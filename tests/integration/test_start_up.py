@@ -104,7 +104,9 @@ def test_it_removes_the_temporary_files_of_a_killed_operator_and_of_no_other(bar
 
     (killed, abandoned), (living, in_use) = start(), start()
     killed.kill()
-    assert any(b"PRIVATE KEY" in file.read_bytes() for file in abandoned.glob("tmp*"))
+    files = [file for file in abandoned.rglob("*") if file.is_file()]
+    assert abandoned.is_dir() and not any(b"PRIVATE KEY" in file.read_bytes() for file in files)
+    (abandoned / "tmp-source").write_text("left by the kill")
 
     successor, fresh = start()
     assert set(tmp_path.iterdir()) == {in_use, fresh}

@@ -36,7 +36,7 @@ def test_a_pooled_tenant_its_snapshot_and_stack_instances_open_whole(bare, start
     page = Stack(bare, "Page", {"page.yaml.j2": config_map_template(text="{{ spec.text }}")})
     secret = "{apiVersion: v1, kind: ConfigMap, metadata: {name: login}, data: {word: %s}}"
     files = {"Chart.yaml": CHART_YAML, "templates/all.yaml": secret % "x{{ randAlpha 20 }}"}
-    login = Stack(bare, "Login", files, engine="helm")
+    login = Stack(bare, "Login", files, engine="helm", trustInstances=True)
     page.install().create("home", text="old")
     login.install().create("one")
     eventually(lambda: dig(bare.get("clusterversion", "pooled"), "status", "pool", "ready"))

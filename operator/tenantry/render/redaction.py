@@ -62,18 +62,19 @@ def hiding_values_of(instance: Object) -> Iterator[None]:
         subject, colon, cause = problem.message.partition(": ")
         is_refusal = isinstance(problem, Transient) or problem.reason == "Invalid"
         if is_refusal and cause:
-            problem.message = subject + colon + _without_quoted(cause, instance)
+            problem.message = subject + colon + _without_quoted(cause, instance, subject)
             problem.args = (problem.message,)
         raise
 
 
-def _without_quoted(refusal: str, instance: Object) -> str:
-    values = _values_of(instance)
+def _without_quoted(refusal: str, instance: Object, subject: str) -> str:
+    """What `subject` has said already, and what is too short for a password, can stay."""
+    values = _values_of(instance) - _words(subject)
 
     def quoted(match: re.Match[str]) -> str:
         text = match[0].lower()
         is_part = len(text) >= _SHORTEST_VALUE and any(text in value for value in values)
-        return HIDDEN if text in values or is_part else match[0]
+        return HIDDEN if is_part else match[0]
 
     return _RUN.sub(HIDDEN, _without(values, _QUOTED.sub(quoted, refusal)))
 
