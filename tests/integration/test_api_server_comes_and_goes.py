@@ -35,6 +35,7 @@ def launch(bare, proxy, tmp_path):
     return lambda: bare.launch_operator("--controllers=clusterversion", env=env)
 
 
+@pytest.mark.long
 def test_it_carries_on_after_a_restart(bare):
     operator = bare.start_operator()
     bare.restart_api_server()

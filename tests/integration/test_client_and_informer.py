@@ -97,6 +97,7 @@ async def test_a_silent_connection_is_replaced(client, proxy, proxied):
         await soon(lambda: len(informer.objects) == 2)
 
 
+@pytest.mark.long
 async def test_after_410_it_lists_again_and_reports_what_went(bare, client, proxy, proxied):
     gone = await create(client, "expired", 0)
     async with informer_of(proxied, "expired") as informer:

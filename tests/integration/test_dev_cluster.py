@@ -38,6 +38,7 @@ def test_up_again_changes_nothing_and_down_keeps_the_data(fresh):
     assert tenant.recall("note") == {"text": "tenant"}
 
 
+@pytest.mark.long
 def test_two_folders_run_side_by_side(bare, fresh):
     assert dev(fresh, "up", "--no-operator").returncode == 0
     fresh.apply(config_map("only-here"))

@@ -15,6 +15,8 @@ import pytest
 from tenantry.kube import yaml
 from tests.support.engines import chart_yaml, manifest, write
 
+pytestmark = pytest.mark.long
+
 MIB = 2**20
 ENGINES = ("yaml", "jinja2", "helm", "kustomize")
 INSTANCE = "apiVersion: example.com/v1\nkind: Shop\nmetadata: {name: shop}\n"

@@ -14,6 +14,8 @@ from tests.support.kubevirt.data import Data
 from tests.support.kubevirt.host import conditions, virt_host, virtual_machine
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.long
+
 ABSENT_ON_PURPOSE = {
     "ValidatingWebhookConfiguration/virt-operator-validator": "we serve no webhook",
     "Service/kubevirt-operator-webhook": "we serve no webhook",
@@ -408,7 +410,6 @@ def deletion_keeps_the_controllers_until_the_last_machine_has_gone(cluster):
     assert cluster.operator.http("/healthz")[0] == 200
 
 
-@pytest.mark.long
 def test_an_install_is_customized_and_then_removed(tmp_path, upstream_data):
     with installing(tmp_path, upstream_data) as cluster:
         patches_and_flags_are_applied_once_and_one_that_fits_nothing_is_named(cluster)

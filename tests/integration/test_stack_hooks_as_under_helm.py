@@ -133,6 +133,8 @@ def compare(host, namespace, unique, tmp_path):
     return lambda *args: [result for result, _ in compare(*args)]
 
 
+@pytest.mark.long
+@pytest.mark.smoke
 def test_a_hooks_object_lives_as_long_as_under_helm(compare):
     hooks = [
         hook(note(f"hook-{n}"), events, policy)

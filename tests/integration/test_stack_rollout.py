@@ -1,8 +1,12 @@
 from collections import Counter
 
+import pytest
+
 from tests.support.objects import config_map
 from tests.support.stacks import HOME, Stack, config_map_template, data_of
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.long
 
 # A child that is healthy only once the test gives it an address.
 BALANCER = """---

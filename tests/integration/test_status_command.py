@@ -14,7 +14,7 @@ TEMPLATE = {"a.yaml.j2": config_map_template(text="{{ spec.text }}")}
 
 
 # The command looks at the whole cluster.
-pytestmark = pytest.mark.own_host
+pytestmark = [pytest.mark.own_host, pytest.mark.long]
 
 
 @pytest.fixture(scope="module")

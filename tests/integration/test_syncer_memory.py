@@ -21,6 +21,7 @@ def large(manifest):
     return manifest | {"metadata": manifest["metadata"] | LARGE}
 
 
+@pytest.mark.long
 async def test_large_annotations_are_neither_listed_whole_nor_kept(syncing):
     for number in range(40):
         await syncing.create(kinds.CONFIG_MAPS, large(config_map(f"c{number}")))

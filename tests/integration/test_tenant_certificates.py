@@ -8,8 +8,9 @@ from tests.support.care import cli, client_with, with_certificate_of, with_token
 from tests.support.objects import config_map
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.long
 
-@pytest.mark.long
+
 def test_a_new_ca_overlaps_with_the_old_although_the_operator_is_killed(bare, operator):
     old = bare.create_tenant("shop")
     robot_token = old("create", "token", "default")
@@ -40,7 +41,6 @@ def test_a_new_ca_overlaps_with_the_old_although_the_operator_is_killed(bare, op
     bare("delete", "vc", "shop")
 
 
-@pytest.mark.long
 def test_certificates_of_a_minute_are_renewed_in_time_and_after_an_outage(bare, operator):
     tenant = bare.create_tenant("brief", certificateLifetime="1m")
     tenant.apply(config_map("note", text="kept"))
@@ -70,6 +70,7 @@ def test_certificates_of_a_minute_are_renewed_in_time_and_after_an_outage(bare, 
     eventually(lambda: bare.tenant("brief").attempt("get", "configmap", "note").returncode == 0)
 
 
+@pytest.mark.smoke
 def test_certificates_are_renewed_and_an_overlap_ends_when_their_time_comes(bare, operator):
     """It begins in the past, since the tenant's programs accept nothing from the future."""
     bare.clock.advance(days=-28)

@@ -1,7 +1,11 @@
+import pytest
+
 from tenantry.kube.objects import dig
 from tests.support.host import processes_under
 from tests.support.objects import cluster_version
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.long
 
 
 def test_it_gets_a_control_plane_that_is_already_running(host, namespace):

@@ -22,6 +22,7 @@ def test_deleting_one_spares_the_others_and_its_name_starts_empty(host):
     assert host.create_tenant("t1").get("configmap", "note") is None
 
 
+@pytest.mark.long
 def test_deleting_its_namespace_removes_the_control_plane(host):
     namespace, name = "a-team-with-quite-a-long-name-for-its-namespace", "and.a.dotted-tenant"
     host("create", "namespace", namespace)

@@ -5,6 +5,8 @@ import pytest
 from tests.support.objects import config_map
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def tenant(host):
@@ -42,7 +44,6 @@ def test_ready_turns_false_while_the_api_server_hangs(host, tenant):
     host.wait_ready("vc", "sturdy")
 
 
-@pytest.mark.long
 def test_a_program_that_cannot_start_is_named_until_the_cause_is_gone(host, tenant):
     port = int(tenant.status["endpoint"].rpartition(":")[2])
     operator = host.operator_process()

@@ -19,6 +19,8 @@ from tests.support.host import assert_nothing_is_left, processes_under
 from tests.support.objects import config_map
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.long
+
 GO_HANDSHAKE_SECONDS = 10
 
 
@@ -81,7 +83,6 @@ def test_use_keeps_it_awake_idleness_stops_it_and_kubectl_wakes_it(tenant):
     host.wait_ready("vc", "dozy")
 
 
-@pytest.mark.long
 def test_callers_outlast_a_wake_that_is_slower_than_go_allows_a_handshake(tenant):
     host, server = tenant.host, from_inline(tenant.kubeconfig.read_bytes(), source="dozy")
     address, text = URL(server.server), "x" * 900_000
@@ -135,7 +136,6 @@ async def test_a_held_go_client_is_told_when_the_tenant_will_not_wake(tenant):
     assert "is not waking" in said
 
 
-@pytest.mark.long
 def test_a_ttl_warns_can_be_extended_and_yields_to_protection(bare, operator):
     host = bare
     host.create_tenant("brief")

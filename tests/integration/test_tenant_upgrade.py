@@ -8,6 +8,8 @@ from tests.support.kubectl import ready
 from tests.support.objects import cluster_version, config_map
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.long
+
 OLD, NEW = "v1.33.4", "v1.34.3"
 WRONG_TURNS = [
     ({"kubernetesVersion": "v1.32.3"}, "older than v1.33.4"),
@@ -51,7 +53,6 @@ def what_cannot_work_touches_nothing_and_can_be_taken_back(tenant, spec, says):
     assert host.operators[-1].metric("clusters_upgrade_failed", cluster_version=name) == 1
 
 
-@pytest.mark.long
 def test_an_edit_waits_for_the_label_and_a_failed_upgrade_can_be_undone(tenant):
     host = tenant.host
     host.patch(

@@ -15,7 +15,7 @@ from tests.support.stacks import CHART_YAML, Stack, config_map_template, data_of
 from tests.support.waiting import eventually
 
 # The released operator puts its own CRDs in place of today's.
-pytestmark = pytest.mark.own_host
+pytestmark = [pytest.mark.own_host, pytest.mark.long]
 
 
 @pytest.fixture
@@ -30,6 +30,7 @@ def start(bare, tmp_path):
     return start
 
 
+@pytest.mark.smoke
 def test_a_pooled_tenant_its_snapshot_and_stack_instances_open_whole(bare, start):
     start(released=True)
     bare.apply(cluster_version("pooled", pool={"size": 1}))
@@ -71,7 +72,6 @@ def test_a_pooled_tenant_its_snapshot_and_stack_instances_open_whole(bare, start
     assert_nothing_is_left(bare, obj)
 
 
-@pytest.mark.long
 def test_data_that_was_lost_before_the_upgrade_is_not_taken_for_the_tenants(bare, start):
     start(released=True)
     bare.apply(cluster_version())
