@@ -192,7 +192,7 @@ class EtcdCluster:
         reply = await self.gateways[name].request("POST", "/v3/kv/range", body=body)
         return {base64.b64decode(pair["key"]).decode() for pair in reply.get("kvs", [])}
 
-    async def restore_from_own_snapshot(self):
+    async def restore_from_own_snapshot(self, *more_flags):
         file = self.folder / "snapshot"
         file.write_bytes(b"".join([c async for c in database_of(self.urls["etcd-0"], secrets())]))
         self.empty(*self.names)
@@ -200,6 +200,6 @@ class EtcdCluster:
         for name in self.names:
             flags = self.flags(name, membership.EVERYBODY)
             chosen = command_line({flag: flags[flag] for flag in (*RESTORE_FLAGS, "data-dir")})
-            subprocess.run([tool, "snapshot", "restore", file, *chosen], check=True)
+            subprocess.run([tool, "snapshot", "restore", file, *chosen, *more_flags], check=True)
         self.start(*self.names)
         await self.whole()

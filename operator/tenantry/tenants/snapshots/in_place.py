@@ -76,7 +76,9 @@ class InPlaceRestores:
             last = dig(tenant.status, "restore", "request")
             restore = {"startedAt": timestamp(now())} | ({"request": last} if last else {})
             await tenant.update_status(restore=restore, sleep=None)
-            await tenant.emit("DataLossAccepted", "it starts again with no data", warning=True)
+            await tenant.emit(
+                "DataLossAccepted", "it starts again with what etcd holds now", warning=True
+            )
         # It answers for one loss, and never for the next.
         has_served = is_restoring(tenant.status) or is_true(tenant.obj, READY)
         if accepts_loss and has_served and not requested(tenant.obj):
