@@ -10,6 +10,8 @@ from aiohttp import web
 from tests.support.objects import cluster_version
 from tests.support.waiting import soon
 
+pytestmark = pytest.mark.long
+
 GROUP = "/apis/tenancy.x-k8s.io/v1alpha1"
 VERSIONS = f"{GROUP}/clusterversions"
 
@@ -35,7 +37,6 @@ def launch(bare, proxy, tmp_path):
     return lambda: bare.launch_operator("--controllers=clusterversion", env=env)
 
 
-@pytest.mark.long
 def test_it_carries_on_after_a_restart(bare):
     operator = bare.start_operator()
     bare.restart_api_server()

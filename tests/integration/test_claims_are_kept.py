@@ -88,6 +88,7 @@ async def test_one_that_vanished_is_kept_until_it_is_claimed_again_or_discarded(
     assert not is_deleting(await syncing.copy(kinds.CLAIMS, "wanted"))
 
 
+@pytest.mark.long
 async def test_a_claim_from_before_the_finalizer_gets_it_and_nothing_else_changes(syncing, disks):
     await disks.start()
     await disks.new("old")
@@ -108,6 +109,7 @@ async def test_a_claim_from_before_the_finalizer_gets_it_and_nothing_else_change
     assert await has_finalizers(syncing, "old", protection)
 
 
+@pytest.mark.long
 async def test_restored_claims_find_their_volumes_or_say_that_they_are_lost(syncing, disks):
     await disks.start()
     names = ("same", "remade", "gone", "copied")

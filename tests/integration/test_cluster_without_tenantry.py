@@ -7,6 +7,8 @@ from tests.support.host import KOPF_RUN
 from tests.support.leftovers import OUR_CRDS
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 def env(shared_tenant):

@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.host import BIN, CHECKOUT
 
+pytestmark = pytest.mark.long
+
 EXAMPLE = CHECKOUT / "manifests/examples/stacks/jinja2"
 OPERATOR = {"kopf", "prometheus_client", "pydantic_settings", "tenantry.manager"}
 RARE = {"rattler", "rich", "oras", "obstore", "requests"}

@@ -41,6 +41,7 @@ def test_a_task_that_died_fails_healthz(bare):
 @pytest.mark.parametrize(
     ("name", "cause"), [("stuck", "waiting for room"), ("hung", "hung for 2s")]
 )
+@pytest.mark.long
 def test_a_provisioner_that_takes_too_long_gives_an_error(bare, name, cause):
     operator = bare.start_operator(f"--provisioner={name}", "--provisioner-timeout=2s", env=PLUGIN)
     bare.apply(cluster_version(), virtual_cluster(name))

@@ -69,6 +69,7 @@ def test_up_does_not_overwrite_a_users_files(tmp_path):
     assert (tmp_path / "kubeconfig").read_text() == "mine"
 
 
+@pytest.mark.long
 def test_down_needs_no_cluster(tmp_path):
     succeed(BIN / "tenantry", "dev", "down", cwd=tmp_path)
     assert not list(tmp_path.iterdir())

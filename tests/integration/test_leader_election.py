@@ -1,3 +1,5 @@
+import pytest
+
 from tenantry.programs import processes
 from tests.support.objects import cluster_version
 from tests.support.waiting import eventually
@@ -17,6 +19,7 @@ def leading(operator):
     return operator
 
 
+@pytest.mark.long
 def test_a_standby_writes_nothing_and_catches_up_when_the_leader_is_killed(bare):
     leader = leading(bare.start_operator(*elect(), "--namespace=failover"))
     standby = bare.start_operator(*elect(), "--namespace=failover")
@@ -42,6 +45,7 @@ def test_sigterm_hands_over_without_waiting_for_the_lease(bare):
     assert bare.get("lease", "tenantry", "handover")["spec"]["leaseTransitions"] == 1
 
 
+@pytest.mark.long
 def test_a_leader_whose_requests_hang_exits(bare):
     leader = leading(bare.start_operator(*elect(), "--namespace=hung"))
     eventually(lambda: "Ready, with controllers" in leader.log)

@@ -116,6 +116,7 @@ def test_deleted_and_edited_children_are_repaired(host):
     )
 
 
+@pytest.mark.long
 def test_a_correction_that_kubernetes_would_refuse_builds_afresh(host):
     root = build(host, "corrected", storage={"storageClassName": "typo"})
     host.apply(cluster_version("corrected", storage={"storageClassName": "right"}))

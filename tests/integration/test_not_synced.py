@@ -63,6 +63,7 @@ async def test_a_namespace_that_is_incomplete_and_then_a_tenant_that_sleeps(sync
     await until(lambda: NOT_SYNCED not in syncing.notices)
 
 
+@pytest.mark.long
 async def test_passes_that_keep_failing_are_told_once_however_often_it_restarts(syncing, said):
     await syncing.start()
     syncing.to_host.answer = refusing(

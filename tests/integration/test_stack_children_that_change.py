@@ -65,6 +65,7 @@ def test_a_job_with_a_ttl_runs_once_for_each_manifest(host, stack, namespace):
     stack.wait_for("one", namespace)
 
 
+@pytest.mark.long
 def test_a_hook_job_lives_for_its_ttl_and_runs_at_each_upgrade(host, namespace, unique):
     marks = {"helm.sh/hook": "pre-install,pre-upgrade", "helm.sh/hook-delete-policy": "hook-failed"}
     files = {

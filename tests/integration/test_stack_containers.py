@@ -163,6 +163,7 @@ def test_what_is_marked_to_stay_is_not_replaced(host, stack, namespace):
 
 
 @pytest.mark.parametrize("marked", ["claim", "volume", "neither"])
+@pytest.mark.long
 def test_a_claim_and_its_volume_stay_together(host, stack, namespace, marked):
     volume = {
         "accessModes": ["ReadWriteOnce"],

@@ -1,3 +1,5 @@
+import pytest
+
 from tenantry.kube import yaml
 from tests.support.objects import crd
 from tests.support.servers import LOGIN, chart_repository, git_server, registry
@@ -5,6 +7,7 @@ from tests.support.stacks import CHART_YAML, HOME, Stack, config_map_template, d
 from tests.support.waiting import eventually
 
 
+@pytest.mark.long
 def test_upstreams_sample_gives_its_config_map(host, upstream_data, tmp_path):
     chart = {
         "Chart.yaml": "apiVersion: v1\nname: sample\nversion: 0.1.0\n",

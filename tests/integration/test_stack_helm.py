@@ -76,6 +76,7 @@ def no_job_is_left(bare):
         yield
 
 
+@pytest.mark.long
 def test_a_random_value_survives_drift_labels_and_a_restart(bare, operator):
     stack = chart(bare, "Random").install()
     stack.create("random", text="a")
@@ -101,6 +102,7 @@ def test_a_random_value_survives_drift_labels_and_a_restart(bare, operator):
     assert uid not in bare("get", "secrets", "-n", HOME)
 
 
+@pytest.mark.long
 def test_an_upgrade_that_is_undone_keeps_the_running_random_values(bare, operator):
     stack = chart(bare, "Undone", **{"templates/hook.yaml": hook("gate", "pre-upgrade")}).install()
     stack.create("undone", text="a")

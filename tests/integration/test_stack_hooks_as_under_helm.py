@@ -166,6 +166,7 @@ def test_so_does_that_of_a_hook_that_runs_and_fails(compare, policy):
     compare(chart_of(gate(policy, "post-upgrade")), [*steps, (None, None)])
 
 
+@pytest.mark.long
 def test_a_failed_hook_that_was_deleted_runs_again_only_on_request(host, namespace, unique):
     helper = hook(note("helper"), "pre-install", "hook-succeeded")
     files = chart_of(helper, gate("hook-failed", "pre-install"))

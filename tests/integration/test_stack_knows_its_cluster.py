@@ -14,6 +14,8 @@ from tests.support.objects import config_map, crd, virtual_cluster
 from tests.support.stacks import CHART_YAML, HOME, Stack, data_of
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.long
+
 CLUSTERS = "clusters.cluster.x-k8s.io"
 TEMPLATE = """apiVersion: v1
 kind: ConfigMap
@@ -154,7 +156,6 @@ def test_a_deletion_spares_a_cluster_that_has_taken_the_place_of_its_own(scene):
     assert scene.child_in(scene.meant)
 
 
-@pytest.mark.long
 def test_it_follows_a_tenant_through_a_restore_and_a_new_owner(stack, host, namespace):
     tenant = host.create_tenant("guest", namespace)
     cli(host, "snapshot", "guest", "-n", namespace, "--name=empty")

@@ -60,6 +60,7 @@ def uid(host, kind, name):
     ]
 )
 @settings(max_examples=5, phases=[Phase.explicit, Phase.generate])
+@pytest.mark.long
 def test_any_string_in_the_spec_arrives_unchanged(host, echo, texts):
     instances = [echo.instance(f"echo-{n}", text=text) for n, text in enumerate(texts)]
     host(
@@ -199,6 +200,7 @@ def test_a_refused_secrets_value_shows_nowhere(host, listed):
     assert "98765432" not in json.dumps(status) + host("events") + log
 
 
+@pytest.mark.long
 def test_the_replica_count_is_left_to_an_autoscaler(host, listed):
     children = [deployment("scaled", replicas=1), scaler("autoscaling/v2", "scaled", least=3)]
     listed.put("scaled", objects=children)

@@ -122,6 +122,7 @@ def test_adopt_takes_nothing_of_a_user_or_of_another_namespace(host, stack, name
 
 
 @pytest.mark.parametrize("is_recorded", [True, False])
+@pytest.mark.long
 def test_what_is_left_opens_no_door_to_a_later_namespace(host, stack, namespace, is_recorded):
     host.api.create(namespace_named(team := f"{namespace}-team"))
     objects, earlier = [note("data", namespace, KEEP)], uid_of(host, "namespace", team)
@@ -141,6 +142,7 @@ def test_what_is_left_opens_no_door_to_a_later_namespace(host, stack, namespace,
     stack.wait_for("one", team)
 
 
+@pytest.mark.long
 def test_deleting_a_kinds_crd_deletes_no_children(host, namespace, unique):
     stack = listing(host, unique("Uprooted"))
     stack.create("one", namespace, objects=[note("data")])

@@ -57,6 +57,7 @@ async def denying(syncing, resource, operation, when, probe):
 
 
 @pytest.mark.parametrize("fault", ["refused", "reply lost"])
+@pytest.mark.long
 async def test_a_pod_and_a_service_come_and_go_though_each_write_fails_once(syncing, fault):
     await syncing.start()
     for proxy in (syncing.to_host, syncing.to_tenant):

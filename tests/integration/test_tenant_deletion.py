@@ -42,6 +42,7 @@ def test_a_tenant_whose_root_namespace_went_first_can_be_deleted(host):
     assert_nothing_is_left(host, obj)
 
 
+@pytest.mark.long
 def test_a_tenant_that_is_still_starting_can_be_deleted(host):
     host.apply(virtual_cluster("hasty"))
     obj = host.wait_ready("vc", "hasty", status="False", reason="Starting")

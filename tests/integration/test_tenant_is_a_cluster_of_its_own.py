@@ -98,6 +98,7 @@ def test_the_spec_takes_effect(custom):
     assert "x509" in custom.refusal("--tls-server-name=other.example", "get", "--raw", "/readyz")
 
 
+@pytest.mark.long
 def test_a_name_added_later_is_served_to_the_same_kubeconfig(host, custom):
     host.patch(
         "vc", "custom", {"spec": {"extraSANs": ["api.example.com", "192.0.2.7", "new.test"]}}
