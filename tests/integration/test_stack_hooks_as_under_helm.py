@@ -134,7 +134,6 @@ def compare(host, namespace, unique, tmp_path):
 
 
 @pytest.mark.long
-@pytest.mark.smoke
 def test_a_hooks_object_lives_as_long_as_under_helm(compare):
     hooks = [
         hook(note(f"hook-{n}"), events, policy)
