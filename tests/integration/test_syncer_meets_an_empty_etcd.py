@@ -1,8 +1,8 @@
 import pytest
 
 from tenantry.kube import kinds
+from tenantry.kube.identity import Identity
 from tenantry.kube.objects import Key
-from tenantry.tenants.identity import Identity
 from tenantry.tenants.syncer import identity
 from tests.support.syncing import until
 from tests.support.workloads import service

@@ -14,6 +14,7 @@ import pytest
 from tenantry.dev import host as dev_host
 from tenantry.kube import clock, kinds
 from tenantry.kube.client import Selection
+from tenantry.kube.identity import read_identity
 from tenantry.kube.objects import Key, dig, encode_data
 from tenantry.kube.problems import ApiError
 from tenantry.manager.context import ControllerContext
@@ -21,7 +22,6 @@ from tenantry.manager.metrics import Metrics
 from tenantry.manager.settings import Settings
 from tenantry.manager.tasks import Tasks
 from tenantry.tenants.credentials import ADMIN, TRUST_BUNDLE
-from tenantry.tenants.identity import read_identity
 from tenantry.tenants.names import (
     CLUSTER_VERSIONS,
     SYNCED_LABEL,

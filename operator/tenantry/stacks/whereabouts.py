@@ -6,7 +6,8 @@ can take an old cluster back. A cluster is known by the UID of its namespace kub
 
 from tenantry.apply.inventory import Inventory
 from tenantry.kube.client import Client
-from tenantry.kube.kinds import NAMESPACES, SECRETS
+from tenantry.kube.identity import read_identity
+from tenantry.kube.kinds import SECRETS
 from tenantry.kube.objects import Key, Object, dig, secret_data
 from tenantry.kube.problems import NotYet
 from tenantry.kube.virtualclusters import kubeconfig_secret
@@ -25,11 +26,10 @@ async def read_kubeconfig(host: Client, tenant: Object) -> bytes:
 
 async def cluster_name(tenant: Object, client: Client) -> str:
     """`client` reaches what its kubeconfig names. An etcd that was just lost is no new cluster."""
-    system = await client.get(NAMESPACES, Key("", "kube-system"), metadata_only=True)
-    found = dig(system, "metadata", "uid")
-    if not found or found != dig(tenant, "status", "dataId", default=found):
+    found = await read_identity(client)
+    if not found or found.uid != dig(tenant, "status", "dataId", default=found.uid):
         raise _waiting(tenant, "does not answer with the data that it had")
-    return f"tenant/{Key.of(tenant)}/{_BY_DATA}{found}"
+    return f"tenant/{Key.of(tenant)}/{_BY_DATA}{found.uid}"
 
 
 def tenant_in(cluster: str) -> tuple[Key, str] | None:

@@ -8,11 +8,11 @@ from typing import Generic, TypeVar
 
 from tenantry.kube.client import Client
 from tenantry.kube.connection import Connection
+from tenantry.kube.identity import Identity, read_identity
 from tenantry.kube.kinds import SERVICE_ACCOUNTS
 from tenantry.kube.objects import Key
 from tenantry.kube.problems import ApiError, NotYet, Transient
 from tenantry.manager.context import ControllerContext
-from tenantry.tenants.identity import Identity, read_identity
 
 K = TypeVar("K", bound=Hashable)
 

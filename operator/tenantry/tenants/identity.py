@@ -1,39 +1,27 @@
-"""Tells a tenant's data from that of an etcd that has started afresh.
+"""Checks that a tenant's etcd still holds the data that it had."""
 
-An API server that finds no namespace kube-system makes one, and nobody can delete it. So its UID
-lasts exactly as long as the data does.
-"""
-
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from tenantry.apply.ownership import OWNER_LABEL
 from tenantry.kube.client import Client
-from tenantry.kube.kinds import NAMESPACES, SECRETS
-from tenantry.kube.objects import Key, dig
+from tenantry.kube.identity import Identity
+from tenantry.kube.kinds import SECRETS
+from tenantry.kube.objects import dig
 from tenantry.kube.problems import NeedsChange
 from tenantry.kube.subject import Subject
-from tenantry.tenants.names import ACCEPT_DATA_LOSS, DATA_LOST, has_lost_data, kubeconfig_secret
+from tenantry.tenants.names import (
+    ACCEPT_DATA_LOSS,
+    DATA_LOST,
+    has_lost_data,
+    is_being_refilled,
+    is_restoring,
+    kubeconfig_secret,
+)
 from tenantry.tenants.status import has_run
 
-KUBE_SYSTEM = Key("", "kube-system")
 # The tenant's API server and the host's read different clocks.
 _CLOCK_SKEW = timedelta(seconds=5)
 _RECHECK_SECONDS = 10
-
-
-@dataclass(frozen=True)
-class Identity:
-    uid: str
-    created: datetime
-
-
-async def read_identity(tenant: Client) -> Identity | None:
-    """None if etcd was emptied under an API server that has run on."""
-    if (namespace := await tenant.get(NAMESPACES, KUBE_SYSTEM, metadata_only=True)) is None:
-        return None
-    metadata = namespace["metadata"]
-    return Identity(metadata["uid"], datetime.fromisoformat(metadata["creationTimestamp"]))
 
 
 async def verify(host: Client, tenant: Subject, found: Identity | None) -> None:
@@ -47,8 +35,8 @@ async def verify(host: Client, tenant: Subject, found: Identity | None) -> None:
 def data_lost(cause: str) -> NeedsChange:
     message = (
         f"{cause}, so nothing of it on the host is touched; bring a snapshot back with"
-        " `tenantry cluster restore NAME --from SNAPSHOT --in-place`, or start empty with the"
-        f" annotation {ACCEPT_DATA_LOSS}=true"
+        " `tenantry cluster restore NAME --from SNAPSHOT --in-place`, or go on with what etcd holds"
+        f" now with the annotation {ACCEPT_DATA_LOSS}=true"
     )
     return NeedsChange(DATA_LOST, message, retry_in=_RECHECK_SECONDS)
 
@@ -59,8 +47,8 @@ async def _is_first(host: Client, tenant: Subject, found: Identity) -> bool:
         return True
     if "dataId" in tenant.status:
         return False
-    restore = tenant.status.get("restore", {})
-    if "filledAt" in restore and "finishedAt" not in restore:
+    if is_restoring(tenant.status) and not is_being_refilled(tenant.status):
+        restore = tenant.status["restore"]
         since = restore["startedAt"] if "snapshot" in restore else None
     else:
         # It is published when the tenant is first Ready.

@@ -13,8 +13,8 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from tenantry.apply.applier import OwnedObjects
 from tenantry.kube.client import Client
-from tenantry.kube.kinds import NAMESPACES
-from tenantry.kube.objects import Key, dig, digest
+from tenantry.kube.identity import read_identity
+from tenantry.kube.objects import digest
 from tenantry.kube.problems import NeedsChange, NotYet, Transient, Unreachable
 from tenantry.manager.context import ControllerContext
 from tenantry.programs.packages import Package, cache_folder, install
@@ -33,7 +33,9 @@ _STARTS_AT_ONCE = (os.cpu_count() or 1) + 1
 
 async def cluster_identity(client: Client) -> str:
     """Marks a host's tenants' processes, so that `dev down` finds them in any state-dir."""
-    return str(dig(await client.get(NAMESPACES, Key("", "kube-system")), "metadata", "uid"))
+    if (identity := await read_identity(client)) is None:
+        raise NotYet("Starting", "the host has no namespace kube-system yet", retry_in=1)
+    return identity.uid
 
 
 class LocalProvisioner:

@@ -5,9 +5,9 @@ whose owner has deleted everything.
 """
 
 from tenantry.kube import kinds
+from tenantry.kube.identity import KUBE_SYSTEM, read_identity
 from tenantry.kube.objects import Key, Object, Resource, dig
 from tenantry.kube.problems import NotYet
-from tenantry.tenants.identity import KUBE_SYSTEM, read_identity
 from tenantry.tenants.names import DATA_LOST
 from tenantry.tenants.syncer.tenant import Tenant
 

@@ -8,6 +8,7 @@ from functools import partial
 from tenantry.kube import kinds
 from tenantry.kube.budget import Budget
 from tenantry.kube.client import Selection
+from tenantry.kube.identity import KUBE_SYSTEM
 from tenantry.kube.informer import Informer, Relay
 from tenantry.kube.objects import Key, Object, Resource, dig
 from tenantry.kube.problems import Problem, TooLarge, Transient
@@ -16,9 +17,8 @@ from tenantry.kube.replies import Limit, limited_to
 from tenantry.kube.store import Store
 from tenantry.manager.context import ControllerContext
 from tenantry.manager.workers import as_problem
-from tenantry.tenants.identity import KUBE_SYSTEM
 from tenantry.tenants.names import SYNCED_LABEL
-from tenantry.tenants.retained import POLICY, Record
+from tenantry.tenants.retained import POLICY, RETAIN, Record
 from tenantry.tenants.syncer import (
     claims,
     data,
@@ -424,10 +424,11 @@ class Syncer:
                 self._enqueue_sources(tenant, kinds.NETWORK_POLICIES)
 
     def _retained_changed(self, _: Key, old: Object | None, new: Object | None) -> None:
+        still_counts = new and new["record"] and new["state"][0] == RETAIN
         for record in {side["record"] for side in (old, new) if side} - {None}:
             self.enqueue(record.root, kinds.VOLUMES, Key("", record.shown_as))
             for root, tenant in self.tenants.items():
-                if not new and tenant.site.tenant.namespace == record.tenant.namespace:
+                if not still_counts and tenant.site.tenant.namespace == record.tenant.namespace:
                     self.wake(root, EXCEEDED)
 
     def _enqueue_for_all(self, resource: Resource, key: Key) -> None:
