@@ -27,7 +27,6 @@ class Record:
         self._client = client
         self._owner = owner
         self._purpose = purpose
-        self._data_key = f"{purpose}.json.gz"
         self._secret: Object | None = None
         self._stored = b""
 
@@ -44,6 +43,12 @@ class Record:
             found[suffix] = record, record._read(secret)
         return found
 
+    @classmethod
+    async def documents(cls, client: Client, namespace: str, purpose: str) -> list[Object]:
+        """Whoever their owners are."""
+        selection = Selection(SECRETS, namespace, labels=f"tenantry.dev/{purpose}")
+        return [_unpack(secret, purpose)[0] for secret in await client.list(selection)]
+
     async def load(self) -> Object | None:
         secret = await self._client.get(SECRETS, self.key)
         return None if secret is None else self._read(secret)
@@ -55,7 +60,7 @@ class Record:
         if len(packed := gzip.compress(text, compresslevel=6, mtime=0)) > _LARGEST_SECRET:
             message = f"the {self._purpose} record is over 1 MiB even when compressed"
             raise NeedsChange("TooLarge", message)
-        data = encode_data({self._data_key: packed})
+        data = encode_data({_data_key(self._purpose): packed})
         if self._secret:
             # With `managedFields` cleared, the server no longer works out who owns which field.
             metadata = {**self._secret["metadata"], "managedFields": [{}]}
@@ -77,17 +82,32 @@ class Record:
             self._secret, self._stored = None, b""
 
     def unusable(self, cause: str) -> NeedsChange:
-        message = f"cannot use the {self._purpose} in Secret {self.key}: {cause}"
-        return NeedsChange("RecordUnusable", message, retry_in=_RECHECK_SECONDS)
+        return _unusable(self.key, self._purpose, cause)
 
     def _read(self, secret: Object) -> Object:
-        try:
-            text = gzip.decompress(secret_data(secret)[self._data_key])
-            document: Object = json.loads(text)
-            version = document.pop("version")
-        except (KeyError, TypeError, ValueError, OSError, EOFError, zlib.error) as error:
-            raise self.unusable(f"it cannot be read: {error}") from error
-        if version != FORMAT_VERSION:
-            raise self.unusable(f"its format is version {version}, from a newer release")
-        self._secret, self._stored = secret, text
+        document, self._stored = _unpack(secret, self._purpose)
+        self._secret = secret
         return document
+
+
+def _unpack(secret: Object, purpose: str) -> tuple[Object, bytes]:
+    """The document, and its text."""
+    key = Key.of(secret)
+    try:
+        text = gzip.decompress(secret_data(secret)[_data_key(purpose)])
+        document: Object = json.loads(text)
+        version = document.pop("version")
+    except (KeyError, TypeError, ValueError, OSError, EOFError, zlib.error) as error:
+        raise _unusable(key, purpose, f"it cannot be read: {error}") from error
+    if version != FORMAT_VERSION:
+        raise _unusable(key, purpose, f"its format is version {version}, from a newer release")
+    return document, text
+
+
+def _data_key(purpose: str) -> str:
+    return f"{purpose}.json.gz"
+
+
+def _unusable(key: Key, purpose: str, cause: str) -> NeedsChange:
+    message = f"cannot use the {purpose} in Secret {key}: {cause}"
+    return NeedsChange("RecordUnusable", message, retry_in=_RECHECK_SECONDS)

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from tenantry.apply import handover
 from tenantry.apply.ownership import Owner
 from tenantry.apply.record import Record
-from tenantry.kube.client import Client, Selection
-from tenantry.kube.kinds import SECRETS
+from tenantry.kube.client import Client
 from tenantry.kube.objects import Key, Object, dig, digest
 from tenantry.tenants.names import VIRTUAL_CLUSTERS
 
@@ -52,13 +51,13 @@ class Register:
         return Entry(**document) if document else None
 
     async def of_namespace(self, namespace: str) -> list[Entry]:
-        return await self._having(_owner(Key(namespace, "")))
+        owner = _owner(Key(namespace, ""))
+        found = await Record.load_all(self._client, self._namespace, owner, _PURPOSE)
+        return [Entry(**document) for _, document in found.values()]
 
     async def all(self) -> list[Entry]:
-        label = f"tenantry.dev/{_PURPOSE}"
-        selection = Selection(SECRETS, self._namespace, labels=label, metadata_only=True)
-        groups = {s["metadata"]["labels"][label] for s in await self._client.list(selection)}
-        return [e for uid in groups for e in await self._having(Owner("", Key("", ""), uid))]
+        documents = await Record.documents(self._client, self._namespace, _PURPOSE)
+        return [Entry(**document) for document in documents]
 
     async def enter(self, tenant: Object) -> None:
         key, uid = Key.of(tenant), tenant["metadata"]["uid"]
@@ -88,10 +87,6 @@ class Register:
 
     def forget(self, tenant: Key) -> None:
         self._written.pop(tenant, None)
-
-    async def _having(self, owner: Owner) -> list[Entry]:
-        found = await Record.load_all(self._client, self._namespace, owner, _PURPOSE)
-        return [Entry(**document) for _, document in found.values()]
 
     def _record(self, tenant: Key) -> Record:
         return Record(self._client, self._namespace, _owner(tenant), _PURPOSE, tenant.name)
