@@ -123,20 +123,37 @@ def test_an_owner_stays_for_a_marked_dependent_however_remote(host, stack, names
     assert host.get("configmap", "plain", namespace) is None
 
 
-def test_a_stateful_set_is_neither_replaced_nor_deleted_with_a_marked_claim(host, stack, namespace):
-    def database(service):
-        spec = {
-            "serviceName": service,
-            "selector": {"matchLabels": {"app": "db"}},
-            "template": {"metadata": {"labels": {"app": "db"}}, "spec": POD},
-            "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"},
-            "volumeClaimTemplates": [
-                {"metadata": {"name": "data", "annotations": KEEP}, "spec": CLAIM}
-            ],
-        }
-        replace = {"tenantry.dev/replace": "true"}
-        return child("apps/v1", "StatefulSet", "db", None, replace, spec=spec)
+def database(service="a", deleting="whenDeleted", marks=KEEP, **more):
+    spec = {
+        "serviceName": service,
+        "selector": {"matchLabels": {"app": "db"}},
+        "template": {"metadata": {"labels": {"app": "db"}}, "spec": POD},
+        "persistentVolumeClaimRetentionPolicy": {deleting: "Delete"},
+        "volumeClaimTemplates": [
+            {"metadata": {"name": "data", "annotations": marks}, "spec": CLAIM}
+        ],
+    }
+    replace = {"tenantry.dev/replace": "true"}
+    return child("apps/v1", "StatefulSet", "db", None, replace, spec=spec | more)
 
+
+def test_a_stateful_set_is_not_scaled_down_past_a_marked_claim(host, stack, namespace):
+    def scale(replicas):
+        options = {"replicas": replicas, "podManagementPolicy": "Parallel"}
+        stack.put("one", namespace, objects=[database("a", "whenScaled", {}, **options)])
+
+    scale(3)
+    before = eventually(lambda: uid_of(host, "pvc", "data-db-1", namespace))
+    host.patch("pvc", "data-db-1", {"metadata": {"annotations": KEEP}}, "-n", namespace)
+    scale(2)
+    eventually(lambda: host.get("statefulset", "db", namespace)["spec"]["replicas"] == 2)
+    scale(1)
+    stack.fails("one", "WouldDelete", "data-db-1, which is marked to stay", namespace)
+    assert host.get("statefulset", "db", namespace)["spec"]["replicas"] == 2
+    assert uid_of(host, "pvc", "data-db-1", namespace) == before
+
+
+def test_a_stateful_set_is_neither_replaced_nor_deleted_with_a_marked_claim(host, stack, namespace):
     stack.put("one", namespace, objects=[database("a")])
     eventually(
         lambda: (
@@ -183,13 +200,24 @@ def test_a_claim_and_its_volume_stay_together(host, stack, namespace, marked):
     assert list(map(bool, there)) == [marked != "neither"] * 2
 
 
-def test_a_kept_child_is_detached_from_the_instance_that_owns_it(host, stack, namespace):
+def test_a_kept_child_outlives_a_foreground_deletion_of_the_instance_that_owns_it(
+    host, stack, namespace
+):
     instance = stack.create("one", namespace, objects=[])
-    kept = note("kept", None, KEEP)
-    kept["metadata"]["ownerReferences"] = [reference_to(instance)]
-    stack.create("one", namespace, objects=[kept])
-    remove(stack, "one", namespace)
-    assert "ownerReferences" not in host.get("configmap", "kept", namespace)["metadata"]
+    objects = [note("kept", None, KEEP), note("later")]
+    for obj in objects:
+        obj["metadata"]["ownerReferences"] = [reference_to(instance)]
+    stack.create("one", namespace, objects=objects)
+
+    def is_owned(name):
+        return "ownerReferences" in host.get("configmap", name, namespace)["metadata"]
+
+    assert (is_owned("kept"), is_owned("later")) == (False, True)
+    host.patch("configmap", "later", {"metadata": {"annotations": KEEP}}, "-n", namespace)
+    eventually(lambda: not is_owned("later"))
+    host("delete", stack.kind, "one", "-n", namespace, "--cascade=foreground")
+    assert uid_of(host, "configmap", "kept", namespace)
+    assert uid_of(host, "configmap", "later", namespace)
 
 
 @pytest.mark.long

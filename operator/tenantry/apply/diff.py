@@ -4,14 +4,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
 
-from tenantry.apply import policy, refusals
+from tenantry.apply import policy, refusals, scaling
 from tenantry.apply.autoscalers import has_autoscaler
 from tenantry.apply.changes import Action, Ref
 from tenantry.apply.inventory import Entry
 from tenantry.apply.normalize import normalize
 from tenantry.apply.ownership import OWNER_ANNOTATION, OWNER_LABEL, Adoption, Owner, check_adoptable
 from tenantry.apply.resolve import Wanted
-from tenantry.apply.target import if_marked
+from tenantry.apply.target import dry_run, if_marked
 from tenantry.kube.client import Client
 from tenantry.kube.discovery import Discovery
 from tenantry.kube.kinds import CRDS, NAMESPACES
@@ -58,10 +58,14 @@ async def preview_apply(
                 item.has_autoscaler or (discovery and await has_autoscaler(client, discovery, ref))
             ):
                 manifest = policy.without(manifest, "replicas")
+            if policy.is_kept(live):
+                manifest = owner.detach(manifest)
             if entry.ttl is not None and entry.ttl == policy.ttl_of(manifest):
                 manifest = policy.without(manifest, policy.TTL)
         try:
-            after = await _dry_run(client, item, manifest)
+            after = await dry_run(client, item.resource, manifest)
+            if live:
+                await scaling.check_kept_claims(client, ref, live, after)
         except ApiError as error:
             may_replace = policy.may_replace(manifest) or entry.run is not None
             if live and refusals.is_about_immutable_field(error) and may_replace:
@@ -85,16 +89,6 @@ async def preview_prune(client: Client, doomed: Iterable[Entry], owner: Owner) -
         if live and owner.has(live, entry.uid) and not policy.is_kept(live):
             found.append(_difference(entry.ref, "pruned", live, None))
     return found
-
-
-async def _dry_run(client: Client, item: Wanted, manifest: Object) -> Object:
-    return await client.request(
-        "PATCH",
-        item.resource.path(Key.of(manifest)),
-        params={"force": "true", "dryRun": "All"},
-        body=manifest,
-        content_type="application/apply-patch+yaml",
-    )
 
 
 def _has_to_wait(ref: Ref, wanted: Mapping[Ref, Wanted], error: ApiError, *, exists: bool) -> bool:

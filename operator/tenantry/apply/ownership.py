@@ -10,7 +10,7 @@ from typing import Self
 
 from tenantry.apply.changes import Ref
 from tenantry.apply.health import ailment, class_awaited
-from tenantry.apply.policy import was_scaled
+from tenantry.apply.policy import is_kept, was_scaled
 from tenantry.kube.client import FIELD_MANAGER
 from tenantry.kube.objects import Key, Object, dig, digest, is_deleting
 from tenantry.kube.problems import Transient
@@ -56,7 +56,16 @@ class Owner:
         metadata = obj["metadata"]
         labels = {**dig(metadata, "labels", default={}), OWNER_LABEL: self.uid}
         notes = {**dig(metadata, "annotations", default={}), OWNER_ANNOTATION: self.reference}
-        return {**obj, "metadata": {**metadata, "labels": labels, "annotations": notes}}
+        marked = {**obj, "metadata": {**metadata, "labels": labels, "annotations": notes}}
+        return self.detach(marked) if is_kept(obj) else marked
+
+    def detach(self, manifest: Object) -> Object:
+        """Or `--cascade=foreground` would take it before any pass could tell that it is to stay."""
+        references = dig(manifest, "metadata", "ownerReferences")
+        if not isinstance(references, list):
+            return manifest
+        others = [reference for reference in references if dig(reference, "uid") != self.uid]
+        return {**manifest, "metadata": {**manifest["metadata"], "ownerReferences": others}}
 
 
 @dataclass(frozen=True)
@@ -93,6 +102,7 @@ def summarize(obj: Object) -> Object:
         "scaled": was_scaled(obj),
         "class": class_awaited(obj),
         "dependent": bool(metadata.get("ownerReferences")) and is_applied(obj),
+        "tied": is_kept(obj) and _is_tied_to_owner(obj),
     }
     return {
         "uid": metadata["uid"],
@@ -104,6 +114,13 @@ def summarize(obj: Object) -> Object:
         # Few objects have these, and thousands of summaries are kept.
         **{name: value for name, value in rare.items() if value},
     }
+
+
+def _is_tied_to_owner(obj: Object) -> bool:
+    """By an owner reference that we have applied."""
+    uid = dig(obj, "metadata", "labels", OWNER_LABEL)
+    field = "fieldsV1", "f:metadata", "f:ownerReferences", f'k:{{"uid":"{uid}"}}'
+    return any(_is_ours(entry) and dig(entry, *field) is not None for entry in _entries(obj))
 
 
 def managers_beyond_metadata(obj: Object) -> set[str]:

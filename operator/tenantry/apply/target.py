@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, replace
 from http import HTTPStatus
 
-from tenantry.apply import policy, refusals
+from tenantry.apply import policy, refusals, scaling
 from tenantry.apply.changes import Action
 from tenantry.apply.drift import DriftWatch
 from tenantry.apply.health import Ailment, waits_for_consumer
@@ -13,7 +13,7 @@ from tenantry.apply.ownership import Adoption, Owner, check_adoptable, hand_over
 from tenantry.apply.resolve import Wanted
 from tenantry.kube.client import Client
 from tenantry.kube.discovery import Discovery
-from tenantry.kube.objects import Object, Resource, dig, digest, is_deleting
+from tenantry.kube.objects import Key, Object, Resource, dig, digest, is_deleting
 from tenantry.kube.problems import ApiError, NotYet, Transient
 
 # Apply ignores a version when it creates, and no existing object has this one. That makes
@@ -27,6 +27,16 @@ Objection = Callable[[Entry, Object], Awaitable[str]]
 
 async def if_marked(_: Entry, live: Object) -> str:
     return MARKED if policy.is_kept(live) else ""
+
+
+async def dry_run(client: Client, resource: Resource, manifest: Object) -> Object:
+    return await client.request(
+        "PATCH",
+        resource.path(Key.of(manifest)),
+        params={"force": "true", "dryRun": "All"},
+        body=manifest,
+        content_type="application/apply-patch+yaml",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +57,7 @@ class Target:
         if entry.outcome is not None:
             return True
         seen = await self._observe(entry) if entry.uid else None
-        if seen is None or not _is_as_applied(seen, entry):
+        if seen is None or not _is_as_applied(seen, entry) or "tied" in seen:
             return False
         if entry.scaler == "cluster":
             return await self.drift.autoscalers.scale(entry.ref, self.discovery)
@@ -204,7 +214,12 @@ class Target:
         manifest, scaler = wanted.manifest, await self._scaler(entry, wanted, live)
         if scaler in ("manifests", "cluster"):
             manifest = policy.without(manifest, "replicas")
+        if policy.is_kept(live):
+            manifest = owner.detach(manifest)
         try:
+            if scaling.may_drop_claims(entry.ref, live, manifest):
+                after = await dry_run(self.applying_client, entry.resource, manifest)
+                await scaling.check_kept_claims(self.client, entry.ref, live, after)
             return await self._send(entry, manifest, {"uid": uid}), action, scaler
         except ApiError as error:
             may_replace = wanted.may_replace or policy.may_replace(manifest)
