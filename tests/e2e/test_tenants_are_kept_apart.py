@@ -3,6 +3,7 @@
 import ipaddress
 import json
 import ssl
+from contextlib import ExitStack, closing
 from functools import partial
 from http.client import HTTPSConnection
 
@@ -10,6 +11,7 @@ import pytest
 
 from tenantry.kube.objects import dig, is_deleting
 from tenantry.tenants.names import workload_namespace_name
+from tenantry.tenants.syncer.server import _MOST_STREAMS
 from tests.support.kubectl import ready
 from tests.support.objects import cluster_version
 from tests.support.waiting import eventually
@@ -80,16 +82,17 @@ def test_the_same_names_do_not_meet(tenants):
     assert shown["transparency.tenancy.x-k8s.io/clusterIP"] == routed
 
 
-def test_the_kubelet_endpoint_serves_a_tenant_only_its_own_pods(tenants, tmp_path):
-    one, two = tenants
+@pytest.fixture
+def call_kubelet(tenants, tmp_path):
+    """With a tenant's certificate, or with none. The reply stays open."""
+    one = tenants[0]
     [node] = one.list("nodes")
     address = (
         node["status"]["addresses"][0]["address"],
         node["status"]["daemonEndpoints"]["kubeletEndpoint"]["Port"],
     )
-    [web] = one.list("pods", "-n", "shop", "-l", "app.kubernetes.io/name=web")
 
-    def status(path, tenant=None):
+    def call(path, tenant=None):
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
         if tenant:
@@ -97,11 +100,36 @@ def test_the_kubelet_endpoint_serves_a_tenant_only_its_own_pods(tenants, tmp_pat
             (tmp_path / "pair").write_bytes(pair["tls.crt"] + pair["tls.key"])
             tls.load_cert_chain(tmp_path / "pair")
         with one.host.network():
-            link = HTTPSConnection(*address, context=tls, timeout=30)
+            link = stack.enter_context(closing(HTTPSConnection(*address, context=tls, timeout=30)))
             link.request("GET", path)
-            return link.getresponse().status
+            return stack.enter_context(link.getresponse())
 
-    logs = f"/containerLogs/shop/{web['metadata']['name']}/main"
+    with ExitStack() as stack:
+        yield call
+
+
+def logs_of_web(tenant):
+    [web] = tenant.list("pods", "-n", "shop", "-l", "app.kubernetes.io/name=web")
+    return f"/containerLogs/shop/{web['metadata']['name']}/main"
+
+
+def test_a_tenant_has_only_so_many_streams_at_once(tenants, call_kubelet):
+    one, two = tenants
+    following = f"{logs_of_web(one)}?follow=true"
+    replies = [call_kubelet(following, one) for _ in range(_MOST_STREAMS + 1)]
+    assert [reply.status for reply in replies] == [200] * _MOST_STREAMS + [429]
+    assert call_kubelet(logs_of_web(two), two).status == 200
+    replies[0].close()
+    eventually(lambda: call_kubelet(following, one).status == 200)
+
+
+def test_the_kubelet_endpoint_serves_a_tenant_only_its_own_pods(tenants, call_kubelet):
+    one, two = tenants
+
+    def status(path, tenant=None):
+        return call_kubelet(path, tenant).status
+
+    logs = logs_of_web(one)
     assert [status(logs, one), status(logs, two), status(logs)] == [200, 404, 401]
     for path in (f"/containerLogs/{one.root}/etcd-0/etcd", "/pods", "/metrics", "/services/guess"):
         assert status(path, one) == 404

@@ -90,6 +90,7 @@ def enforced():
         ),
         ("A user's", identity._LONGEST_NAME),
         ("An admission", server._LARGEST_REVIEW),
+        ("Logs, commands", server._MOST_STREAMS),
         ("One object that", *astuple(syncer._LARGEST_REPLY)),
         ("Any other object", *astuple(client._FROM_A_TENANT)),
         ("Objects without", watches.OF_EACH_KIND, watches.MORE_FOR_A_TENANT, watches.MORE_FOR_ALL),

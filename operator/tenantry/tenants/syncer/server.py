@@ -10,6 +10,7 @@ import ssl
 from collections.abc import Mapping
 from contextlib import suppress
 from http import HTTPStatus
+from operator import countOf
 
 from cryptography import x509
 from yarl import URL
@@ -27,6 +28,8 @@ log = logging.getLogger(__name__)
 
 _READ_SECONDS = 10
 _FLUSH_SECONDS = 3
+# Of one tenant. Each has buffers, which a slow reader keeps full.
+_MOST_STREAMS = 128
 _LARGEST_REVIEW = 4 * 2**20
 
 
@@ -39,7 +42,8 @@ class Server:
         self._tenants = tenants
         self._listener: asyncio.Server | None = None
         self._starting = asyncio.Lock()
-        self._streams: set[asyncio.Task[None]] = set()
+        self._streams: dict[asyncio.Task[None], str] = {}
+        """Each with its tenant's root."""
         self._trusting: tuple[str, ssl.SSLContext] | None = None
 
     async def callback(self, *, bind: str, port: int, tenant_address: str) -> Callback:
@@ -73,7 +77,9 @@ class Server:
         tls = self._context("")
         tls.sni_callback = self._trust_current_tenants
         try:
-            self._listener = await asyncio.start_server(self._serve, bind, port, ssl=tls)
+            self._listener = await asyncio.start_server(
+                self._serve, bind, port, ssl=tls, ssl_handshake_timeout=_READ_SECONDS
+            )
         except OSError as error:
             message = f"cannot listen on {bind}:{port} ({error.strerror}); set another syncer-port"
             raise Transient("BadSetting", message) from None
@@ -106,10 +112,13 @@ class Server:
                 )
             elif (on_host := kubelet.host_target(tenant, request.url)) is None:
                 _reply(writer, HTTPStatus.NOT_FOUND, "this node serves only its tenant's pods")
+            elif countOf(self._streams.values(), tenant.site.root) >= _MOST_STREAMS:
+                message = f"a tenant can have {_MOST_STREAMS} logs, commands and forwards open"
+                _reply(writer, HTTPStatus.TOO_MANY_REQUESTS, message)
             else:
                 stream = asyncio.create_task(self._stream(request, on_host, reader, writer))
-                self._streams.add(stream)
-                stream.add_done_callback(self._streams.discard)
+                self._streams[stream] = tenant.site.root
+                stream.add_done_callback(self._streams.pop)
                 command = self._commands.during(tenant.site.root, request.url)
                 with command, suppress(asyncio.CancelledError):  # By `drain`, which is no fault.
                     await stream
