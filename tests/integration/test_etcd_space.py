@@ -74,8 +74,9 @@ async def fill(etcd):
 
 
 async def leave_holes(etcd):
-    for _ in range(16):
-        await etcd.put("rewritten", BLOB)
+    # A write copies its whole page, so with large values the file grows by a multiple of them.
+    for _ in range(112):
+        await etcd.put("rewritten", bytes(MIB // 32))
     await etcd.gateways["etcd-0"].compact((await etcd.statuses())["etcd-0"].revision)
 
     async def are_free():
