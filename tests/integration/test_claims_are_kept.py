@@ -6,8 +6,10 @@ import pytest
 
 from tenantry.kube import kinds
 from tenantry.kube.objects import Key, dig, is_deleting
+from tenantry.kube.problems import NotYet
 from tenantry.tenants.last_look import LastLook
 from tenantry.tenants.names import CLAIMS_KEPT, CLAIMS_LOST, workload_namespace_name
+from tenantry.tenants.syncer import removal
 from tenantry.tenants.syncer.claims import FINALIZER
 from tenantry.tenants.syncer.doubts import DISCARD
 from tests.support.storage import DOOMED, IN_USE, RETAINED, vanish
@@ -198,3 +200,19 @@ async def test_a_namespace_stays_on_the_host_for_as_long_as_it_holds_a_claim(syn
         return not found or is_deleting(found)
 
     await until(is_going)
+
+
+async def test_the_end_of_a_tenant_waits_for_a_claim_that_is_not_its_own(syncing, disks):
+    await disks.start()
+    await disks.ask("own")
+    await until(lambda: syncing.copy(kinds.CLAIMS, "own"))
+    await syncing.stop()
+    place = Key("", syncing.host_namespace)
+    foreign = await syncing.host.create(kinds.CLAIMS, claim("rescued", place.name))
+    with pytest.raises(NotYet, match=f"kubectl delete pvc rescued -n {place.name}"):
+        await removal.remove_namespaces(syncing.host, syncing.root)
+    assert not is_deleting(await syncing.host.get(kinds.NAMESPACES, place))
+
+    await syncing.host.delete_object(kinds.CLAIMS, foreign)
+    assert await removal.remove_namespaces(syncing.host, syncing.root) == [place]
+    assert is_deleting(await syncing.host.get(kinds.NAMESPACES, place))

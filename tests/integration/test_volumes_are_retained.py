@@ -1,16 +1,17 @@
 """A volume that is marked Retain in the tenant behaves as it does on a cluster."""
 
 from copy import deepcopy
-from types import SimpleNamespace
 
 import pytest
 
 from tenantry.cli.status_left import find_left
 from tenantry.kube import kinds
+from tenantry.kube.client import Selection
 from tenantry.kube.objects import Key, dig
 from tenantry.kube.problems import NotYet
+from tenantry.kube.subject import Subject
 from tenantry.tenants import last_look
-from tenantry.tenants.names import workload_namespace_name
+from tenantry.tenants.names import VIRTUAL_CLUSTERS, workload_namespace_name
 from tenantry.tenants.retained import POLICY, Record
 from tenantry.tenants.syncer import removal
 from tests.support.storage import DOOMED, IN_USE, RETAINED
@@ -55,11 +56,13 @@ async def test_it_outlives_its_claim_is_bound_again_and_goes_when_set_back(synci
     await disks.delete("matching")
     await disks.on_host(volume, RETAINED)
 
-    await disks.ask("more", size="2Mi")
+    await disks.ask("last", size="2Mi")
+    await disks.warned("last", "1 retained volume(s) count")
     await disks.mark(volume, "Delete")
     await disks.on_host(volume, DOOMED)
     await disks.in_tenant(volume, None)
-    await until(lambda: syncing.copy(kinds.CLAIMS, "more"))
+    await syncing.settled()
+    assert await syncing.copy(kinds.CLAIMS, "last")
 
 
 @pytest.mark.long
@@ -99,12 +102,15 @@ async def test_an_administrators_retain_is_not_the_tenants_to_undo(syncing, disk
     assert await syncing.lacks_copy(kinds.CLAIMS, "again")
 
 
-async def delete_tenant(syncing):
+def subject(syncing, **status):
+    metadata = syncing.obj["metadata"] | {"deletionTimestamp": "2030-01-01T00:00:00Z"}
+    return Subject(syncing.host, VIRTUAL_CLUSTERS, {"metadata": metadata, "status": status})
+
+
+async def delete_tenant(syncing, **status):
     """As its pass would, with no syncer running. The namespaces' own end takes seconds."""
-    obj = {"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}, "status": {}}
-    await syncing.context.shared(last_look.LastLook).before_deletion(
-        SimpleNamespace(obj=obj), syncing.root
-    )
+    look = syncing.context.shared(last_look.LastLook)
+    await look.before_deletion(subject(syncing, **status), syncing.root)
     for claim in await removal.claims_of(syncing.host, syncing.root):
         await syncing.host.delete_object(kinds.CLAIMS, claim.obj)
 
@@ -117,21 +123,36 @@ async def stop_serving(syncing):
 
 
 @pytest.mark.long
-async def test_the_end_of_a_tenant_that_cannot_be_read_waits_but_not_for_ever(
+async def test_a_tenant_that_cannot_be_read_is_waited_for_and_then_leaves_its_volumes(
     syncing, disks, monkeypatch
 ):
     await disks.start()
-    marked, plain = await disks.new("marked"), await disks.new("plain")
-    await disks.mark(marked, "Retain")
-    await disks.on_host(marked, ("Bound", "Retain"))
+    marked = await disks.new("marked")
     await stop_serving(syncing)
+    await disks.mark(marked, "Retain")
     await syncing.host.request("DELETE", kinds.SECRETS.path(Key(syncing.root, last_look.ADMIN)))
     with pytest.raises(NotYet, match="marked Retain"):
         await delete_tenant(syncing)
     monkeypatch.setattr(last_look, "_PATIENCE", 0)
     await delete_tenant(syncing)
     await disks.on_host(marked, RETAINED)
-    await disks.on_host(plain, DOOMED)
+    [event] = await syncing.host.list(Selection(kinds.EVENTS, Key.of(syncing.obj).namespace))
+    assert event["reason"] == "VolumesRetained"
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("last_read", "fate"), [("noon", DOOMED), ("dawn", RETAINED)])
+async def test_a_sleepers_volume_goes_only_if_it_was_read_before_this_very_sleep(
+    syncing, disks, monkeypatch, last_read, fate
+):
+    monkeypatch.setattr(last_look, "from_inline", lambda *_, **__: syncing.tenant.connection)
+    await disks.start()
+    volume = await disks.new("data")
+    await stop_serving(syncing)
+    look = syncing.context.shared(last_look.LastLook)
+    await look.before_stop(subject(syncing, wokeAt=last_read), syncing.root)
+    await delete_tenant(syncing, wokeAt="noon", sleep={"reason": "Idle"}, phase="Sleeping")
+    await disks.on_host(volume, fate)
 
 
 @pytest.mark.long

@@ -1,8 +1,7 @@
 """What is settled with a tenant's API where the syncer cannot: before its end, or without one."""
 
-import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from tenantry.kube import clock, kinds
 from tenantry.kube.client import Client
@@ -14,14 +13,13 @@ from tenantry.manager.context import ControllerContext
 from tenantry.tenants.credentials import ADMIN
 from tenantry.tenants.names import NATIVE, Phase
 from tenantry.tenants.provisioners.chosen import ChosenProvisioner
+from tenantry.tenants.retained import RETAIN
 from tenantry.tenants.syncer import claims, removal, retention
 from tenantry.tenants.syncer.copies import Copy
 from tenantry.tenants.syncer.translate import storage
 
-log = logging.getLogger(__name__)
-
 _READ_FOR = "tenantry.dev/policy-read-for"
-"""On a host's claim, with the time of the tenant's deletion. Later passes find its API gone."""
+"""On a host's claim: the deletion or the sleep before which its volume's policy was read."""
 _PATIENCE = 60
 
 
@@ -39,21 +37,28 @@ class LastLook:
         if self._provisioner.name != NATIVE or not moment:
             return
         held = await removal.claims_of(self._client, root)
+        # Later passes find its API gone.
         unread = [claim for claim in held if claim.note(_READ_FOR) != moment]
-        # One that sleeps was read before it stopped.
-        if dig(tenant.obj, "status", "phase") != Phase.SLEEPING:
-            is_stopping = "sleep" in tenant.obj["status"]
-            await self._settle(root, unread, patience=0 if is_stopping else _PATIENCE)
+        if "sleep" in tenant.status:
+            unread = [claim for claim in unread if claim.note(_READ_FOR) != _sleep_of(tenant)]
+        try:
+            if _bound(unread) and tenant.status.get("phase") == Phase.SLEEPING:
+                raise Unreachable("it was stopped before they could be read")
+            await self._read_policies(root, unread)
+        except Transient as problem:
+            await self._retain_in_doubt(tenant, root, _bound(unread), problem)
+        self._silent_since.pop(root, None)
         for claim in held:
             await retention.settle(self._client, claim, None)
-        for claim in unread:
-            patch = {"metadata": {"uid": claim.uid, "annotations": {_READ_FOR: moment}}}
-            await self._client.patch(kinds.CLAIMS, claim.key, patch)
+        await self._note_read(unread, moment)
 
-    async def before_stop(self, root: str) -> None:
+    async def before_stop(self, tenant: Subject, root: str) -> None:
         """It may be deleted before it ever serves again. One that is broken stops all the same."""
         if self._provisioner.name == NATIVE:
-            await self._settle(root, await removal.claims_of(self._client, root), patience=0)
+            held = await removal.claims_of(self._client, root)
+            with suppress(Transient):
+                await self._read_policies(root, held)
+                await self._note_read(held, _sleep_of(tenant))
 
     async def without_syncer(self, root: str, connection: Connection) -> None:
         """Our finalizer would hold its claims for ever. Those that it deletes now are kept."""
@@ -76,20 +81,38 @@ class LastLook:
         async with self._context.client_builder(connection) as client:
             yield client
 
-    async def _settle(self, root: str, held: list[Copy], *, patience: float) -> None:
-        """A broken tenant must not be here for ever, so in the end the host's records count."""
-        if not (bound := [claim for claim in held if storage.shown_as(claim.obj)]):
-            return
-        try:
+    async def _read_policies(self, root: str, held: list[Copy]) -> None:
+        if bound := _bound(held):
             async with self.client_of(root) as tenant:
-                wishes = [await retention.wish_for(tenant, claim) for claim in bound]
-        except Transient as problem:
-            since = self._silent_since.setdefault(root, clock.monotonic())
-            if clock.monotonic() - since < patience:
-                message = f"waiting to read which of its volumes are marked Retain: {problem}"
-                raise NotYet("ReadingVolumes", message, retry_in=2) from None
-            log.warning("The volumes of %s keep the policies last seen: %s", root, problem)
-        else:
-            for claim, wish in zip(bound, wishes, strict=True):
-                await retention.settle(self._client, claim, wish)
-        self._silent_since.pop(root, None)
+                for claim in bound:
+                    await retention.settle_as_marked(self._client, tenant, claim)
+
+    async def _retain_in_doubt(
+        self, tenant: Subject, root: str, bound: list[Copy], problem: Transient
+    ) -> None:
+        """A broken tenant must not be here for ever, but any of its volumes may be marked."""
+        since = self._silent_since.setdefault(root, clock.monotonic())
+        if "sleep" not in tenant.status and clock.monotonic() - since < _PATIENCE:
+            message = f"waiting to read which of its volumes are marked Retain: {problem}"
+            raise NotYet("ReadingVolumes", message, retry_in=2) from None
+        for claim in bound:
+            await retention.settle(self._client, claim, RETAIN)
+        message = (
+            f"all its volumes stay, since their reclaim policies cannot be read ({problem});"
+            " `tenantry status` lists them"
+        )
+        await tenant.emit("VolumesRetained", message, warning=True)
+
+    async def _note_read(self, held: list[Copy], occasion: str) -> None:
+        for claim in held:
+            if claim.note(_READ_FOR) != occasion:
+                patch = {"metadata": {"uid": claim.uid, "annotations": {_READ_FOR: occasion}}}
+                await self._client.patch(kinds.CLAIMS, claim.key, patch)
+
+
+def _bound(held: list[Copy]) -> list[Copy]:
+    return [claim for claim in held if storage.shown_as(claim.obj)]
+
+
+def _sleep_of(tenant: Subject) -> str:
+    return f"sleep after {tenant.status.get('wokeAt', 'its creation')}"

@@ -101,7 +101,7 @@ class Sleep:
         try:
             await self._planes.support(build, tenant.status["clusterVersion"]["name"])
             if not _is_stopping(tenant.obj):
-                await self._last_look.before_stop(root)
+                await self._last_look.before_stop(tenant, root)
             await self._provisioner.care.stop(build)
             # Only now, or its own programs would wake it.
             if is_idle:

@@ -1,11 +1,10 @@
 """Gives a tenant's namespace one on the host."""
 
 from tenantry.kube import kinds
-from tenantry.kube.client import Selection
 from tenantry.kube.objects import Key, Object, dig, is_deleting
 from tenantry.kube.problems import NotYet
-from tenantry.tenants.names import SYNCED_LABEL
 from tenantry.tenants.syncer.copies import Copy
+from tenantry.tenants.syncer.removal import claims_in
 from tenantry.tenants.syncer.tenant import Tenant
 from tenantry.tenants.syncer.translate import namespaces as translate
 
@@ -50,14 +49,7 @@ async def _remove_unless_needed(tenant: Tenant, copy: Copy) -> bool:
     """It would take its claims with it. Returns whether any of those is not the tenant's."""
     if copy.is_deleting:
         return False
-    selection = Selection(kinds.CLAIMS, copy.key.name, metadata_only=True)
-    owners: set[str | None] = set()
-
-    def note_owner(claim: Object) -> None:
-        if not is_deleting(claim):
-            owners.add(dig(claim, "metadata", "labels", SYNCED_LABEL))
-
-    await tenant.host.client.scan(selection, note_owner)
+    owners = set((await claims_in(tenant.host.client, copy.key.name)).values())
     if not owners:
         await tenant.remove(copy)
     return bool(owners - {tenant.site.root})

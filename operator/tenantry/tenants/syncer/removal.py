@@ -2,7 +2,8 @@
 
 from tenantry.kube import kinds
 from tenantry.kube.client import Client, Selection
-from tenantry.kube.objects import Key, Object, Resource, is_deleting
+from tenantry.kube.objects import Key, Object, Resource, dig, is_deleting
+from tenantry.kube.problems import NotYet
 from tenantry.tenants.names import KEEPS_AWAKE, SYNCED_LABEL
 from tenantry.tenants.syncer.copies import Copy, outline_of
 
@@ -30,12 +31,37 @@ async def claims_of(client: Client, root: str) -> list[Copy]:
 
 
 async def remove_namespaces(client: Client, root: str) -> list[Key]:
-    """Returns the ones that have not gone yet."""
+    """Returns the ones that have not gone yet. Raises if one holds somebody else's data."""
     namespaces = await _copies(client, kinds.NAMESPACES, root)
+    strangers: list[Key] = []
     for namespace in namespaces:
         if not is_deleting(namespace):
-            await client.delete_object(kinds.NAMESPACES, namespace)
+            claims = await claims_in(client, Key.of(namespace).name)
+            if others := [key for key, owner in claims.items() if owner != root]:
+                strangers += others
+            else:
+                await client.delete_object(kinds.NAMESPACES, namespace)
+    if strangers:
+        namespace_name, name = strangers[0].namespace, strangers[0].name
+        message = (
+            f"the claim {strangers[0]} is not the tenant's, and would go with that namespace;"
+            f" save its data and run `kubectl delete pvc {name} -n {namespace_name}`"
+        )
+        raise NotYet("ForeignClaim", message, retry_in=5)
     return list(map(Key.of, namespaces))
+
+
+async def claims_in(client: Client, namespace: str) -> dict[Key, str | None]:
+    """With the root of the tenant that each is a copy for. A pod's ephemeral ones do not count."""
+    found: dict[Key, str | None] = {}
+
+    def note(claim: Object) -> None:
+        owners = dig(claim, "metadata", "ownerReferences", default=[])
+        if not is_deleting(claim) and not any(owner["kind"] == "Pod" for owner in owners):
+            found[Key.of(claim)] = dig(claim, "metadata", "labels", SYNCED_LABEL)
+
+    await client.scan(Selection(kinds.CLAIMS, namespace, metadata_only=True), note)
+    return found
 
 
 async def _copies(client: Client, resource: Resource, root: str, fields: str = "") -> list[Object]:
