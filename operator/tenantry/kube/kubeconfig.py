@@ -80,7 +80,7 @@ def from_files(paths: Sequence[Path], context: str | None) -> Entries:
 def document_in(content: bytes, *, source: str) -> Object:
     document: Any = next(iter(yaml.load_file(content, source=source)), {})
     if not isinstance(document, dict) or document.get("kind") not in ("Config", "", None):
-        raise ValueError(f"{source} is no kubeconfig")
+        raise ValueError(f"{source} is no kubeconfig: its kind is not Config")
     return document
 
 
