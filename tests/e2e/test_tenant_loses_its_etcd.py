@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.care import cli, condition
+from tests.support.objects import cluster_version, config_map
 from tests.support.waiting import eventually
 from tests.support.workloads import claim, container, on_host, pod, shell, wait_running
 
@@ -43,3 +44,21 @@ def test_its_volumes_stay_and_a_restore_in_place_finds_them_again(host):
     assert host.create_tenant("shop").root == tenant.root
     assert eventually(lambda: shell(tenant, "early", "cat /data/file")) == "early"
     host("delete", "clustersnapshot", "before-the-loss")
+
+
+def test_three_members_are_restored_in_place_as_one_cluster(host):
+    host.apply(cluster_version("triple", replicas=3))
+    tenant = host.create_tenant("trio", clusterVersionName="triple")
+    tenant.apply(config_map("note", day="monday"))
+    cli(host, "snapshot", "trio", "--name=trio-monday")
+    tenant.apply(config_map("note", day="tuesday"))
+
+    cli(host, "restore", "trio", "--from=trio-monday", "--in-place", "--timeout=10m")
+    assert tenant.recall("note") == {"day": "monday"}
+    eventually(lambda: len(host.get("vc", "trio")["status"]["conditions"]) == 1)
+
+    # The other two carry on only if they have the same data, and are its peers.
+    tenant.apply(config_map("note", day="wednesday"))
+    host("delete", "pod", "etcd-0", "-n", tenant.root, "--now")
+    assert tenant.recall("note") == {"day": "wednesday"}
+    host("delete", "clustersnapshots", "--all")

@@ -5,8 +5,11 @@ import pytest
 
 from tenantry.programs import processes
 from tests.support.care import cli, condition
+from tests.support.children import listing, note, remove, settled, uid_of
 from tests.support.objects import config_map
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.long
 
 ACCEPT = "tenantry.dev/accept-data-loss"
 
@@ -61,7 +64,6 @@ def test_an_emptied_etcd_is_reported_and_a_snapshot_comes_back_in_place(host, na
     ]
 
 
-@pytest.mark.long
 def test_a_healthy_tenant_is_snapshotted_before_it_is_taken_back(host, namespace):
     tenant = host.create_tenant("shop", namespace)
     tenant.apply(config_map("note", day="monday"))
@@ -77,7 +79,6 @@ def test_a_healthy_tenant_is_snapshotted_before_it_is_taken_back(host, namespace
     assert tenant.recall("note") == {"day": "tuesday"}
 
 
-@pytest.mark.long
 def test_a_refused_restore_stops_nothing_and_does_not_happen_later(host, namespace):
     tenant = host.create_tenant("shop", namespace)
     server = tenant.program("kube-apiserver")
@@ -94,7 +95,6 @@ def test_a_refused_restore_stops_nothing_and_does_not_happen_later(host, namespa
     assert server.is_running()
 
 
-@pytest.mark.long
 def test_a_namesakes_snapshot_is_restored_with_the_key_of_its_secrets(host, namespace):
     first = host.create_tenant("shop", namespace)
     first("create", "secret", "generic", "note", "--from-literal=text=kept")
@@ -107,7 +107,6 @@ def test_a_namesakes_snapshot_is_restored_with_the_key_of_its_secrets(host, name
     assert host.wait_ready("vc", "shop", namespace)["status"]["dataId"] == first.status["dataId"]
 
 
-@pytest.mark.long
 def test_accepting_a_loss_starts_it_empty_and_answers_for_no_later_one(host, namespace):
     tenant = host.create_tenant("shop", namespace)
     tenant.apply(config_map("note", text="lost"))
@@ -128,7 +127,6 @@ def test_accepting_a_loss_starts_it_empty_and_answers_for_no_later_one(host, nam
     wait_for_loss(host, tenant, namespace)
 
 
-@pytest.mark.long
 def test_a_restore_waits_for_a_snapshot_that_cannot_be_taken_until_the_loss_is_accepted(
     host, namespace
 ):
@@ -149,7 +147,6 @@ def test_a_restore_waits_for_a_snapshot_that_cannot_be_taken_until_the_loss_is_a
     eventually(lambda: len(host.list("clustersnapshots", "-n", namespace)) == 1)
 
 
-@pytest.mark.long
 def test_a_deleted_root_namespace_comes_back_with_the_snapshots_keys(host, namespace):
     tenant = host.create_tenant("shop", namespace)
     tenant("create", "secret", "generic", "note", "--from-literal=text=kept")
@@ -160,3 +157,26 @@ def test_a_deleted_root_namespace_comes_back_with_the_snapshots_keys(host, names
     host("annotate", "vc", "shop", "-n", namespace, f"{ACCEPT}=true")
     cli(host, "restore", "shop", "-n", namespace, "--from=monday", "--in-place")
     assert tenant.secret("note") == {"text": b"kept"}
+
+
+def test_a_stack_waits_out_the_loss_and_knows_its_children_after_the_restore(
+    host, namespace, unique
+):
+    add_on = listing(host, unique("Addon"), crd={"target": {"virtualClusterFrom": "spec.cluster"}})
+    tenant = host.create_tenant("shop", namespace)
+    add_on.create("one", namespace, cluster="shop", objects=[note("early")])
+    early = uid_of(tenant, "configmap", "early")
+    cli(host, "snapshot", "shop", "-n", namespace, "--name=monday")
+    with operator_paused(host):
+        empty_its_etcd(tenant)
+    wait_for_loss(host, tenant, namespace)
+
+    add_on.put("one", namespace, cluster="shop", objects=[note("early"), note("late")])
+    assert settled(add_on, "one", namespace)["reason"] == "WaitingForTenant"
+    assert uid_of(tenant, "configmap", "late") is None
+
+    cli(host, "restore", "shop", "-n", namespace, "--from=monday", "--in-place")
+    eventually(lambda: uid_of(tenant, "configmap", "late"))
+    assert uid_of(tenant, "configmap", "early") == early
+    remove(add_on, "one", namespace)
+    assert uid_of(tenant, "configmap", "early") is None
