@@ -7,7 +7,7 @@ IN_PARALLEL := $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reo
 # Or every Python program that the tests start would compile its modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo down test smoke e2e long node faults lint format bench chart-files docs
+.PHONY: install demo down test smoke smoke-node smoke-host e2e long node faults lint format bench chart-files docs
 
 # A virtual environment works only where it was made, so a checkout that moved gets a new one.
 INSTALLED := .venv/.installed-$(firstword $(shell pwd | cksum))
@@ -43,10 +43,15 @@ down: install
 test: install
 	$(IN_PARALLEL) -m 'not long'
 
-# One short scenario for every feature: those that need no kubelet, and then those on the dev node.
+# One short scenario for every feature. Those on the dev node mostly wait, so the rest run beside them.
 smoke: install
-	$(IN_PARALLEL) -m smoke tests/integration tests/faults
+	$(MAKE) --jobs 2 --keep-going --output-sync --no-print-directory smoke-node smoke-host
+
+smoke-node: install
 	$(BIN)/pytest -m smoke tests/e2e
+
+smoke-host: install
+	$(BIN)/pytest -m smoke tests/integration tests/faults
 
 e2e: long node
 

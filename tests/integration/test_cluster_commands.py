@@ -15,6 +15,8 @@ def one_line_of_failure(result):
     return result.stderr
 
 
+@pytest.mark.long
+@pytest.mark.smoke
 def test_create_list_kubeconfig_delete(host, namespace, tmp_path):
     created = host.cli("cluster", "create", "a", "-n", namespace, "--extra-san", "a.example.com")
     assert created.returncode == 0

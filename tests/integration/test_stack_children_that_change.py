@@ -104,7 +104,9 @@ def test_a_job_that_ends_while_no_operator_runs_is_not_run_again(bare, operator,
     stack.fails("failed", "ChildFailed", "has failed", namespace)
 
 
-@pytest.mark.parametrize("where", ["in the stack", "outside it"])
+@pytest.mark.parametrize(
+    "where", ["in the stack", pytest.param("outside it", marks=pytest.mark.long)]
+)
 def test_replicas_are_the_templates_again_once_the_autoscaler_has_gone(
     host, stack, namespace, where
 ):

@@ -131,6 +131,8 @@ def test_a_charts_crds_are_shared_by_its_instances_and_outlive_them(bare, operat
     assert bare.list("matchers") == []
 
 
+@pytest.mark.long
+@pytest.mark.smoke
 def test_hooks_run_in_order_once_each_and_a_failure_holds_the_upgrade(bare, operator):
     hooks = [
         hook("z-first", "pre-upgrade", -1),

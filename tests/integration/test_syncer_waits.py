@@ -35,6 +35,8 @@ def needing(name, cpu):
     return pod(name, containers=[container(resources={"requests": {"cpu": cpu}})])
 
 
+@pytest.mark.long
+@pytest.mark.smoke
 async def test_room_in_the_quota_wakes_only_the_pods_that_fit(syncing):
     await syncing.start(quota={"requests.cpu": 5})
     await create_in_turn(syncing, [needing(f"first-{n}", 1) for n in range(5)])
@@ -91,6 +93,7 @@ async def test_pods_are_left_alone_while_the_dns_starts(syncing):
     await until(lambda: holds(syncing, ["one", "two"]))
 
 
+@pytest.mark.long
 async def test_an_address_wakes_only_the_endpoint_slices_that_name_it(syncing):
     slices = kinds.ENDPOINT_SLICES
     await syncing.start()

@@ -7,6 +7,8 @@ from tests.support.host import assert_nothing_is_left
 from tests.support.objects import cluster_version, config_map, virtual_cluster
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.long
+
 
 def with_a_note(host, namespace, **spec):
     tenant = host.create_tenant("shop", namespace, **spec)
@@ -42,6 +44,7 @@ def hand_over_as_told(host, namespace):
     assert host.cli(*command.split()).returncode == 0
 
 
+@pytest.mark.smoke
 def test_it_serves_on_counts_against_the_quota_and_is_taken_back(host, namespace):
     tenant = with_a_note(host, namespace)
     orphan(host, namespace)
@@ -66,7 +69,6 @@ def test_it_serves_on_counts_against_the_quota_and_is_taken_back(host, namespace
     assert_deletes_all(host, namespace, tenant)
 
 
-@pytest.mark.long
 def test_the_next_namespace_of_that_name_needs_an_administrator(host, namespace):
     tenant = with_a_note(host, namespace)
     orphan(host, namespace)
@@ -78,7 +80,6 @@ def test_the_next_namespace_of_that_name_needs_an_administrator(host, namespace)
     assert_deletes_all(host, namespace, tenant)
 
 
-@pytest.mark.long
 def test_it_is_orphaned_while_no_operator_runs(bare, operator, namespace):
     tenant = with_a_note(bare, namespace)
     operator.kill()
@@ -91,7 +92,6 @@ def test_it_is_orphaned_while_no_operator_runs(bare, operator, namespace):
     assert_deletes_all(bare, namespace, tenant)
 
 
-@pytest.mark.long
 def test_a_backup_without_the_operators_namespace_is_taken_back(bare, operator, namespace):
     """As Velero brings it back: a new UID, no status, and here no inventory either."""
     tenant = with_a_note(bare, namespace)
@@ -109,7 +109,6 @@ def test_a_backup_without_the_operators_namespace_is_taken_back(bare, operator, 
     assert_deletes_all(bare, namespace, tenant)
 
 
-@pytest.mark.long
 def test_one_from_a_pool_is_orphaned_and_taken_back_twice(host, namespace):
     host.apply(cluster_version(namespace, pool={"size": 1}))
     ready = {"ready": 1}

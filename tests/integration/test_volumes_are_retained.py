@@ -28,8 +28,9 @@ async def retained(disks, name, **spec):
 
 
 @pytest.mark.parametrize(
-    "mode", ["Immediate", pytest.param("WaitForFirstConsumer", marks=pytest.mark.long)]
+    "mode", [pytest.param("Immediate", marks=pytest.mark.smoke), "WaitForFirstConsumer"]
 )
+@pytest.mark.long
 async def test_it_outlives_its_claim_is_bound_again_and_goes_when_set_back(syncing, disks, mode):
     await disks.start(mode=mode, quota={"requests.storage": "4Mi"})
     volume = await retained(disks, "first", size="3Mi")

@@ -28,8 +28,9 @@ AFTER_A_FILE = (
 )
 _OUR_GROUPS = ("tenancy.x-k8s.io", "tenantry.dev", "stacks.crossplane.io", "kubevirt.io")
 _HOME = "tenantry-system"
-# From the fixture `namespace`, or with a hash as a tenant's.
-_UNIQUE = re.compile(r"^test-\d+$|[0-9a-f]{6}")
+_FROM_THE_FIXTURE = re.compile(r"test-\d+")
+# Or with a hash, as a tenant's.
+_UNIQUE = re.compile(rf"^{_FROM_THE_FIXTURE.pattern}$|[0-9a-f]{{6}}")
 _PATIENCE = 5
 
 
@@ -101,6 +102,10 @@ def _remove_tenants(host, keys):
 
 def _remove(host, kind, keys):
     """A finalizer that nobody takes off, as when a hook waits for a kubelet, is overruled."""
+    if kind == "ns":
+        throwaway = {key for key in keys if _FROM_THE_FIXTURE.fullmatch(key.name)}
+        _remove_instances(host, {key.name for key in throwaway})
+        keys -= throwaway
     for key in keys:
         with suppress(AssertionError):  # A namespace that is already going answers with a conflict.
             host.api.delete(kind, key.name, key.namespace)
@@ -114,6 +119,15 @@ def _remove(host, kind, keys):
 
     if kind not in ("ns", "events"):
         eventually(are_gone)
+
+
+def _remove_instances(host, namespaces):
+    """The rest can stay: no test wants those names, and deleting one takes 130 requests."""
+    for crd in _present(host, _CRDS) if namespaces else ():
+        with suppress(AssertionError):  # It may never have been served.
+            for key in map(Key.of, host.api.list(crd.name, metadata_only=True)):
+                if key.namespace in namespaces:
+                    host.api.delete(crd.name, key.name, key.namespace)
 
 
 def _overrule(host, kind, metadata):
