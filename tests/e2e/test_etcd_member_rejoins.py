@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from tenantry.apply.pods import is_ready
 from tests.support.objects import cluster_version
 from tests.support.waiting import eventually
 
@@ -37,9 +38,16 @@ def empty_folder(tenant, member):
 
 
 def assert_rejoins(tenant, member):
-    eventually(lambda: f"{member} has lost its data" in str(conditions(tenant)), PATIENCE)
+    def losses():
+        return tenant.host.list("events", "-n", tenant.root, "--field-selector=type=Warning")
+
+    def serves():
+        pod = tenant.host.get("pod", member, tenant.root)
+        return pod and is_ready(pod)
+
+    eventually(lambda: f"{member} has lost its data" in str(losses()), PATIENCE)
+    eventually(serves, PATIENCE)
     eventually(lambda: conditions(tenant).keys() == {"Ready"}, PATIENCE)
-    tenant.host("wait", "-n", tenant.root, f"pod/{member}", "--for=condition=Ready", "--timeout=2m")
     assert tenant.recall("mine") == {"is": "precious"}
 
 

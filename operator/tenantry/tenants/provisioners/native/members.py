@@ -13,6 +13,7 @@ from yarl import URL
 from tenantry.apply.pods import is_ready
 from tenantry.kube import kinds
 from tenantry.kube.client import Client
+from tenantry.kube.events import record_event, reference_to
 from tenantry.kube.objects import Key, Object, dig, encode_data, is_deleting
 from tenantry.kube.problems import Transient
 from tenantry.tenants.etcd import membership
@@ -25,6 +26,7 @@ from tenantry.tenants.provisioners.native.short_form import ADMISSION, ShortForm
 
 _CLIENT_PORT = 2379
 _RECHECK_SECONDS = 3
+_LOST = "MemberLostData"
 
 
 def client_url(pod: Object) -> str | None:
@@ -65,6 +67,11 @@ class Members:
         step = await membership.next_step(
             members, admitted, connect, may_lose=build.plane.is_restoring
         )
+        if step.restart and step.message:
+            # A member can be back within one pass, and the status then never shows its loss.
+            about = reference_to(kinds.STATEFUL_SETS, Key.of(stateful_set), _uid(stateful_set))
+            once = _uid(live[step.restart[0]])
+            await record_event(self._client, about, _LOST, step.message, warning=True, once=once)
         if step.admitted != admitted:
             build.owned.inventory.notes[ADMISSION] = step.admitted
             await build.owned.save()
@@ -109,6 +116,10 @@ class Members:
             lines = [line async for line in self._client.lines("GET", path, params=params)]
             return b"\n".join(lines).decode(errors="replace")
         return ""
+
+
+def _uid(obj: Object) -> str:
+    return str(obj["metadata"]["uid"])
 
 
 def _peers(build: Build) -> dict[str, str]:
