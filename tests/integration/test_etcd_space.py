@@ -11,7 +11,8 @@ from tests.support.etcd_cluster import EtcdCluster, secrets, until
 from tests.support.etcd_programs import RELEASES
 
 QUOTA = 8 * MIB
-BLOB = bytes(MIB // 4)
+# A write copies its whole page, so large values would leave a share of holes that timing decides.
+BLOB = bytes(MIB // 32)
 
 
 class Kept:
@@ -74,9 +75,8 @@ async def fill(etcd):
 
 
 async def leave_holes(etcd):
-    # A write copies its whole page, so with large values the file grows by a multiple of them.
     for _ in range(112):
-        await etcd.put("rewritten", bytes(MIB // 32))
+        await etcd.put("rewritten", BLOB)
     await etcd.gateways["etcd-0"].compact((await etcd.statuses())["etcd-0"].revision)
 
     async def are_free():
