@@ -117,3 +117,27 @@ async def test_an_address_wakes_only_the_endpoint_slices_that_name_it(syncing):
     await syncing.end_pod("db")
     await until(lambda: has_endpoints(0))
     assert set(syncing.reads(slices)) == {"named"}
+
+
+@pytest.mark.long
+async def test_a_pod_that_cannot_start_again_after_a_stop_does_not_look_well(syncing):
+    await syncing.start()
+    await syncing.create(kinds.PODS, pod("alone"))
+    copy = await until(lambda: syncing.copy(kinds.PODS, "alone"))
+    running = {"name": "main", "ready": True, "state": {"running": {}}}
+    status = {
+        "conditions": [{"type": "Ready", "status": "True"}],
+        "containerStatuses": [running | {"image": "a", "imageID": "a", "restartCount": 0}],
+    }
+    await syncing.host.patch(kinds.PODS, Key.of(copy), {"status": status}, subresource="status")
+    await syncing.run_pod("alone")
+    await syncing.stop()
+    await syncing.host.delete(kinds.PODS, Key.of(copy), uid=copy["metadata"]["uid"], grace=0)
+    syncing.obj["status"]["wokeAt"] = "2100-01-01T00:00:00Z"
+    await syncing.start(has_dns=False)
+
+    status = (await syncing.get(kinds.PODS, "alone"))["status"]
+    [container] = status["containerStatuses"]
+    assert not container["ready"] and container["state"].keys() == {"waiting"}
+    [ready] = (condition for condition in status["conditions"] if condition["type"] == "Ready")
+    assert (ready["status"], ready["message"]) == ("False", "the tenant's DNS has not started yet")

@@ -34,7 +34,11 @@ async def sync_pod(tenant: Tenant, key: Key, pod: Object | None) -> None:
     if copy:
         await _follow(tenant, pod, copy)
     elif resumed := _resumed(tenant, pod):
-        await _create(tenant, resumed)
+        try:
+            await _create(tenant, resumed)
+        except (Refused, NotYet) as problem:
+            await _show_as_waiting(tenant, pod, problem.message)
+            raise
     elif is_deleting(pod) or dig(pod, "metadata", "annotations", _BOUND) == pod["metadata"]["uid"]:
         await _finish(tenant, pod)
     elif not has_ended(pod) and not pod["spec"].get("schedulingGates"):
@@ -169,6 +173,15 @@ async def _finish(tenant: Tenant, pod: Object) -> None:
     # The server shortens the grace period and removes the pod in two steps, and may fail between.
     if pod["metadata"].get("deletionGracePeriodSeconds") != 0 or not finalizers:
         await tenant.client.delete(kinds.PODS, key, uid=uid, grace=0)
+
+
+async def _show_as_waiting(tenant: Tenant, pod: Object, cause: str) -> None:
+    """Its status is still that from before it was stopped."""
+    if status := upward.waiting(pod, cause):
+        patch = {"metadata": {"uid": pod["metadata"]["uid"]}, "status": status}
+        await tenant.client.patch(
+            kinds.PODS, Key.of(pod), patch, subresource="status", strategic=True
+        )
 
 
 async def _show_as_unscheduled(tenant: Tenant, pod: Object, refusal: Refused) -> None:

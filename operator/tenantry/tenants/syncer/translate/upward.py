@@ -39,6 +39,22 @@ def not_ready(pod: Object) -> Object:
     return {"conditions": [bare_condition(pod, kind, False, "PodFailed", "") for kind in unmet]}
 
 
+def waiting(pod: Object, cause: str) -> Object:
+    """A strategic patch of the status of a pod that cannot start again yet. Empty if it says so."""
+    if dig(find_condition(pod, READY), "message") == cause:
+        return {}
+    state = {"waiting": {"reason": "ContainerCreating", "message": cause}}
+    containers = [
+        status | {"ready": False, "started": False, "state": state}
+        for status in dig(pod, "status", "containerStatuses", default=[])
+    ]
+    conditions = [
+        bare_condition(pod, kind, False, "ContainersNotReady", cause)
+        for kind in (READY, "ContainersReady")
+    ]
+    return {"conditions": conditions, "containerStatuses": containers}
+
+
 def gates_to_pass_down(pod: Object, copy: Object) -> list[Object]:
     """Readiness gates are set in the tenant, and read by the host's kubelet."""
     return [
