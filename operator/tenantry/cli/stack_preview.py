@@ -128,7 +128,9 @@ class Previewer:
         )
         missing = [crd for crd in output.crds if not _is_served(crd, site)]
         wanted = await resolve([*missing, *output.objects], site.discovery, scope)
-        adoption = from_earlier_instances(host.client, host.operator_namespace, owner, instance)
+        adoption = from_earlier_instances(
+            host.client, host.operator_namespace, owner, instance, lambda: bool(tenant)
+        )
         differences = await preview_apply(
             client, wanted, inventory.entries, owner, adoption, discovery=site.discovery
         )

@@ -1,5 +1,7 @@
 """What a stack may take over from an earlier owner."""
 
+from collections.abc import Callable
+
 from tenantry.apply import handover
 from tenantry.apply.changes import Ref
 from tenantry.apply.inventory import Inventory
@@ -21,7 +23,11 @@ def is_owned_by_a(kind: str, obj: Object) -> bool:
 
 
 def from_earlier_instances(
-    host: Client, operator_namespace: str, owner: Owner, instance: Object
+    host: Client,
+    operator_namespace: str,
+    owner: Owner,
+    instance: Object,
+    is_in_tenant: Callable[[], bool],
 ) -> Adoption:
     """What an instance of its name had, and on request what any of its namespace has left."""
     is_asked = dig(instance, "metadata", "annotations", ADOPT) == "true"
@@ -47,8 +53,11 @@ def from_earlier_instances(
             if not is_asked and cause != HOOK:
                 hint = f"annotate the instance with {ADOPT}=true to take it over"
                 raise _taken(ref, f"is not ours: {former.kind} {former.key} has left it; {hint}")
+        # Whoever has a tenant has all that is in it already.
+        if not namespace or is_in_tenant():
+            return
         kept_for = leftovers.namespace_uid
-        if namespace and (kept_for != handover.UNKNOWN or await _is_older(host, live, namespace)):
+        if kept_for != handover.UNKNOWN or await _is_older(host, live, namespace):
             await handover.check(host, operator_namespace, namespace, kept_for, str(ref))
 
     return Adoption(is_a_neighbours, confirm=confirm)

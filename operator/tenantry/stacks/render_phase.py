@@ -116,15 +116,22 @@ class RenderPhaseReconciler:
 
     async def _open(self, instance: Subject, owner: Owner, keeper: InstanceKeeper) -> Release:
         context, home = self._context, self._context.settings.namespace
+
+        def is_in_tenant() -> bool:
+            return tenant_in(owned.inventory.cluster) is not None
+
+        owned: OwnedObjects = await context.applier.open(
+            owner,
+            adoption=from_earlier_instances(
+                context.client, home, owner, instance.obj, is_in_tenant
+            ),
+            keeper=keeper,
+            is_new=FINALIZER not in instance.finalizers,
+        )
         return Release(
             owner=owner,
             instance=instance.obj,
-            owned=await context.applier.open(
-                owner,
-                adoption=from_earlier_instances(context.client, home, owner, instance.obj),
-                keeper=keeper,
-                is_new=FINALIZER not in instance.finalizers,
-            ),
+            owned=owned,
             output_record=Record(context.client, home, owner, "output"),
         )
 
