@@ -38,7 +38,9 @@ def test_a_backup_outlives_its_namespace_and_opens_no_door(host, namespace):
     host.wait_ready("vc", "shop", namespace, status="False", reason="NeedsHandover")
     host("delete", "vc", "shop", "-n", namespace)
 
-    hand_over(host, namespace, uid)
+    mistyped = host.cli("hand-over", namespace, f"--from={uid[:-1]}{int(uid[-1] == '0')}")
+    assert f"typing error; things are kept for {uid}" in mistyped.stderr
+    assert "restore the snapshot s." in host.cli("hand-over", namespace, f"--from={uid}").stdout
     eventually(lambda: shown(host, namespace) and not shown(host, namespace, OPERATORS))
     host.api.create(backup)
     host.wait_ready(KIND, "s", namespace)

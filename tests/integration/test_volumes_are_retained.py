@@ -1,9 +1,11 @@
 """A volume that is marked Retain in the tenant behaves as it does on a cluster."""
 
 from copy import deepcopy
+from uuid import uuid4
 
 import pytest
 
+from tenantry.apply import handover
 from tenantry.cli.status_left import find_left
 from tenantry.kube import kinds
 from tenantry.kube.client import Selection
@@ -116,6 +118,14 @@ async def delete_tenant(syncing, **status):
         await syncing.host.delete_object(kinds.CLAIMS, claim.obj)
 
 
+async def start_the_next(syncing, disks, tenant_cluster):
+    syncing.root, syncing.namespace = f"{disks.name}-next", f"{disks.name}-b"
+    syncing.host_namespace = workload_namespace_name(syncing.root, syncing.namespace)
+    syncing.obj["status"]["clusterNamespace"] = syncing.root
+    await syncing.set_up(tenant_cluster)
+    await syncing.start()
+
+
 async def stop_serving(syncing):
     syncing.obj["status"]["sleep"] = {}
     syncing.publish()
@@ -178,12 +188,8 @@ async def test_it_outlives_its_tenant_counts_for_the_next_and_only_its_namesake_
     [item] = await until(left)
     assert (item.what, item.by) == (f"PersistentVolume/{marked}", f"VirtualCluster/{disks.name}")
 
-    syncing.root, syncing.namespace = f"{disks.name}-next", f"{disks.name}-b"
-    syncing.host_namespace = workload_namespace_name(syncing.root, syncing.namespace)
-    syncing.obj["status"]["clusterNamespace"] = syncing.root
     syncing.obj["metadata"]["name"] = "stranger"
-    await syncing.set_up(tenant_cluster)
-    await syncing.start()
+    await start_the_next(syncing, disks, tenant_cluster)
     await disks.ask("more", size="2Mi")
     await disks.warned("more", "1 retained volume(s) count")
     await disks.ask("heir", volumeName=marked)
@@ -195,3 +201,28 @@ async def test_it_outlives_its_tenant_counts_for_the_next_and_only_its_namesake_
     volume = await disks.on_host(marked, ("Bound", "Retain"))
     assert dig(volume, "spec", "claimRef", "namespace") == syncing.host_namespace
     assert not await left()
+
+
+@pytest.mark.long
+async def test_under_another_namespace_uid_its_claim_names_the_hand_over_and_binds_after_it(
+    syncing, disks, tenant_cluster
+):
+    await disks.start()
+    volume = await retained(disks, "data")
+    await syncing.clean_up()
+    namespace, earlier = Key.of(syncing.obj).namespace, str(uuid4())
+    recorded = {"annotations": {"tenantry.dev/namespace-uid": earlier}}
+    await syncing.host.patch(kinds.VOLUMES, Key("", volume), {"metadata": recorded})
+
+    async def left():
+        return (await find_left(syncing.host, namespace, "default")).found
+
+    command = f"`tenantry hand-over {namespace} --from {earlier}`"
+    assert command in (await until(left))[0].advice
+    await start_the_next(syncing, disks, tenant_cluster)
+    await disks.ask("heir", volumeName=volume)
+    await disks.warned("heir", command)
+    home = syncing.context.settings.namespace
+    await syncing.host.apply(kinds.NAMESPACES, kinds.NAMESPACES.new(Key("", home)))
+    await handover.allow(syncing.host, home, namespace, earlier)
+    assert await disks.bound("heir") == (volume, volume)

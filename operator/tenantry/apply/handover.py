@@ -37,9 +37,13 @@ async def check(
     if not await may_have(client, operator_namespace, namespace, kept_for):
         message = (
             f"{what} was kept for an earlier namespace of the name {namespace}; an administrator"
-            f" allows it to this one with `tenantry hand-over {namespace} --from {kept_for}`"
+            f" allows it to this one with `{command(namespace, kept_for)}`"
         )
         raise NeedsChange(NEEDS_HANDOVER, message, retry_in=_RECHECK_SECONDS)
+
+
+def command(namespace: str, kept_for: str) -> str:
+    return f"tenantry hand-over {namespace} --from {kept_for}"
 
 
 async def allow(client: Client, operator_namespace: str, namespace: str, kept_for: str) -> None:

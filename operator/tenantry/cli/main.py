@@ -93,7 +93,6 @@ def hand_over(
     from tenantry.cli.handover import allow
 
     asyncio.run(allow(namespace, kept_for, operator_namespace, kubeconfig, context))
-    print(f"Namespace {namespace} may now take back and restore what was kept for {kept_for}.")
 
 
 def main() -> None:

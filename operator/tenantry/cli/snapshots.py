@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from tenantry.apply import handover
 from tenantry.cli import output
 from tenantry.cli.options import Format
 from tenantry.cli.tenants import Tenants
@@ -53,6 +54,6 @@ def _rows(snapshots: list[Object], with_namespace: bool, *, wide: bool) -> list[
 
 
 def _message(status: Object) -> str:
-    command = f"tenantry hand-over {status.get('namespace')} --from {status.get('namespaceUid')}"
+    command = handover.command(status.get("namespace", ""), status.get("namespaceUid", ""))
     needs = f"needs `{command}`" if status.get("needsHandover") else None
     return "; ".join(filter(None, (status.get("message"), needs)))

@@ -1,13 +1,15 @@
 """Finds what has outlived its owner on purpose. That is worth knowing, but nothing is amiss."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from tenantry.apply import handover
 from tenantry.cli.status_left_by_instances import still_left
 from tenantry.cli.status_operator import noting_refusal
 from tenantry.kube.client import Client, Selection
 from tenantry.kube.kinds import NAMESPACES
 from tenantry.kube.objects import Key, dig
+from tenantry.kube.problems import ApiError, NeedsChange
 from tenantry.stacks.whereabouts import tenant_in
 from tenantry.tenants.names import VIRTUAL_CLUSTERS
 from tenantry.tenants.register import Register
@@ -24,6 +26,8 @@ class Left:
     """Such as `VirtualCluster/shop`."""
     advice: str
     """How to take it back, or be rid of it."""
+    kept_for: str
+    """The UID that its namespace had."""
 
 
 @dataclass
@@ -48,6 +52,7 @@ async def _orphaned_tenants(client: Client, operator_namespace: str) -> list[Lef
             entry.namespace,
             f"{VIRTUAL_CLUSTERS.kind}/{entry.name}",
             "a VirtualCluster of that name takes it back, and can then be deleted",
+            entry.namespace_uid,
         )
         for entry in entries
         if entry.root not in in_use and await client.get(NAMESPACES, Key("", entry.root))
@@ -62,6 +67,7 @@ async def _retained_volumes(client: Client, _: str) -> list[Left]:
             f"VirtualCluster/{volume.record.tenant.name}",
             f"it has the data of the claim {volume.record.claim}; name it as volumeName in a new"
             " tenant of that name, or set its reclaim policy to Delete",
+            volume.record.namespace_uid,
         )
         for volume in await of_gone_tenants(client, await list_retained(client))
     ]
@@ -69,13 +75,14 @@ async def _retained_volumes(client: Client, _: str) -> list[Left]:
 
 async def _by_instances(client: Client, operator_namespace: str) -> list[Left]:
     found = []
-    for owner, left in await still_left(client, operator_namespace):
-        key, tenant = left.entry.key, tenant_in(left.cluster)
+    for leftovers, left in await still_left(client, operator_namespace):
+        owner, key, tenant = leftovers.owner, left.entry.key, tenant_in(left.cluster)
         place = f" in {key.namespace}" if key.namespace else ""
         place += f" in the tenant {tenant[0].name}" if tenant else ""
         by = f"{owner.kind.partition('.')[0]}/{owner.key.name}"
         advice = f"It stays{place}, since {left.cause}. A new {by} takes it back; or delete it."
-        found.append(Left(f"{left.entry.ref.kind}/{key.name}", owner.key.namespace, by, advice))
+        what = f"{left.entry.ref.kind}/{key.name}"
+        found.append(Left(what, owner.key.namespace, by, advice, leftovers.namespace_uid))
     return found
 
 
@@ -94,5 +101,27 @@ async def find_left(client: Client, namespace: str, operator_namespace: str) -> 
         with noting_refusal([] if namespace else left.notes, what):
             found = await finder(client, operator_namespace)
             left.found += [item for item in found if namespace in ("", item.namespace)]
-    left.found.sort()
+    locked = {
+        place
+        for place in {(item.namespace, item.kept_for) for item in left.found if item.namespace}
+        if await _needs_handover(client, operator_namespace, *place)
+    }
+    left.found = sorted(
+        _after_handover(item) if (item.namespace, item.kept_for) in locked else item
+        for item in left.found
+    )
     return left
+
+
+async def _needs_handover(client: Client, home: str, namespace: str, kept_for: str) -> bool:
+    try:
+        return not await handover.may_have(client, home, namespace, kept_for)
+    except NeedsChange:  # The next namespace of that name will.
+        return True
+    except ApiError:  # Most users may not read the consents.
+        return False
+
+
+def _after_handover(item: Left) -> Left:
+    needs = f"A new namespace first needs `{handover.command(item.namespace, item.kept_for)}`."
+    return replace(item, advice=f"{item.advice.removesuffix('.')}. {needs}")

@@ -12,7 +12,7 @@ from tenantry.stacks.leftovers import LEFT, Leftover, Leftovers
 from tenantry.stacks.whereabouts import tenant_in
 
 
-async def still_left(client: Client, operator_namespace: str) -> list[tuple[Owner, Leftover]]:
+async def still_left(client: Client, operator_namespace: str) -> list[tuple[Leftovers, Leftover]]:
     label, found = f"tenantry.dev/{LEFT}", []
     selection = Selection(SECRETS, operator_namespace, labels=label, metadata_only=True)
     async with AsyncExitStack() as closing:
@@ -20,9 +20,10 @@ async def still_left(client: Client, operator_namespace: str) -> list[tuple[Owne
         for secret in await client.list(selection):
             reference = dig(secret, "metadata", "annotations", OWNER_ANNOTATION, default="")
             if owner := Owner.named(reference, secret["metadata"]["labels"][label]):
-                for left in (await Leftovers.load(client, operator_namespace, owner)).objects:
+                leftovers = await Leftovers.load(client, operator_namespace, owner)
+                for left in leftovers.objects:
                     if await _may_be_there(host, owner, left):
-                        found.append((owner, left))
+                        found.append((leftovers, left))
     return found
 
 

@@ -6,7 +6,7 @@ from typing import NoReturn
 from tenantry.apply import handover
 from tenantry.kube import kinds
 from tenantry.kube.objects import Key, Object, dig
-from tenantry.kube.problems import NotYet
+from tenantry.kube.problems import NeedsChange, NotYet
 from tenantry.kube.quantities import parse_quantity
 from tenantry.tenants.retained import RETAIN, Retained, list_retained, of_gone_tenants
 from tenantry.tenants.syncer import retention
@@ -40,6 +40,8 @@ async def volume_for(
     volume = fitting[0]
     if copy and dig(volume.obj, "spec", "claimRef", "uid") == copy.uid:
         return None
+    if volume not in own:
+        await _check_handed_over(tenant, volume)
     if stand_in or (volume in own and not storage.was_bound(claim)):
         check_is_bound(claim, stand_in)
     return volume
@@ -87,7 +89,8 @@ async def check_quota(tenant: Tenant, manifest: Object, copy: Copy | None) -> No
     own, inherited = await _volumes_of(tenant)
     others = [c.obj for c in tenant.copies.of(kinds.CLAIMS) if c.key != Key.of(manifest)]
     held = {claim["spec"].get("volumeName") for claim in (*others, copy.obj if copy else manifest)}
-    unclaimed = [volume.record.request for volume in own + inherited if volume.name not in held]
+    counted = own + await _handed_over(tenant, inherited)
+    unclaimed = [volume.record.request for volume in counted if volume.name not in held]
     if not unclaimed:
         return
     sizes = [size, *map(_size, others), *map(parse_quantity, unclaimed)]
@@ -102,17 +105,31 @@ async def check_quota(tenant: Tenant, manifest: Object, copy: Copy | None) -> No
 
 
 async def _volumes_of(tenant: Tenant) -> tuple[list[Retained], list[Retained]]:
-    """Its own, and what the tenants that have gone from its namespace have left."""
+    """Its own, and what tenants that have gone have left in a namespace of that name."""
     host, site = tenant.host, tenant.site
     found = await list_retained(host.client, site.tenant.namespace)
     own = [volume for volume in found if volume.record.root == site.root]
     left = await of_gone_tenants(host.client, [v for v in found if v.record.root != site.root])
+    return own, left
+
+
+async def _handed_over(tenant: Tenant, volumes: list[Retained]) -> list[Retained]:
+    host, namespace = tenant.host, tenant.site.tenant.namespace
     allowed = {
         uid
-        for uid in {volume.record.namespace_uid for volume in left}
-        if await handover.may_have(host.client, host.operator_namespace, site.tenant.namespace, uid)
+        for uid in {volume.record.namespace_uid for volume in volumes}
+        if await handover.may_have(host.client, host.operator_namespace, namespace, uid)
     }
-    return own, [volume for volume in left if volume.record.namespace_uid in allowed]
+    return [volume for volume in volumes if volume.record.namespace_uid in allowed]
+
+
+async def _check_handed_over(tenant: Tenant, volume: Retained) -> None:
+    host, namespace = tenant.host, tenant.site.tenant.namespace
+    kept_for, what = volume.record.namespace_uid, f"the volume {volume.name}"
+    try:
+        await handover.check(host.client, host.operator_namespace, namespace, kept_for, what)
+    except NeedsChange as refusal:
+        raise Refused(refusal.message, refusal.reason, refusal.retry_in) from None
 
 
 async def _let_the_tenant_choose(tenant: Tenant, claim: Object, own: list[Retained]) -> None:
