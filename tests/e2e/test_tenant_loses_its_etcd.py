@@ -36,6 +36,7 @@ def test_its_volumes_stay_and_a_restore_in_place_finds_them_again(host):
     assert eventually(lambda: shell(tenant, "early", "cat /data/file")) == "early"
     assert tenant.get("pvc", "late") is None
     condition(host, "shop", "ClaimsKept", says="late")
+    assert "ClaimsKept" in host.cli("status").stdout.partition("WARNING")[2]
     kept = on_host(tenant, "pvc", "late")["metadata"]
     assert kept["uid"] == late and "deletionTimestamp" not in kept
 

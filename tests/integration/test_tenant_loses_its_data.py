@@ -6,7 +6,8 @@ import pytest
 from tenantry.programs import processes
 from tests.support.care import cli, condition
 from tests.support.children import listing, note, remove, settled, uid_of
-from tests.support.objects import config_map
+from tests.support.objects import config_map, namespace_named
+from tests.support.store import cluster_snapshot, hand_over
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.long
@@ -50,10 +51,14 @@ def test_an_emptied_etcd_is_reported_and_a_snapshot_comes_back_in_place(host, na
         empty_its_etcd(tenant, killing=["etcd"])
     lost = wait_for_loss(host, tenant, namespace)
     assert lost["status"]["dataId"] == tenant.status["dataId"]
-    assert "--in-place" in lost["status"]["message"] and ACCEPT in lost["status"]["message"]
+    assert f"restore shop -n {namespace} --in-place" in lost["status"]["message"]
+    assert f"annotate vc shop -n {namespace} {ACCEPT}=true" in lost["status"]["message"]
     # An empty snapshot would push a good one out of a schedule's `keep`.
     refused = host.cli("cluster", "snapshot", "shop", "-n", namespace, "--name=empty")
     assert refused.returncode == 1 and "no longer holds the data" in refused.stderr
+    assert host.get("clustersnapshot", "empty", namespace) is None
+    host.api.create(cluster_snapshot("empty", namespace))
+    host.wait_ready("clustersnapshot", "empty", namespace, status="False", reason="DataLost")
 
     said = cli(host, "restore", "shop", "-n", namespace, "--from=monday", "--in-place")
     assert said == "Tenant shop is restored from monday.\n"
@@ -180,3 +185,20 @@ def test_a_stack_waits_out_the_loss_and_knows_its_children_after_the_restore(
     assert uid_of(tenant, "configmap", "early") == early
     remove(add_on, "one", namespace)
     assert uid_of(tenant, "configmap", "early") is None
+
+
+def test_one_hand_over_lets_the_next_namespace_restore_and_go_on_with_a_stack(
+    host, namespace, unique
+):
+    add_on = listing(host, unique("Addon"), crd={"target": {"virtualClusterFrom": "spec.cluster"}})
+    first = host.create_tenant("shop", namespace)
+    add_on.create("one", namespace, cluster="shop", objects=[note("data")])
+    before, earlier = uid_of(first, "configmap", "data"), uid_of(host, "namespace", namespace)
+    cli(host, "snapshot", "shop", "-n", namespace, "--name=monday")
+    host("delete", "namespace", namespace)
+
+    host.api.create(namespace_named(namespace))
+    hand_over(host, namespace, earlier)
+    cli(host, "restore", "shop", "-n", namespace, "--from=monday")
+    add_on.create("one", namespace, cluster="shop", objects=[note("data")])
+    assert uid_of(host.tenant("shop", namespace), "configmap", "data") == before

@@ -121,6 +121,9 @@ def restore(
         print(f"Tenant {name} is {'restored' if wait else 'being restored'} from {source}.")
         if wait and (before := tenant["status"]["restore"].get("snapshotBefore")):
             print(f"What it held until now is in the snapshot {before}.")
+        if wait and tenant["status"]["provisioner"] == "native":
+            where = tenant["metadata"]["namespace"]
+            print(f"`tenantry status -n {where}` shows any claim that was kept or lost.")
         return
     create(
         name,

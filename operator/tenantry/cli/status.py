@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from tenantry.cli.output import print_note, print_table
 from tenantry.cli.status_left import LeftBehind, find_left
-from tenantry.cli.status_objects import Census, take_census
+from tenantry.cli.status_objects import Census, NotReady, take_census
 from tenantry.cli.status_operator import Operators, find_operators
 from tenantry.kube import connection
 from tenantry.kube.client import Client
@@ -70,17 +70,22 @@ def _print_census(census: Census) -> None:
         print_table(
             [{"KIND": k, "READY": f"{census.ready[k]}/{n}"} for k, n in census.totals.items()]
         )
-    if census.not_ready:
+    _print_troubles("NOT READY", census.not_ready)
+    _print_troubles("WARNING", census.warnings)
+
+
+def _print_troubles(title: str, troubles: list[NotReady]) -> None:
+    if troubles:
         print()
         print_table(
             [
                 {
-                    "NOT READY": f"{found.kind}/{found.key.name}",
+                    title: f"{found.kind}/{found.key.name}",
                     "NAMESPACE": found.key.namespace or "-",
                     "REASON": _one_line(found.reason),
                     "MESSAGE": _one_line(found.message),
                 }
-                for found in census.not_ready
+                for found in troubles
             ]
         )
 

@@ -38,6 +38,8 @@ class Census:
     totals: Counter[str] = field(default_factory=Counter)
     ready: Counter[str] = field(default_factory=Counter)
     not_ready: list[NotReady] = field(default_factory=list)
+    warnings: list[NotReady] = field(default_factory=list)
+    """Tenants' other conditions, each with its type as the reason."""
     gaps: list[str] = field(default_factory=list)
     """What could not be read."""
     notes: list[str] = field(default_factory=list)
@@ -60,6 +62,8 @@ class Census:
                         self.not_ready.append(NotReady(resource.kind, Key.of(obj), *why))
                     else:
                         self.ready[resource.kind] += 1
+                    if resource == VIRTUAL_CLUSTERS:
+                        self.warnings += _warnings(obj)
 
 
 async def take_census(client: Client, namespace: str) -> Census:
@@ -112,6 +116,14 @@ def trouble(obj: Object) -> tuple[str, str] | None:
     if ready is None or ready.get("observedGeneration", generation) != generation:
         return _unseen(obj)
     return _why(ready)
+
+
+def _warnings(tenant: Object) -> list[NotReady]:
+    return [
+        NotReady(VIRTUAL_CLUSTERS.kind, Key.of(tenant), found["type"], _why(found)[1])
+        for found in dig(tenant, "status", "conditions", default=[])
+        if found.get("status") == "True" and found.get("type") not in (None, READY, NOT_SYNCED)
+    ]
 
 
 def kubevirt_trouble(obj: Object) -> tuple[str, str] | None:

@@ -10,6 +10,7 @@ from tenantry.kube.objects import Key, Object, dig
 from tenantry.kube.problems import NeedsChange
 from tenantry.tenants.names import (
     ASLEEP,
+    DATA_LOST,
     READY_FOR_UPGRADE,
     RESTORE,
     RESTORE_PENDING,
@@ -21,6 +22,7 @@ from tenantry.tenants.names import (
     VIRTUAL_CLUSTERS,
     WAKE,
     follows_cluster_api,
+    has_lost_data,
     is_leaving,
     is_overlapping,
     is_restoring,
@@ -34,7 +36,7 @@ _HOPELESS = (
     "NotSupported",
     "QuotaExceeded",
     "SnapshotDamaged",
-    "DataLost",
+    DATA_LOST,
 )
 
 
@@ -122,6 +124,9 @@ async def restore(tenants: Tenants, name: str, source: str, patience: float | No
 async def snapshot(tenants: Tenants, name: str, title: str | None, patience: float | None) -> str:
     if dig(tenant := await tenants.awake(name), "status", "sleep"):
         await wake(tenants, name, patience)
+    # Or it would be taken after the restore, and belie its name.
+    if has_lost_data(tenant):
+        raise NeedsChange(DATA_LOST, f"tenant {Key.of(tenant)}: {state_of(tenant)}")
     key = Key(Key.of(tenant).namespace, title or f"{name}-{now():%Y%m%d-%H%M%S}")
     await tenants.client.create(SNAPSHOTS, SNAPSHOTS.new(key, spec={"virtualClusterName": name}))
 

@@ -16,7 +16,7 @@ from tenantry.kube.conditions import READY, find_condition, is_true
 from tenantry.kube.discovery import Discovery
 from tenantry.kube.durations import format_duration
 from tenantry.kube.informer import Informer
-from tenantry.kube.kinds import SECRETS
+from tenantry.kube.kinds import EVENTS, SECRETS
 from tenantry.kube.objects import Key, Object, Resource, dig, is_deleting, secret_data
 from tenantry.kube.problems import ApiError, NeedsChange, NotYet
 from tenantry.tenants.names import (
@@ -25,6 +25,7 @@ from tenantry.tenants.names import (
     SLEEP_POSTPONED,
     SNAPSHOTS,
     VIRTUAL_CLUSTERS,
+    VOLUMES_RETAINED,
     Phase,
     follows_cluster_api,
     kubeconfig_secret,
@@ -130,6 +131,11 @@ class Tenants:
             await self.follow(
                 VIRTUAL_CLUSTERS, key, lambda t: dig(t, "metadata", "uid") != uid, patience, "gone"
             )
+            retained = f"involvedObject.uid={uid},reason={VOLUMES_RETAINED}"
+            with suppress(ApiError):
+                events = await self.client.list(Selection(EVENTS, key.namespace, fields=retained))
+                for message in {event["message"] for event in events}:
+                    print_note(f"warning: {message}")
 
     async def get(self, name: str) -> Object:
         key = Key(self.namespace, name)

@@ -10,7 +10,6 @@ from tenantry.kube.objects import dig
 from tenantry.kube.problems import NeedsChange
 from tenantry.kube.subject import Subject
 from tenantry.tenants.names import (
-    ACCEPT_DATA_LOSS,
     DATA_LOST,
     has_lost_data,
     is_being_refilled,
@@ -33,11 +32,7 @@ async def verify(host: Client, tenant: Subject, found: Identity | None) -> None:
 
 
 def data_lost(cause: str) -> NeedsChange:
-    message = (
-        f"{cause}, so nothing of it on the host is touched; bring a snapshot back with"
-        " `tenantry cluster restore NAME --from SNAPSHOT --in-place`, or go on with what etcd holds"
-        f" now with the annotation {ACCEPT_DATA_LOSS}=true"
-    )
+    message = f"{cause}, so nothing of it on the host is touched"
     return NeedsChange(DATA_LOST, message, retry_in=_RECHECK_SECONDS)
 
 

@@ -11,7 +11,7 @@ from tenantry.kube.problems import NotYet, Transient, Unreachable
 from tenantry.kube.subject import Subject
 from tenantry.manager.context import ControllerContext
 from tenantry.tenants.credentials import ADMIN
-from tenantry.tenants.names import NATIVE, Phase
+from tenantry.tenants.names import NATIVE, VOLUMES_RETAINED, Phase
 from tenantry.tenants.provisioners.chosen import ChosenProvisioner
 from tenantry.tenants.retained import RETAIN
 from tenantry.tenants.syncer import claims, removal, retention
@@ -101,7 +101,7 @@ class LastLook:
             f"all its volumes stay, since their reclaim policies cannot be read ({problem});"
             " `tenantry status` lists them"
         )
-        await tenant.emit("VolumesRetained", message, warning=True)
+        await tenant.emit(VOLUMES_RETAINED, message, warning=True)
 
     async def _note_read(self, held: list[Copy], occasion: str) -> None:
         for claim in held:

@@ -41,6 +41,7 @@ CLAIMS_KEPT, CLAIMS_LOST = "ClaimsKept", "ClaimsLost"
 UPDATING, FALLING_ASLEEP, ASLEEP = "Updating", "FallingAsleep", "Asleep"
 UPGRADE_FAILED = "UpgradeFailed"
 DATA_LOST, RESTORING = "DataLost", "Restoring"
+VOLUMES_RETAINED = "VolumesRetained"
 RESTORE_PENDING, RESTORE_REFUSED = "RestorePending", "RestoreRefused"
 NOT_SYNCED = "NotSynced"
 _LONGEST_NAMESPACE = 63

@@ -122,7 +122,9 @@ class Sleep:
             idle = format_duration(parse_duration(tenant.obj["spec"]["sleepAfter"]))
             message = f"nobody has used it for {idle}; a connection wakes it"
             if "wakeAt" in state:
-                message += f", as does CronJob {state['cronJob']} at {state['wakeAt']}"
+                message += (
+                    f", and it wakes at {state['wakeAt']}, ahead of CronJob {state['cronJob']}"
+                )
             return NotYet(ASLEEP, message)
         message = "it sleeps for as long as spec.sleep is true"
         if "cronJob" in state:

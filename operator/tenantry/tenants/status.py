@@ -4,10 +4,17 @@ from typing import Any
 
 from tenantry.kube.conditions import READY, cut, find_condition
 from tenantry.kube.durations import format_duration, seconds_since
-from tenantry.kube.objects import Object, dig, is_deleting
+from tenantry.kube.objects import Key, Object, dig, is_deleting
 from tenantry.kube.problems import NeedsChange, Problem
 from tenantry.kube.subject import Subject
-from tenantry.tenants.names import ASLEEP, UPDATING, Phase, is_restoring
+from tenantry.tenants.names import (
+    ACCEPT_DATA_LOSS,
+    ASLEEP,
+    DATA_LOST,
+    UPDATING,
+    Phase,
+    is_restoring,
+)
 
 _RUNNING = ("TenantControlPlaneRunning", "tenant control plane is running")
 _UPSTREAM_REASONS = {Phase.PENDING: "ClusterCreating", Phase.ERROR: "TenantControlPlaneError"}
@@ -32,6 +39,8 @@ async def report_problem(tenant: Subject, problem: Problem, *, timeout: float) -
     """Also makes sure that `problem` asks for a pass at the moment when patience runs out."""
     waited = _seconds_waited(tenant.obj)
     phase = Phase.RUNNING if has_run(tenant.obj) else Phase.PENDING
+    if problem.reason == DATA_LOST:
+        problem = NeedsChange(DATA_LOST, f"{problem.message}; {_ways_out(tenant.key)}")
     message = problem.message
     if tenant.status.get("upgrade") or problem.reason == UPDATING or is_restoring(tenant.status):
         phase = Phase.UPDATING
@@ -47,6 +56,15 @@ async def report_problem(tenant: Subject, problem: Problem, *, timeout: float) -
         problem.retry_in = min(problem.retry_in or timeout, timeout - waited)
     reason = _UPSTREAM_REASONS.get(phase, problem.reason)
     await tenant.report(problem, phase=phase, reason=reason, message=cut(message))
+
+
+def _ways_out(tenant: Key) -> str:
+    where = f"-n {tenant.namespace}"
+    return (
+        f"choose from `tenantry cluster snapshots {where}` and run `tenantry cluster restore"
+        f" {tenant.name} {where} --in-place --from SNAPSHOT`, or go on with what etcd holds now:"
+        f" `kubectl annotate vc {tenant.name} {where} {ACCEPT_DATA_LOSS}=true`"
+    )
 
 
 def _seconds_waited(tenant: Object) -> float:
