@@ -132,6 +132,7 @@ class ShortForm:
             "image": image,
             "tool": "etcdctl" if re.search(r":v?3\.4\.", image) else "etcdutl",
             "data": flags["data-dir"],
+            "member_hosts": list(self._members().values()),
             "members": {
                 member: [_literal(argument.replace(_POD_NAME, member)) for argument in arguments]
                 for member in self._members()
