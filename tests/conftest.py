@@ -1,3 +1,4 @@
+import asyncio
 import gc
 import os
 import random
@@ -50,6 +51,12 @@ def pytest_configure(config):
     from tests.support.host import Host
 
     Host.forks_operators = True
+
+
+def pytest_sessionstart():
+    """Or whatever version is on PATH would serve, until some other test has installed these."""
+    for package in (packages.HELM, packages.KUBECTL):
+        asyncio.run(packages.install(package))
 
 
 def pytest_report_header():

@@ -1,17 +1,13 @@
 """The chart, as the real helm renders it."""
 
-import asyncio
-
 from tenantry.kube import yaml
-from tenantry.programs.packages import HELM, install
+from tenantry.programs.packages import HELM
 from tests.support.host import CHECKOUT, run
 
 CHART = CHECKOUT / "charts/tenantry"
 
 
 def template(*flags):
-    if not HELM.installed:
-        asyncio.run(install(HELM))
     return run(HELM.bin / "helm", "template", "tenantry", CHART, "-n", "tenantry-system", *flags)
 
 
