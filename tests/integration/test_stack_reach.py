@@ -1,7 +1,9 @@
 import pytest
 
+from tests.support.care import cli
+from tests.support.children import listing, note, remove, uid_of
 from tests.support.leftovers import SHARED
-from tests.support.objects import config_map
+from tests.support.objects import config_map, virtual_cluster
 from tests.support.stacks import CHART_YAML, Stack, config_map_template, data_of
 from tests.support.waiting import eventually
 
@@ -113,6 +115,30 @@ def test_an_add_on_waits_for_its_tenant_follows_it_and_lets_go(host):
     eventually(lambda: data_of(successor, "inlay"))
     host("delete", "vc", "guest", "--wait=false")
     stack.delete("inlay")
+
+
+@pytest.mark.long
+def test_instances_that_wait_only_for_a_sleeping_tenant_are_not_amiss(host, namespace, unique):
+    add_on = listing(host, unique("Addon"), crd={"target": {"virtualClusterFrom": "spec.cluster"}})
+    team = listing(host, unique("Team"))
+    inside = add_on.instance("own", namespace, cluster="guest", objects=[note("own")])
+    objects = [virtual_cluster("guest", namespace), inside]
+    team.create("one", namespace, objects=objects)
+
+    cli(host, "sleep", "guest", "-n", namespace)
+    host.wait_ready(add_on.kind, "own", namespace, status="False", reason="Asleep")
+    eventually(lambda: host.cli("status", "-n", namespace).returncode == 0)
+    team.fails("one", "Asleep", "is asleep", namespace)
+
+    astray = add_on.instance("stray", namespace, cluster="nobody", objects=[])
+    team.put("one", namespace, objects=[*objects, astray])
+    team.fails("one", "Progressing", "nobody does not exist", namespace)
+    assert host.cli("status", "-n", namespace).returncode == 1
+
+    cli(host, "wake", "guest", "-n", namespace)
+    team.create("one", namespace, objects=objects)
+    assert uid_of(host.tenant("guest", namespace), "configmap", "own")
+    remove(team, "one", namespace)
 
 
 def test_an_add_on_is_applied_repaired_and_removed_in_its_tenant(host, shared_tenant, unique):

@@ -7,9 +7,11 @@ from tenantry.kube.client import Client
 from tenantry.kube.conditions import READY, find_condition
 from tenantry.kube.kinds import CLAIMS, STORAGE_CLASSES
 from tenantry.kube.objects import Key, Object, Resource, dig, is_deleting
+from tenantry.kube.virtualclusters import is_sleeping
 
 # Why it is not healthy, and whether waiting is of no use.
 Ailment = tuple[str, bool]
+SLEEPS = ("is asleep", False)
 
 # For these, metadata is all that needs watching.
 _STATUSLESS = {
@@ -141,6 +143,8 @@ def _by_condition(obj: Object, condition: Object) -> Ailment | None:
         return _UNSEEN
     if condition.get("status") == "True":
         return None
+    if is_sleeping(obj):
+        return SLEEPS
     cause = condition.get("message") or condition.get("reason")
     return f"is not {condition['type']}: {cause}", False
 

@@ -1,11 +1,18 @@
-"""Where a VirtualCluster's kubeconfig is, which tenants and stacks both have to know."""
+"""What tenants and stacks both have to know of a VirtualCluster: its kubeconfig, and its sleep."""
 
+from tenantry.kube.conditions import READY, find_condition
 from tenantry.kube.objects import Key, Object, dig
 from tenantry.kube.problems import NeedsChange
 
 CLUSTER_API = "capi"
 CLUSTER_API_NAME = "cluster.x-k8s.io/name"
 SECRET_NAME = "tenancy.x-k8s.io/secret.admin-kubeconfig"
+FALLING_ASLEEP, ASLEEP = "FallingAsleep", "Asleep"
+"""Reasons of Ready. An instance that waits for nothing but a sleeping tenant is `Asleep` too."""
+
+
+def is_sleeping(obj: Object) -> bool:
+    return dig(find_condition(obj, READY), "reason") in (FALLING_ASLEEP, ASLEEP)
 
 
 def follows_cluster_api(tenant: Object) -> bool:

@@ -16,7 +16,7 @@ from tenantry.kube.discovery import Discovery
 from tenantry.kube.informer import Informer, InformerFactory
 from tenantry.kube.objects import Key, Object, dig, is_deleting
 from tenantry.kube.problems import NotYet
-from tenantry.kube.virtualclusters import CLUSTER_API_NAME, SECRET_NAME
+from tenantry.kube.virtualclusters import ASLEEP, CLUSTER_API_NAME, SECRET_NAME, is_sleeping
 from tenantry.manager.context import ControllerContext
 from tenantry.manager.tasks import Tasks
 from tenantry.render.request import Capabilities, Lookup
@@ -67,6 +67,8 @@ class Clusters:
             live = await self._look_up(tenant, (requeue, Key.of(instance)))
             if live is None:
                 raise NotYet("WaitingForTenant", f"VirtualCluster {tenant} does not exist")
+            if is_sleeping(live) and not is_deleting(live):
+                raise NotYet(ASLEEP, f"nothing is applied until VirtualCluster {tenant} wakes")
             return replace(await self._reach(live), scope=scope, tenant=live)
         if user := account_of(instance, reach):
             lookup = Lookup(impersonate=user, host=self._host.client.connection)

@@ -8,6 +8,7 @@ from functools import partial
 from tenantry.apply import handover
 from tenantry.apply.applier import OwnedObjects
 from tenantry.apply.changes import Action
+from tenantry.apply.health import SLEEPS
 from tenantry.apply.orphaning import NO_MARKER
 from tenantry.apply.ownership import Owner
 from tenantry.apply.policy import is_kept
@@ -19,6 +20,7 @@ from tenantry.kube.objects import Key, Object, Resource, dig, digest, is_deletin
 from tenantry.kube.problems import NeedsChange, NotYet, Problem
 from tenantry.kube.store import Store
 from tenantry.kube.subject import Subject
+from tenantry.kube.virtualclusters import ASLEEP
 from tenantry.manager.context import ControllerContext
 from tenantry.manager.markers import deletion_markers
 from tenantry.manager.workers import reporting
@@ -309,12 +311,15 @@ class RenderPhaseReconciler:
 
 async def _check_health(owned: OwnedObjects) -> None:
     ailments = await owned.ailments(CHILDREN)
-    for ref, (trouble, failed) in sorted(ailments.items(), key=lambda item: not item[1][1]):
+    worst_first = sorted(ailments.items(), key=lambda item: (not item[1][1], item[1] == SLEEPS))
+    for ref, (trouble, failed) in worst_first:
         more = f" (and {len(ailments) - 1} more)" if len(ailments) > 1 else ""
         if failed:
             if owned.inventory.entries[ref].run:
                 more += f"; give the instance's annotation {RETRY} a new value to run it again"
             raise NeedsChange("ChildFailed", f"{ref} {trouble}{more}")
+        if ailments[ref] == SLEEPS:
+            raise NotYet(ASLEEP, f"{ref} {trouble}{more}")
         # No watch tells of a claim's class.
         retry_in = 3 * _RECHECK_SECONDS if ref.kind == CLAIMS.kind else None
         raise NotYet("Progressing", f"{ref} {trouble}{more}", retry_in=retry_in)

@@ -6,8 +6,10 @@ from enum import StrEnum
 from tenantry.kube.conditions import READY, find_condition
 from tenantry.kube.durations import seconds_since
 from tenantry.kube.objects import Key, Object, Resource, dig, is_deleting
+from tenantry.kube.virtualclusters import ASLEEP as ASLEEP
 from tenantry.kube.virtualclusters import CLUSTER_API as CLUSTER_API
 from tenantry.kube.virtualclusters import CLUSTER_API_NAME as CLUSTER_API_NAME
+from tenantry.kube.virtualclusters import FALLING_ASLEEP as FALLING_ASLEEP
 from tenantry.kube.virtualclusters import cluster_api_cluster as cluster_api_cluster
 from tenantry.kube.virtualclusters import follows_cluster_api as follows_cluster_api
 from tenantry.kube.virtualclusters import kubeconfig_secret as kubeconfig_secret
@@ -38,8 +40,7 @@ RESTORE, ACCEPT_DATA_LOSS = "tenantry.dev/restore", "tenantry.dev/accept-data-lo
 SLEEP_NOW, SLEEP_POSTPONED = "tenantry.dev/sleep-now", "SleepPostponed"
 CLAIMS_KEPT, CLAIMS_LOST = "ClaimsKept", "ClaimsLost"
 # Reasons of Ready, and a condition's type.
-UPDATING, FALLING_ASLEEP, ASLEEP = "Updating", "FallingAsleep", "Asleep"
-UPGRADE_FAILED = "UpgradeFailed"
+UPDATING, UPGRADE_FAILED = "Updating", "UpgradeFailed"
 DATA_LOST, RESTORING = "DataLost", "Restoring"
 VOLUMES_RETAINED = "VolumesRetained"
 RESTORE_PENDING, RESTORE_REFUSED = "RestorePending", "RestoreRefused"
