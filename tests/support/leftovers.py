@@ -136,3 +136,7 @@ def _overrule(host, kind, metadata):
     for record in host.api.list("secrets", _HOME, metadata_only=True):
         if metadata["uid"] in str(record["metadata"]):
             host.api.delete("secrets", record["metadata"]["name"], _HOME)
+    # Or an operator would sweep it while a later test counts its writes.
+    marker, namespace = f"tenantry-{metadata['uid']}", metadata.get("namespace", _HOME)
+    host.api.patch("controllerrevisions", marker, free, namespace)
+    host.api.delete("controllerrevisions", marker, namespace)
