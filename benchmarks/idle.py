@@ -63,7 +63,8 @@ async def main() -> None:
     print(beside_target(crowded.memory / alone.memory, _NOISE))
     print(f"  of a core: {beside_target(crowded.percent_of_a_core, 1, '%')}")
     print(f"  requests to start: {crowded.requests_to_start:.0f}", end=", ")
-    print(f"and {alone.requests_to_start:.0f} without them")
+    print(f"and {alone.requests_to_start:.0f} without them", end=", ratio ")
+    print(beside_target(crowded.requests_to_start / alone.requests_to_start, _NOISE))
 
 
 if __name__ == "__main__":

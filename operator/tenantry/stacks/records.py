@@ -27,7 +27,8 @@ class Records:
         self._clusters = context.shared(Clusters)
         self._by_reference: defaultdict[str, set[Key]] = defaultdict(set)
         self._queue: WorkQueue[Key] = WorkQueue()
-        selection = Selection(SECRETS, self._namespace, metadata_only=True)
+        # One watch for both purposes, or a namesake could go unseen between its two records.
+        selection = Selection(SECRETS, self._namespace, fields="type!=Opaque", metadata_only=True)
         self._secrets = context.informer_factory.informer(selection, trim=_summarize)
         self._secrets.subscribe(self._changed)
         context.run_queue("leftovers", self._queue, self._sweep, everything=tuple, workers=2)
