@@ -274,10 +274,10 @@ spec:
                     - rule: self.all(name, name.startsWith('requests.') || name.startsWith('limits.')
                         || name in ['namespaces', 'pods', 'count/pods', 'persistentvolumeclaims', 'services',
                         'services.nodeports', 'services.loadbalancers', 'endpointslices', 'ingresses',
-                        'configmaps', 'secrets'])
+                        'configmaps', 'secrets', 'networkpolicies', 'poddisruptionbudgets'])
                       message: can limit requests.*, limits.*, namespaces, pods, count/pods, persistentvolumeclaims,
                         services, services.nodeports, services.loadbalancers, endpointslices, ingresses,
-                        configmaps and secrets
+                        configmaps, secrets, networkpolicies and poddisruptionbudgets
                   pods:
                     description: Set on every pod.
                     type: object
@@ -341,8 +341,8 @@ spec:
                       type: string
                       maxLength: 43
                       x-kubernetes-validations:
-                      - rule: isCIDR(self) && cidr(self) == cidr(self).masked()
-                        message: must be a network, such as 192.0.2.0/24
+                      - rule: isCIDR(self) && string(cidr(self).masked()) == self.lowerAscii()
+                        message: must be a network in its shortest form, such as 192.0.2.0/24 or 2001:db8::/32
                     maxItems: 64
                   ingresses:
                     description: Tenants' Ingresses. A host name belongs to the first on the host to use

@@ -60,7 +60,7 @@ _DOMAIN = Schema(maxLength=200, pattern=rf"^{_LABEL}(\.{_LABEL})*$")
 _IS_ISSUER = Rule("self == oldSelf", "cannot be changed, since tokens name it as their issuer")
 _SERVICE_RANGE = Rule(
     "isCIDR(self) && cidr(self).ip().family() == 4"
-    " && cidr(self).ip().isGlobalUnicast() && cidr(self) == cidr(self).masked()"
+    " && cidr(self).ip().isGlobalUnicast() && string(cidr(self).masked()) == self.lowerAscii()"
     " && cidr(self).prefixLength() >= 12 && cidr(self).prefixLength() <= 28",
     "must be an IPv4 network from /12 to /28, such as 10.96.0.0/16",
 )

@@ -3,9 +3,10 @@
 import asyncio
 from dataclasses import dataclass
 
-from tenantry.api.clusterversion import CLUSTER_VERSIONS, workloads_of
+from tenantry.api.clusterversion import CLUSTER_VERSIONS
 from tenantry.api.virtualcluster import VIRTUAL_CLUSTERS, VirtualCluster
 from tenantry.api.wellknown import ADMIN, CLAIMS_KEPT, CLAIMS_LOST, NATIVE, NOT_SYNCED, UPDATING
+from tenantry.api.workloads import workloads_of
 from tenantry.clusters.conditions import TenantConditions
 from tenantry.clusters.connections import Clusters
 from tenantry.controller.problems import as_problem

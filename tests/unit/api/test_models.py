@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from scripts import crds
-from tenantry.api.clusterversion import ClusterVersion, ClusterVersionSpec, workloads_of
+from tenantry.api.clusterversion import ClusterVersion, ClusterVersionSpec
 from tenantry.api.model import Condition
 from tenantry.api.stackconfiguration import StackConfiguration
 from tenantry.api.virtualcluster import (
@@ -18,6 +18,7 @@ from tenantry.api.virtualcluster import (
     VirtualCluster,
     VirtualClusterStatus,
 )
+from tenantry.api.workloads import workloads_of
 from tenantry.kube.objects import Key
 
 FREE_FORM = st.sampled_from([{}, {"snake_case": None, "list": [1.5, {"camelCase": None}, True]}])

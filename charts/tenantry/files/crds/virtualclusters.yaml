@@ -106,8 +106,8 @@ spec:
                 maxLength: 43
                 x-kubernetes-validations:
                 - rule: isCIDR(self) && cidr(self).ip().family() == 4 && cidr(self).ip().isGlobalUnicast()
-                    && cidr(self) == cidr(self).masked() && cidr(self).prefixLength() >= 12 && cidr(self).prefixLength()
-                    <= 28
+                    && string(cidr(self).masked()) == self.lowerAscii() && cidr(self).prefixLength() >=
+                    12 && cidr(self).prefixLength() <= 28
                   message: must be an IPv4 network from /12 to /28, such as 10.96.0.0/16
               pkiExpireDays:
                 description: The life of every certificate but the CAs. They are renewed after two thirds

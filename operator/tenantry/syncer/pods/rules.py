@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from decimal import Decimal
 
-from tenantry.api.clusterversion import Workloads
+from tenantry.api.workloads import Workloads
 from tenantry.kube.objects import Object, dig
 from tenantry.kube.quantities import parse_quantity
 from tenantry.syncer.tenant.config import Refused

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tenantry.api.clusterversion import Workloads
 from tenantry.api.wellknown import PREFIX, SYNCED_LABEL, workload_namespace_name
+from tenantry.api.workloads import Workloads
 from tenantry.clusters.copies.marks import SOURCE_NAME, SOURCE_NAMESPACE, SOURCE_UID
 from tenantry.clusters.copies.retained import OWNER_NAME, OWNER_NAMESPACE
 from tenantry.kube.objects import Key, Object, Resource, dig, digest

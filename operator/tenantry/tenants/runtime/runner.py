@@ -3,8 +3,9 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from tenantry.api.clusterversion import CLUSTER_VERSIONS, Workloads, workloads_of
+from tenantry.api.clusterversion import CLUSTER_VERSIONS
 from tenantry.api.wellknown import NATIVE
+from tenantry.api.workloads import Workloads, workloads_of
 from tenantry.apply.applier import OwnedObjects
 from tenantry.clusters.cluster import Cluster
 from tenantry.clusters.conditions import TenantConditions

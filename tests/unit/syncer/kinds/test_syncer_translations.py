@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tenantry.api.clusterversion import Workloads
 from tenantry.api.wellknown import workload_namespace_name
+from tenantry.api.workloads import Workloads
 from tenantry.kube.objects import Key
 from tenantry.kube.quantities import parse_quantity
 from tenantry.syncer.kinds import endpointslices, ingresses, services

@@ -1,7 +1,7 @@
 """What workloads need beside the control plane: its DNS, and a way to its API on port 443."""
 
-from tenantry.api.clusterversion import Workloads
 from tenantry.api.wellknown import SYNCED_LABEL
+from tenantry.api.workloads import Workloads
 from tenantry.controlplane.components import control_plane_templates
 from tenantry.controlplane.credentials import DNS
 from tenantry.controlplane.dns import API_SERVICE, DNS_NAME
