@@ -296,8 +296,8 @@ def test_up_names_what_the_machine_lacks(fresh, tmp_path):
         (tmp_path / name).symlink_to(shutil.which(name))
     result = dev(fresh, "up", "--node", env={**os.environ, "PATH": str(tmp_path)})
     assert result.stderr == (
-        "error: --node needs runc, conntrack, busybox, debootstrap; "
-        "run `apt-get install busybox-static conntrack debootstrap runc`\n"
+        "error: --node needs runc, nft, conntrack, busybox, debootstrap; "
+        "run `apt-get install busybox-static conntrack debootstrap nftables runc`\n"
     )
     assert not fresh.folder.path.exists()
 

@@ -15,6 +15,7 @@ ADDRESS = str(POD_CIDR[1])
 DNS_ADDRESS = str(SERVICE_CIDR[10])
 
 # As the node sees them.
+CNI_PLUGINS = Path("/usr/lib/cni")
 CONFIG = Path("/run/tenantry")
 VOLUMES = Path("/var/lib/volumes")
 SNAPSHOTS = VOLUMES / "snapshots"

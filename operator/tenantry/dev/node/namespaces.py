@@ -29,7 +29,7 @@ def start(folder: DevFolder) -> processes.Process:
     if node := _find(folder):
         return node
     ready_mark(folder).unlink(missing_ok=True)
-    agent = (sys.executable, "-P", "-m", "tenantry.dev.node.agent", str(folder.path))
+    agent = (sys.executable, "-P", "-m", "tenantry.dev.agent", str(folder.path))
     return processes.start(folder.path, _NAME, [*_UNSHARE, *_REAPER, *agent], env=os.environ)
 
 

@@ -14,6 +14,7 @@ _FOR_THE_NODE = {
     "runc": "runc",
     "/usr/lib/cni/bridge": "containernetworking-plugins",
     "iptables": "iptables",
+    "nft": "nftables",
     "conntrack": "conntrack",
     "ip": "iproute2",
     "busybox": "busybox-static",

@@ -20,7 +20,11 @@ _KUBELETS_SYSCTLS = {
     "vm/panic_on_oom": 0,
 }
 # Each network namespace has its own of these.
-_NETWORK_SYSCTLS = ("net/ipv4/ip_forward", "net/bridge/bridge-nf-call-iptables")
+_NETWORK_SYSCTLS = (
+    "net/ipv4/ip_forward",
+    "net/bridge/bridge-nf-call-iptables",
+    "net/bridge/bridge-nf-call-ip6tables",
+)
 _SYSCTLS = Path("/proc/sys")
 # From a folder in the node's data to where its programs expect it.
 _KEPT = {

@@ -11,6 +11,7 @@ from tenantry.kube.cache.informer import Informer
 from tenantry.kube.kinds import CLAIMS, VOLUMES
 from tenantry.kube.objects import Key, Object, dig, is_deleting
 from tenantry.kube.problems import Problem, ignoring
+from tenantry.kube.quantities import parse_quantity
 from tenantry.kube.rest.client import Client, Selection
 from tenantry.render.jinja import Templates
 
@@ -20,6 +21,7 @@ PROVISIONER = "tenantry.dev/folder"
 # The controller manager sets the first on a claim that no existing volume fits.
 _ASKED = ("metadata", "annotations", "volume.kubernetes.io/storage-provisioner")
 _MADE = ("metadata", "annotations", "pv.kubernetes.io/provisioned-by")
+_REQUEST = ("spec", "resources", "requests", "storage")
 
 
 async def provide_volumes(client: Client) -> None:
@@ -35,6 +37,8 @@ async def provide_volumes(client: Client) -> None:
             try:
                 if (claim := claims.objects.get(key)) and _wants_volume(claim):
                     await _create(client, claim)
+                elif claim and _wants_more(claim):
+                    await _grow(client, claim)
                 elif (volume := volumes.objects.get(key)) and _is_abandoned(volume):
                     await _delete(client, volume)
                 queue.reset_backoff(key)
@@ -47,6 +51,12 @@ async def provide_volumes(client: Client) -> None:
 def _wants_volume(claim: Object) -> bool:
     unbound = not claim["spec"].get("volumeName") and not is_deleting(claim)
     return unbound and dig(claim, *_ASKED) == PROVISIONER
+
+
+def _wants_more(claim: Object) -> bool:
+    has = dig(claim, "status", "capacity", "storage")
+    is_ours = dig(claim, *_ASKED) == PROVISIONER and dig(claim, "status", "phase") == "Bound"
+    return is_ours and parse_quantity(dig(claim, *_REQUEST)) > parse_quantity(has)
 
 
 def _is_abandoned(volume: Object) -> bool:
@@ -71,6 +81,14 @@ async def _create(client: Client, claim: Object) -> None:
     }
     with ignoring(HTTPStatus.CONFLICT):
         await client.create(VOLUMES, Templates.packaged("dev").render("volume.yaml.j2", values)[0])
+
+
+async def _grow(client: Client, claim: Object) -> None:
+    """A folder has no size, so only the numbers change."""
+    size = {"capacity": {"storage": dig(claim, *_REQUEST)}}
+    await client.patch(VOLUMES, Key("", claim["spec"]["volumeName"]), {"spec": size})
+    patch = {"metadata": {"uid": claim["metadata"]["uid"]}, "status": size}
+    await client.patch(CLAIMS, Key.of(claim), patch, subresource="status")
 
 
 async def _delete(client: Client, volume: Object) -> None:
