@@ -4,7 +4,6 @@ Upstream's Secret names are kept, although its `*-ca` Secrets other than `root-c
 """
 
 import base64
-import ipaddress
 import secrets as randomness
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -152,9 +151,14 @@ def _leaves(plane: PlaneSpec, layout: Addresses, profile: Profile) -> dict[str, 
         "kubernetes.default",
         "kubernetes.default.svc",
         f"kubernetes.default.svc.{plane.cluster_domain}",
-        str(ipaddress.ip_network(layout.service_cidr)[1]),
+        str(layout.primary_range[1]),
         *layout.api_hosts,
         *plane.extra_sans,
+    )
+    api_server = replace(
+        spec(plane.root, *profile.api_server_usages, hosts=api_hosts),
+        # A tenant that runs is not restarted for it.
+        optional_hosts=tuple(filter(None, [layout.workloads_api_address])),
     )
     admin = replace(spec("admin", CLIENT), organizations=("system:masters",))
     clients = {}
@@ -163,7 +167,7 @@ def _leaves(plane: PlaneSpec, layout: Addresses, profile: Profile) -> dict[str, 
         clients[f"{client.name}-serving"] = _Leaf("cluster", serving)
         clients[f"{client.name}-kubeconfig"] = _Leaf("cluster", user, layout.inner_url)
     return {
-        SERVING: _Leaf("cluster", spec(plane.root, *profile.api_server_usages, hosts=api_hosts)),
+        SERVING: _Leaf("cluster", api_server),
         "etcd-ca": _Leaf("etcd", spec("kube-etcd", SERVER, CLIENT, hosts=layout.etcd_hosts)),
         "front-proxy-ca": _Leaf("front-proxy", spec("front-proxy-client", CLIENT)),
         "apiserver-etcd-client": _Leaf("etcd", spec("kube-apiserver-etcd-client", CLIENT)),

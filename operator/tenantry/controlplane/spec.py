@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
+from ipaddress import IPv4Network, IPv6Network, ip_network
 
 from tenantry.api.clusterversion import ClusterVersionSpec
 
@@ -45,3 +46,10 @@ class Addresses:
     api_hosts: tuple[str, ...]
     etcd_hosts: tuple[str, ...]
     service_cidr: str
+    """One range, or one of each family with a comma between. The first is the primary."""
+    workloads_api_address: str | None = None
+    """Where the tenant's pods reach its API server."""
+
+    @property
+    def primary_range(self) -> IPv4Network | IPv6Network:
+        return ip_network(self.service_cidr.partition(",")[0])

@@ -69,6 +69,8 @@ class LeafSpec:
     organizations: tuple[str, ...] = ()
     hosts: tuple[str, ...] = ()
     """DNS names and IP addresses."""
+    optional_hosts: tuple[str, ...] = ()
+    """A new certificate has these too, but an existing one is not replaced for lacking them."""
 
 
 @dataclass(frozen=True)
@@ -112,8 +114,8 @@ def issue(
         if isinstance(extension.value, x509.SubjectKeyIdentifier):
             parent = x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(extension.value)
             draft = draft.add_extension(parent, critical=False)
-    if spec.hosts:
-        draft = draft.add_extension(x509.SubjectAlternativeName(_names(spec)), critical=False)
+    if names := _names(*spec.hosts, *spec.optional_hosts):
+        draft = draft.add_extension(x509.SubjectAlternativeName(names), critical=False)
     return _pair(draft.sign(authority.key, hashes.SHA256()), key)
 
 
@@ -143,11 +145,12 @@ def is_signed_by(certificate: x509.Certificate, authority: x509.Certificate) -> 
 
 
 def is_current(leaf: KeyPair, spec: LeafSpec, authority: KeyPair, *, now: datetime) -> bool:
+    allowed_names = set(_names(*spec.hosts)), set(_names(*spec.hosts, *spec.optional_hosts))
     return (
         leaf.is_whole
         and is_signed_by(leaf.certificate, authority.certificate)
         and set(leaf.certificate.subject) == set(_subject(spec.common_name, spec.organizations))
-        and _listed(leaf, x509.SubjectAlternativeName) == set(_names(spec))
+        and _listed(leaf, x509.SubjectAlternativeName) in allowed_names
         and _listed(leaf, x509.ExtendedKeyUsage) == set(spec.usages)
         and leaf.expires == min(leaf.issued + spec.lifetime, authority.expires)
         and now < renewal_time(leaf, authority)
@@ -161,14 +164,14 @@ def _listed(
     return set(next(found, ()))
 
 
-def _names(spec: LeafSpec) -> list[x509.GeneralName]:
+def _names(*hosts: str) -> list[x509.GeneralName]:
     def name(host: str) -> x509.GeneralName:
         try:
             return x509.IPAddress(ipaddress.ip_address(host))
         except ValueError:
             return x509.DNSName(host.lower())
 
-    return list(dict.fromkeys(map(name, spec.hosts)))
+    return list(dict.fromkeys(map(name, hosts)))
 
 
 def _subject(common_name: str, organizations: tuple[str, ...]) -> x509.Name:

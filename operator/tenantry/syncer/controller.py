@@ -163,7 +163,9 @@ class SyncerController:
             root=root,
             policy=policy,
             cluster_domain=spec.cluster_domain,
-            shares_range=status.service_cidr == await self._context.shared(HostRange).get(root),
+            shares_range=await self._context.shared(HostRange).is_shared_by(
+                status.service_cidr, root
+            ),
             api_address=api["spec"]["clusterIP"],
             api_selector=api["spec"]["selector"],
             dns_address=dns["spec"]["clusterIP"],

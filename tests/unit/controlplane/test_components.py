@@ -11,6 +11,7 @@ from tenantry.pki.kubeconfig import client_of
 from tenantry.render.jinja import Templates
 from tenantry.tenants.provisioners import ControlPlane
 from tenantry.tenants.provisioners.local.loopback import LoopbackPlane
+from tenantry.tenants.provisioners.native.network import policies
 from tenantry.tenants.provisioners.native.short_form import ShortForm
 
 PLANE = ControlPlane(root="root", version=ClusterVersionSpec(kubernetesVersion="v1.34.3"))
@@ -45,6 +46,7 @@ async def test_a_scheduler_gets_credentials_a_process_and_a_pod(tmp_path):
     assert (processes.pki / "scheduler-kubeconfig/scheduler-kubeconfig").exists()
 
     manifests = ShortForm(PLANE.version).workloads(PLANE, layout, secrets)
+    manifests += policies(PLANE, "operator", [])
     its = {m["kind"]: m for m in manifests if m["metadata"]["name"] == "scheduler"}
     assert its.keys() == {"NetworkPolicy", "StatefulSet"}
     [container] = its["StatefulSet"]["spec"]["template"]["spec"]["containers"]

@@ -2,6 +2,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from cryptography import x509
 
 from tenantry.api.clusterversion import ClusterVersionSpec
 from tenantry.controlplane.credentials import plan_credentials
@@ -104,3 +105,20 @@ async def test_a_plan_is_kept_until_its_inputs_change_or_a_leaf_is_due(first):
     assert renewed.renew_at > first.renew_at
     with pytest.raises(NeedsChange, match="root-ca is damaged"):
         await planner.plan(PLANE, LAYOUT, {**first.secrets, "root-ca": {"tls.crt": b"?"}}, NOW)
+
+
+def test_the_address_for_pods_is_in_a_new_certificate_and_replaces_no_old_one(first):
+    def names(credentials):
+        certificate = KeyPair.from_data(credentials.secrets["apiserver-ca"]).certificate
+        extension = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName)
+        return {str(name.value) for name in extension.value}
+
+    layout = replace(LAYOUT, workloads_api_address="10.96.7.7")
+    assert plan_credentials(PLANE, layout, first.secrets, now=NOW).secrets == first.secrets
+    renewed = plan_credentials(PLANE, layout, first.secrets, now=first.renew_at)
+    assert names(renewed) == names(first) | {"10.96.7.7"}
+    assert plan_credentials(PLANE, layout, renewed.secrets, now=first.renew_at) == renewed
+
+    moved = replace(LAYOUT, workloads_api_address="10.96.8.8")
+    after = plan_credentials(PLANE, moved, renewed.secrets, now=first.renew_at)
+    assert names(after) == names(first) | {"10.96.8.8"}

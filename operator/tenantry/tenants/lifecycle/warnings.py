@@ -23,10 +23,10 @@ def version_warnings(version: ClusterVersionSpec) -> Warnings:
 
 
 def layout_warnings(plane: ControlPlane, layout: Layout) -> Warnings:
-    warnings = {}
+    warnings = dict(layout.warnings)
     if plane.service_cidr not in (None, layout.service_cidr):
         warnings["ServiceCIDRIgnored"] = f"the bundle sets the range {layout.service_cidr} itself"
-    if layout.host_service_cidr not in (None, layout.service_cidr):
+    if layout.host_service_cidr and not layout.shares_range:
         warnings["ServiceIPsNotRouted"] = (
             f"the range {layout.service_cidr} is not the host's ({layout.host_service_cidr}),"
             " so only Services' DNS names will route"

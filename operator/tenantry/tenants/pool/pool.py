@@ -137,14 +137,16 @@ class Pool:
         plane = ControlPlane(
             root=spare.root,
             version=ClusterVersionSpec.model_validate(spare.cluster_version["spec"]),
+            service_cidr=spare.serving.get("serviceCidr"),
             has_run=bool(spare.serving),
             url=spare.serving.get("endpoint"),
         )
         unready = replace(spare, is_ready=False)
         async with reporting(lambda problem: self._record(spare, unready, problem.message)):
             owned = await self._open(spare)
-            build = await self._planes.prepare(plane, owned, root_namespace(spare.root))
-            running, shortfall = await self._planes.run(build, spare.cluster_version["name"])
+            name = spare.cluster_version["name"]
+            build = await self._planes.prepare(plane, name, owned, root_namespace(spare.root))
+            running, shortfall = await self._planes.run(build, name)
         # Only after a pass with its address fixed, so that its tenant's first pass changes nothing.
         is_ready = plane.has_run and not shortfall
         served = replace(spare, serving=build.serving_status(running), is_ready=is_ready)

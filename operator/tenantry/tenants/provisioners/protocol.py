@@ -1,11 +1,12 @@
 """What the reconciler tells a provisioner, and what it asks of one."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from tenantry.api.clusterversion import ClusterVersionSpec
 from tenantry.apply.applier import OwnedObjects
+from tenantry.controlplane.service_range import is_within
 from tenantry.controlplane.spec import Addresses, PlaneSpec, Secrets
 from tenantry.manager.context import ControllerContext
 
@@ -31,6 +32,12 @@ class Layout(Addresses):
 
     host_service_cidr: str | None = None
     """Set where Services should have the same IPs on the host as in the tenant."""
+    warnings: Mapping[str, str] = field(default_factory=dict)
+    """What is amiss without keeping it from running: from a condition's type to its message."""
+
+    @property
+    def shares_range(self) -> bool:
+        return is_within(self.service_cidr, self.host_service_cidr)
 
 
 class Provisioner(Protocol):

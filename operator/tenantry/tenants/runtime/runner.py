@@ -1,7 +1,7 @@
 """Builds, runs and removes a control plane, whether it is a tenant's or a spare in a pool."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tenantry.api.clusterversion import CLUSTER_VERSIONS
 from tenantry.api.wellknown import NATIVE
@@ -13,7 +13,7 @@ from tenantry.clusters.connections import Clusters
 from tenantry.clusters.copies import removal
 from tenantry.clusters.health import HealthWatch, Serving
 from tenantry.controlplane.credentials import Credentials
-from tenantry.controlplane.dns import DNS_RIGHTS, grant_dns_rights
+from tenantry.controlplane.dns import API_SERVICE, DNS_RIGHTS, grant_dns_rights
 from tenantry.controlplane.spec import Secrets
 from tenantry.kube.kinds import CLUSTER_ROLE_BINDINGS
 from tenantry.kube.objects import Key, Object
@@ -22,6 +22,7 @@ from tenantry.kube.rest.connection import Connection
 from tenantry.manager.context import ControllerContext
 from tenantry.tenants.provisioners.configured import ConfiguredProvisioner
 from tenantry.tenants.provisioners.native import dns
+from tenantry.tenants.provisioners.native.manifests import labelled_root
 from tenantry.tenants.provisioners.operations import DesiredPlane
 from tenantry.tenants.provisioners.protocol import ControlPlane
 from tenantry.tenants.runtime.index import ControlPlaneIndex
@@ -59,14 +60,21 @@ class ControlPlanes:
     async def prepare(
         self,
         plane: ControlPlane,
+        version_name: str,
         owned: OwnedObjects,
         namespace: Object,
         seed: Secrets | None = None,
     ) -> Prepared:
         """Its namespace, addresses and keys. `seed` has keys to take in place of new ones."""
         await self._provisioner.prepare(plane.version)
+        if self._provisioner.name == NATIVE:
+            namespace = labelled_root(namespace, plane.version)
         await owned.apply("namespace", [namespace])
         layout = await self._provisioner.reserve(plane, owned)
+        if self.workloads(version_name):
+            await dns.reserve_addresses(self._client, plane, owned)
+        address = owned.inventory.notes.addresses.get(API_SERVICE)
+        layout = replace(layout, workloads_api_address=address)
         credentials = await ensure_credentials(
             self._client, owned, plane, layout, seed or {}, self.states[plane.root].planner
         )
@@ -115,7 +123,8 @@ class ControlPlanes:
         if policy := self.workloads(version_name):
             if not build.plane.has_run:
                 await self._grant_dns_rights(build)
-            await dns.ensure_support(self._client, build, policy)
+            port = self._context.settings.syncer_port
+            await dns.ensure_support(self._client, build, policy, syncer_port=port)
 
     async def _grant_dns_rights(self, build: Prepared) -> None:
         """Ahead of the syncer: a DNS server that is refused waits ever longer to ask again."""

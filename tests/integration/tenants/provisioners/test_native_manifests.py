@@ -4,6 +4,7 @@ import json
 from functools import partial
 
 import pytest
+from cryptography import x509
 
 from tenantry.programs.packages import KUBERNETES_VERSION
 from tests.support.objects import cluster_version, virtual_cluster
@@ -114,6 +115,34 @@ def test_deleted_and_edited_children_are_repaired(host):
     eventually(
         lambda: '"other"' not in json.dumps(host.get("statefulset", "controller-manager", root))
     )
+
+
+def test_a_policy_that_is_opened_and_a_lowered_pod_security_level_are_repaired(host):
+    root, level = build(host, "opened"), "pod-security.kubernetes.io/enforce"
+
+    def policies():
+        return {p["metadata"]["name"]: p["spec"] for p in host.list("networkpolicies", "-n", root)}
+
+    before = policies()
+    for name, policy in before.items():
+        everything = {direction.lower(): [{}] for direction in policy["policyTypes"]}
+        for direction, rules in everything.items():
+            host.patch("networkpolicy", name, {"spec": {direction: rules}}, "-n", root)
+            eventually(lambda: policies() == before, 20)
+    for tampered in ("privileged", None):
+        host.patch("namespace", root, {"metadata": {"labels": {level: tampered}}})
+        eventually(
+            lambda: host.get("namespace", root)["metadata"]["labels"].get(level) == "restricted", 20
+        )
+
+
+def test_the_first_certificate_names_the_address_at_which_pods_reach_the_api(host):
+    root = build(host, "named")
+    certificate = x509.load_pem_x509_certificate(host.secret("apiserver-ca", root)["tls.crt"])
+    names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    address = host.get("service", "kubernetes", root)["spec"]["clusterIP"]
+    assert address in {str(name.value) for name in names}
+    assert host.get("statefulset", "apiserver", root)["metadata"]["generation"] == 1
 
 
 @pytest.mark.long

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 
 from yarl import URL
 
+from tenantry.apply.objects.pods import has_ended
 from tenantry.controlplane.components import API_SERVER, COMPONENTS
 from tenantry.kube.conditions import READY, is_true
-from tenantry.kube.objects import Object, dig
+from tenantry.kube.objects import Object, dig, only
 
 
 def pinned(service: Object, url: str | None) -> Object:
@@ -51,6 +52,21 @@ def outer_url(service: Object, nodes: Iterable[Object], known: str | None) -> st
     else:
         return inner_url(service)
     return known if known in usable else next(iter(working), None)
+
+
+def bind_address(setting: str, own: str) -> str:
+    """A wildcard may be of the other family, or give each family another free port."""
+    return own if setting in ("", "0.0.0.0", "::") else setting
+
+
+def endpoint_of(own: str, pods: Iterable[Object]) -> Object:
+    """What an endpoint says of the pod at that address. Nothing if the operator runs in none."""
+    for pod in pods:
+        is_there = {"ip": own} in dig(pod, "status", "podIPs", default=[])
+        if is_there and not has_ended(pod):
+            reference = {"kind": "Pod", **only(pod["metadata"], "namespace", "name", "uid")}
+            return {"targetRef": reference, **only(pod["spec"], "nodeName")}
+    return {}
 
 
 def node_summary(node: Object) -> Object:

@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import Callable, Iterable
 
 from tenantry.api.clusterversion import ClusterVersionSpec
+from tenantry.api.wellknown import POD_SECURITY
 from tenantry.apply.applier import OwnedObjects
 from tenantry.apply.objects.health import why_unhealthy
-from tenantry.controlplane.components import api_clients, control_plane_templates
+from tenantry.controlplane.components import api_clients
 from tenantry.controlplane.flags import files_digest
 from tenantry.kube.kinds import STATEFUL_SETS
 from tenantry.kube.objects import Key, Object, digest
@@ -26,6 +27,14 @@ def blueprint_of(version: ClusterVersionSpec) -> ShortForm | Bundles:
 
 def placed(manifests: Iterable[Object], root: str) -> list[Object]:
     return [{**m, "metadata": {**m["metadata"], "namespace": root}} for m in manifests]
+
+
+def labelled_root(namespace: Object, version: ClusterVersionSpec) -> Object:
+    """There is no telling what a bundle's pods need."""
+    if not version.kubernetes_version:
+        return namespace
+    labels = {f"{POD_SECURITY}enforce": "restricted"}
+    return {**namespace, "metadata": {**namespace["metadata"], "labels": labels}}
 
 
 def revision_of(plane: ControlPlane, inputs: object) -> str:
@@ -57,7 +66,7 @@ async def ensure_workloads(client: Client, build: DesiredPlane) -> bool:
     inputs = [layout.service_cidr, plane.cluster_domain, files_digest(files), plane.is_asleep]
     if await owned.is_current(_WORKLOADS, revision := revision_of(plane, inputs)):
         return True
-    manifests = await asyncio.to_thread(_workloads, build, client.connection.namespace)
+    manifests = await asyncio.to_thread(_workloads, build)
     if plane.is_upgrading and not plane.is_asleep:
         later = {client.name for client in api_clients().values()}
         first = [manifest for manifest in manifests if Key.of(manifest).name not in later]
@@ -73,7 +82,7 @@ async def ensure_workloads(client: Client, build: DesiredPlane) -> bool:
 async def renew_without_restart(client: Client, build: DesiredPlane, stateful_set: Object) -> None:
     """Gives it today's template, which its pods get when they are next replaced anyway."""
     key, owned = Key.of(stateful_set), build.owned
-    manifests = await asyncio.to_thread(_workloads, build, client.connection.namespace)
+    manifests = await asyncio.to_thread(_workloads, build)
     manifest = next(m for m in manifests if m["kind"] == STATEFUL_SETS.kind and Key.of(m) == key)
     manifest["spec"]["updateStrategy"] = {"type": "OnDelete"}
     # The server has filled in `rollingUpdate`, and applying cannot take that away.
@@ -85,17 +94,10 @@ async def renew_without_restart(client: Client, build: DesiredPlane, stateful_se
     await owned.save()
 
 
-def operator_access(plane: ControlPlane, operator_namespace: str) -> list[Object]:
-    if not plane.version.has_network_policies:
-        return []
-    values = {"operator_namespace": operator_namespace}
-    return control_plane_templates().render("operator-access.yaml.j2", values)
-
-
-def _workloads(build: DesiredPlane, operator_namespace: str) -> list[Object]:
+def _workloads(build: DesiredPlane) -> list[Object]:
     plane = build.plane
     manifests = blueprint_of(plane.version).workloads(plane, build.layout, build.secrets)
     for manifest in manifests:
         if plane.is_asleep and manifest["kind"] == STATEFUL_SETS.kind:
             manifest["spec"]["replicas"] = 0
-    return placed([*manifests, *operator_access(plane, operator_namespace)], plane.root)
+    return placed(manifests, plane.root)

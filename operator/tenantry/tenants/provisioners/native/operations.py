@@ -29,6 +29,7 @@ class NativeOperations:
     def __init__(self, context: ControllerContext) -> None:
         self._context = context
         self._client = context.client
+        self._own_pod: Object | None = None
         self.restore = Restorer(context).restore
 
     async def preflight(self, build: DesiredPlane) -> None:
@@ -83,7 +84,8 @@ class NativeOperations:
         if (service := await self._client.get(kinds.SERVICES, key)) is None:
             raise NotYet("Starting", f"Service {key} is being made again", retry_in=1)
         own = own_address_towards(str(URL(build.layout.inner_url).host))
-        port = await listen(self._context.settings.http_address, 0)
+        port = await listen(address.bind_address(self._context.settings.http_address, own), 0)
+        endpoint = {"addresses": [own], "conditions": {"ready": True}} | await self._pod_at(own)
         labels = {
             "kubernetes.io/service-name": key.name,
             "endpointslice.kubernetes.io/managed-by": "tenantry.dev",
@@ -92,7 +94,7 @@ class NativeOperations:
             Key("", "asleep"),
             metadata={"labels": labels},
             addressType="IPv6" if ":" in own else "IPv4",
-            endpoints=[{"addresses": [own], "conditions": {"ready": True}}],
+            endpoints=[endpoint],
             ports=[{"name": address.api_port(service).get("name", ""), "port": port}],
         )
         await build.owned.apply(REDIRECT, placed([endpoints], key.namespace))
@@ -102,6 +104,13 @@ class NativeOperations:
             path, params = f"{kinds.PODS.path(Key.of(pod))}/log", {"sinceTime": timestamp(since)}
             async for line in self._client.lines("GET", path, params=params):
                 yield line
+
+    async def _pod_at(self, own_address: str) -> Object:
+        """A balancer that targets pods, such as AWS's, passes over an endpoint that names none."""
+        if self._own_pod is None:
+            pods = await self._client.list(Selection(kinds.PODS, self._client.connection.namespace))
+            self._own_pod = address.endpoint_of(own_address, pods)
+        return self._own_pod
 
     async def _etcd_pods(self, root: str) -> list[Object]:
         """By name, since a bundle chooses its own labels."""

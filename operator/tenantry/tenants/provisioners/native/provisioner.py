@@ -11,7 +11,7 @@ from tenantry.apply.applier import OwnedObjects
 from tenantry.apply.objects.ownership import OWNER_LABEL
 from tenantry.apply.objects.pods import pod_summary
 from tenantry.controller.requeue import requeue_after
-from tenantry.controlplane.service_range import HostRange
+from tenantry.controlplane.service_range import HostRange, check_families
 from tenantry.controlplane.spec import Secrets
 from tenantry.kube.cache.informer import Informer, Relay
 from tenantry.kube.cache.store import version_only
@@ -23,6 +23,7 @@ from tenantry.manager.context import ControllerContext
 from tenantry.tenants.provisioners.native import address, diagnosis
 from tenantry.tenants.provisioners.native.manifests import blueprint_of, ensure, ensure_workloads
 from tenantry.tenants.provisioners.native.members import Members
+from tenantry.tenants.provisioners.native.network import Network
 from tenantry.tenants.provisioners.native.operations import NativeOperations
 from tenantry.tenants.provisioners.native.renewal import restart_outdated
 from tenantry.tenants.provisioners.operations import DesiredPlane
@@ -40,6 +41,7 @@ class NativeProvisioner:
         self._nodes: Informer | None = None
         self._on_node_ports: set[str] = set()
         self._members = Members(context.client)
+        self._network = Network(context.client)
         self.operations = NativeOperations(context)
 
     async def prepare(self, version: ClusterVersionSpec) -> None:
@@ -57,6 +59,7 @@ class NativeProvisioner:
                 for s in blueprint.services(plane)
             ]
 
+        await self._network.ensure(plane, owned)
         await ensure(owned, "services", plane, [plane.url], services)
         key = Key(plane.root, blueprint.api_service)
         if (service := await self._client.get(SERVICES, key)) is None:
@@ -66,12 +69,15 @@ class NativeProvisioner:
         # The last address stays in the certificate while there is none, since it may return.
         hosts = [URL(known).host for known in (inner_url, url or plane.url) if known]
         host_range = await self._context.shared(HostRange).get(plane.root)
+        service_cidr = blueprint.service_cidr or plane.service_cidr or host_range
+        if not plane.has_run:
+            check_families(service_cidr, host_range)
         return Layout(
             url=url or "",
             inner_url=inner_url,
             api_hosts=(*address.service_names(service), *filter(None, hosts)),
             etcd_hosts=blueprint.etcd_hosts(plane.root),
-            service_cidr=blueprint.service_cidr or plane.service_cidr or host_range,
+            service_cidr=service_cidr,
             host_service_cidr=host_range,
         )
 

@@ -20,6 +20,7 @@ from tenantry.kube.objects import Key, Object, digest, is_deleting
 from tenantry.kube.problems import NeedsChange, NotYet
 from tenantry.kube.rest.client import Selection
 from tenantry.manager.context import ControllerContext
+from tenantry.tenants.provisioners.native.address import bind_address
 from tenantry.tenants.provisioners.native.manifests import placed
 from tenantry.tenants.provisioners.native.short_form import ShortForm
 from tenantry.tenants.provisioners.operations import Database, DesiredPlane
@@ -102,7 +103,7 @@ class Restorer:
                 )
                 await runner.setup()
                 self._context.cleanup.push_async_callback(runner.cleanup)
-                bind = self._context.settings.http_address
+                bind = bind_address(self._context.settings.http_address, identity.address)
                 await web.TCPSite(runner, bind, 0, ssl_context=identity.server_context()).start()
                 url = URL.build(scheme="https", host=identity.address, port=runner.addresses[0][1])
                 self._serving = url, identity.authority

@@ -8,7 +8,6 @@ from tenantry.controlplane.components import (
     API_SERVER,
     COMPONENTS,
     ETCD,
-    api_clients,
     control_plane_templates,
 )
 from tenantry.controlplane.flags import (
@@ -54,10 +53,6 @@ class ShortForm:
     def workloads(self, plane: ControlPlane, layout: Layout, secrets: Secrets) -> list[Object]:
         render, flags = control_plane_templates().render, self._flags(plane, layout)
         manifests = []
-        if self.version.network_policy.enabled:
-            manifests += render(
-                "network-policies.yaml.j2", {"plane": plane, "clients": [*api_clients().values()]}
-            )
         for program, component in COMPONENTS.items():
             files = files_named_by(flags[program], _PKI, secrets)
             has_peers = program == ETCD and self.version.replicas > 1
@@ -115,6 +110,11 @@ class ShortForm:
         through_service = {"etcd-servers": f"https://etcd-client:{COMPONENTS[ETCD].port}"}
         # It keeps serving until the Service has stopped sending it requests.
         draining = {"shutdown-delay-duration": _SHUTDOWN_DELAY}
+        api_server = audit_flags(_PKI, "-") | (through_service if alone else draining)
+        # Either wildcard listens on both families, but it advertises an address of this one, and
+        # does not start unless that is the family of its primary range.
+        if layout.primary_range.version == 6:
+            api_server["bind-address"] = "::"
         return render_flags(
             plane,
             layout,
@@ -131,7 +131,7 @@ class ShortForm:
                     "listen-metrics-urls": f"http://0.0.0.0:{_ETCD_HEALTH_PORT}",
                     "snapshot-count": _WRITES_IN_THE_LOG,
                 },
-                API_SERVER: audit_flags(_PKI, "-") | (through_service if alone else draining),
+                API_SERVER: api_server,
             },
         )
 

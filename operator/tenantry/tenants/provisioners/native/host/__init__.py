@@ -1,0 +1,1 @@
+"""What differs from one host to the next, and how a control plane fits in."""
