@@ -8,7 +8,7 @@ from tenantry.clusters import connections
 from tenantry.kube import conditions, yaml
 from tenantry.kube.objects import dig
 from tenantry.kube.packaged import packaged_manifests
-from tenantry.kube.rest import client
+from tenantry.kube.rest import bodies
 from tenantry.kubevirt.strategy import configmap
 from tenantry.programs import tools
 from tenantry.render import limits
@@ -98,7 +98,7 @@ def enforced():
         ("An admission", listener._LARGEST_REVIEW),
         ("Logs, commands", listener._MOST_STREAMS),
         ("One object that", *astuple(syncer._LARGEST_REPLY)),
-        ("Any other object", *astuple(client._FROM_A_TENANT)),
+        ("Any other object", *astuple(bodies._FROM_A_TENANT)),
         ("Objects without", watches.OF_EACH_KIND, watches.MORE_FOR_A_TENANT, watches.MORE_FOR_ALL),
         (
             "Objects that stacks",
@@ -116,7 +116,7 @@ def enforced():
         ("The host's events", events._MOST_WAITING_EVENTS),
         ("An install strategy", configmap._LARGEST),
         ("A condition's", conditions._LONGEST_MESSAGE),
-        ("One object of", client._LONGEST_LINE),
+        ("One object of", bodies._LONGEST_LINE),
     ]
 
 

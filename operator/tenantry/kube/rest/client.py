@@ -3,44 +3,30 @@
 import asyncio
 import copy
 import json
-import os
-import random
-import re
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import aiohttp
 
 from tenantry.kube.objects import Key, Object, Resource, dig, is_deleting, json_for_go
-from tenantry.kube.problems import ApiError, BadReply, TooLarge, Unreachable
+from tenantry.kube.problems import ApiError, TooLarge, Unreachable
 from tenantry.kube.rest import replies
-from tenantry.kube.rest.connection import Connection, NoCredentials
-from tenantry.kube.rest.replies import Items, Limit, Lines, Splitter
-
-_S = TypeVar("_S", bound=Splitter)
+from tenantry.kube.rest.bodies import BUFFER, BodyReader
+from tenantry.kube.rest.connection import Connection
+from tenantry.kube.rest.failures import cause_of, pause_before_retry, refusal_of
+from tenantry.kube.rest.replies import Items, Lines
 
 FIELD_MANAGER = "tenantry"
 _JSON = "application/json"
 _METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 _METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _ATTEMPTS = 6
-_LONGEST_PAUSE = 10
-# A watch event is one line, and holds an object of up to 3 MiB, which escaping can multiply.
-_LONGEST_LINE = 32 * 2**20
-_FROM_THE_HOST = Limit(_LONGEST_LINE)
-_FROM_A_TENANT = Limit(8 * 2**20, values=150_000)
 _LONGEST_TENANTS_LIST = 2 * 2**20
-_LONGEST_TENANTS_REFUSAL = 64 * 2**10
-# What any number of requests may hold of their replies at once.
-_BUFFER = 32 * 2**10
-_SMALL_REPLY = 128 * 2**10
 _SLOWEST_PAGE = 300
-# The server adds this to a refusal by a CRD's schema, where it reads like a second mistake.
-_RULES_NOT_CHECKED = re.compile(r", <nil>: [^,]*: some validation rules were not checked[^]]*")
 
 
 @dataclass(frozen=True)
@@ -80,8 +66,7 @@ class Client:
         """`large_replies` marks a tenant's server, and holds the turns that all of those share."""
         self.connection = connection
         self.is_trusted = large_replies is None
-        self._turns = (asyncio.Semaphore(), large_replies) if large_replies else ()
-        self._limit = _FROM_THE_HOST if self.is_trusted else _FROM_A_TENANT
+        self._bodies = BodyReader(timeout, large_replies)
         self._timeout = timeout
         self._on_response = on_response
         self._session = connection.open_session()
@@ -160,10 +145,10 @@ class Client:
         # The items of a built-in kind's list do not say what they are.
         kind = {"apiVersion": selection.resource.api_version, "kind": selection.resource.kind}
         while True:
-            splitter = self._splitter(Items, selection)
+            splitter = self._bodies.splitter(Items, selection.identity_only)
             async with (
                 self._open("GET", selection.path, params=params, **options) as response,
-                aclosing(self._pieces(response.content, splitter)) as items,
+                aclosing(self._bodies.pieces(response.content, splitter)) as items,
             ):
                 async for item in items:
                     take(kind | _parse(item, selection))
@@ -193,9 +178,10 @@ class Client:
             "headers": {"Accept": _METADATA if selection.is_partial else _JSON},
             "timeout": aiohttp.ClientTimeout(connect=self._timeout, sock_read=seconds * 1.25 + 1),
         }
+        splitter = self._bodies.splitter(Lines, selection.identity_only)
         async with (
             self._open("GET", selection.path, params=params, **options) as response,
-            aclosing(self._pieces(response.content, self._splitter(Lines, selection))) as lines,
+            aclosing(self._bodies.pieces(response.content, splitter)) as lines,
         ):
             on_open()
             async for line in lines:
@@ -221,7 +207,7 @@ class Client:
         }
         async with (
             self._open(method, path, **options) as response,
-            aclosing(self._pieces(response.content, Lines(self._limit))) as lines,
+            aclosing(self._bodies.pieces(response.content, self._bodies.splitter(Lines))) as lines,
         ):
             async for line in lines:
                 yield bytes(line)
@@ -305,68 +291,13 @@ class Client:
         ) as response:
             if "json" not in response.content_type:
                 raise aiohttp.ContentTypeError(response.request_info, ())
-            return await self._whole(response.content)
+            return await self._bodies.whole(response.content)
 
     async def _drain(self, method: str, path: str, **options: Any) -> None:
         timeout = aiohttp.ClientTimeout(total=self._timeout)
         async with self._open(method, path, timeout=timeout, **options) as response:
             while await response.content.readany():
                 pass
-
-    async def _whole(self, body: aiohttp.StreamReader) -> Object:
-        limit = replies.limit_in_force() or (None if self.is_trusted else self._limit)
-        text = bytearray()
-        try:
-            async with AsyncExitStack() as turn:
-                while chunk := await body.readany():
-                    text += chunk
-                    if limit:
-                        limit.check_size(len(text))
-                    if len(text) - len(chunk) <= _SMALL_REPLY < len(text):
-                        await self._take_turn(turn)
-                if limit:
-                    limit.check(text)
-                return replies.parse(text)
-        finally:
-            text.clear()  # An error's traceback would keep it.
-
-    async def _pieces(
-        self, body: aiohttp.StreamReader, splitter: Splitter
-    ) -> AsyncGenerator[bytearray, None]:
-        """Each is emptied when the next is asked for, so a silent stream holds nothing."""
-        try:
-            while chunk := await body.readany():
-                pieces = [*splitter.feed(chunk)]
-                if not pieces and len(splitter.pending) > _SMALL_REPLY:
-                    async with AsyncExitStack() as turn:
-                        await self._take_turn(turn)
-                        async with asyncio.timeout(self._timeout):
-                            while not pieces and (chunk := await body.readany()):
-                                pieces = [*splitter.feed(chunk)]
-                del chunk
-                for piece in pieces:
-                    yield piece
-                    piece.clear()
-        finally:
-            splitter.pending.clear()
-
-    async def _take_turn(self, turn: AsyncExitStack) -> None:
-        """Meanwhile the rest of the reply waits in the server."""
-        for semaphore in self._turns:
-            await turn.enter_async_context(semaphore)
-
-    def _splitter(self, kind: type[_S], selection: Selection) -> _S:
-        return kind(self._limit, keep=replies.IDENTITY_BYTES if selection.identity_only else None)
-
-    async def _status_of(self, response: aiohttp.ClientResponse) -> Object:
-        longest = _LONGEST_LINE if self.is_trusted else _LONGEST_TENANTS_REFUSAL
-        text = b""
-        while len(text) < longest and (chunk := await response.content.readany()):
-            text += chunk
-        if response.content_type == _JSON:
-            with suppress(BadReply):
-                return replies.parse(text)
-        return {"message": text[:longest].decode(errors="replace").strip()}
 
     @asynccontextmanager
     async def _open(
@@ -376,7 +307,7 @@ class Client:
         # A few compressed bytes can stand for any number.
         plain = {"Accept-Encoding": "identity"}
         options["headers"] = {**options.get("headers", {}), **self._identity, **plain}
-        options |= {"auto_decompress": False, "read_bufsize": _BUFFER}
+        options |= {"auto_decompress": False, "read_bufsize": BUFFER}
         try:
             if self._session.closed:
                 raise aiohttp.ClientConnectionError
@@ -392,20 +323,13 @@ class Client:
                     if response.status == HTTPStatus.UNAUTHORIZED:
                         message = f"{server} refuses the token or certificate, as wrong or expired"
                         raise ApiError(response.status, "Unauthorized", message)
-                    pause = _pause_before_retry(response)
+                    pause = pause_before_retry(response)
                     if pause is None or not attempts_left:
-                        raise _refusal(response.status, await self._status_of(response))
+                        raise refusal_of(response.status, await self._bodies.status_of(response))
                 await asyncio.sleep(pause)
         except (aiohttp.ClientError, TimeoutError) as error:
             self._on_response(method, 0)
-            raise Unreachable(f"cannot reach {server}: {_cause(error)}") from error
-
-
-async def lines_of(body: aiohttp.StreamReader) -> AsyncIterator[bytes]:
-    splitter = Lines(_FROM_THE_HOST)
-    async for chunk in body.iter_any():
-        for line in splitter.feed(chunk):
-            yield bytes(line)
+            raise Unreachable(f"cannot reach {server}: {cause_of(error)}") from error
 
 
 def _parse(text: bytearray, selection: Selection) -> Object:
@@ -414,42 +338,5 @@ def _parse(text: bytearray, selection: Selection) -> Object:
 
 def _event(event: Object) -> tuple[str, Object]:
     if event["type"] == "ERROR":
-        raise _refusal(event["object"]["code"], event["object"])
+        raise refusal_of(event["object"]["code"], event["object"])
     return event["type"], event["object"]
-
-
-def _pause_before_retry(response: aiohttp.ClientResponse) -> float | None:
-    """A 429 was not carried out, so any request may be repeated. After a 5xx only reads may."""
-    asked = response.headers.get("Retry-After", "")
-    throttled = response.status == HTTPStatus.TOO_MANY_REQUESTS
-    if not throttled and not (asked and response.method == "GET"):
-        return None
-    return min(int(asked) if asked.isdecimal() else 1, _LONGEST_PAUSE) * random.uniform(1, 1.25)
-
-
-def _refusal(code: int, status: Object) -> ApiError:
-    causes = dig(status, "details", "causes", default=[])
-    fields = tuple(cause["field"] for cause in causes if cause.get("field"))
-    message = _RULES_NOT_CHECKED.sub("", status.get("message") or f"HTTP {code}")
-    return ApiError(code, status.get("reason", ""), message, fields)
-
-
-def _cause(error: Exception) -> str:
-    """Words that stay the same from try to try, since they end up in a status."""
-    if isinstance(error, TimeoutError):
-        return "no answer in time"
-    if isinstance(error, NoCredentials):
-        return str(error)
-    if isinstance(error, aiohttp.ClientHttpProxyError):
-        return f"the proxy answers with HTTP {error.status}"
-    if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        return str(getattr(error.certificate_error, "verify_message", "untrusted certificate"))
-    if isinstance(error, aiohttp.ClientSSLError):
-        return "the TLS handshake failed"
-    if isinstance(error, aiohttp.ClientConnectorDNSError):
-        return "its name does not resolve"
-    if isinstance(error, aiohttp.ClientConnectorError) and error.errno:
-        return os.strerror(error.errno).lower()
-    if isinstance(error, aiohttp.ContentTypeError | aiohttp.InvalidURL):
-        return "it is not a Kubernetes API server"
-    return "the connection was lost"

@@ -13,7 +13,7 @@ from typing import Any, cast
 
 import aiohttp
 
-from tenantry.kube.rest.client import lines_of
+from tenantry.kube.rest.bodies import lines_of
 
 log = logging.getLogger(__name__)
 
