@@ -1,6 +1,8 @@
 """For the tests of upgrades, snapshots and sleep."""
 
+import base64
 import json
+import os
 import subprocess
 from contextlib import contextmanager
 
@@ -71,13 +73,13 @@ def assert_is_filled(tenant):
 
 
 @contextmanager
-def s3_server(program, folder):
-    """Yields the variables with which to reach its bucket `snapshots`."""
+def s3_server(program, folder, policy=None):
+    """Yields the variables with which to reach its bucket `snapshots`, under an IAM `policy`."""
     folder.mkdir()
     user = {
         "name": "test",
         "credentials": [{"accessKey": "id", "secretKey": "key"}],
-        "actions": ["Admin"],
+        **({"policyNames": ["narrow"]} if policy else {"actions": ["Admin"]}),
     }
     (folder / "s3.json").write_text(json.dumps({"identities": [user]}))
     ports = {}
@@ -97,6 +99,20 @@ def s3_server(program, folder):
         "-s3.port.iceberg=0",
         "-master.volumeSizeLimitMB=64",
     ]
+    if policy:
+        key = base64.b64encode(os.urandom(32)).decode()
+        iam = {
+            "sts": {
+                "tokenDuration": "1h",
+                "maxSessionLength": "1h",
+                "issuer": "test",
+                "signingKey": key,
+            },
+            "policy": {"defaultEffect": "Deny"},
+            "policies": [{"name": "narrow", "document": policy}],
+        }
+        (folder / "iam.json").write_text(json.dumps(iam))
+        flags += [f"-s3.iam.config={folder / 'iam.json'}"]
     with (
         (folder / "log").open("w") as log,
         subprocess.Popen([program, "server", *flags], stderr=log, cwd=folder) as server,

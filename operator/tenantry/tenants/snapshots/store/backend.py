@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from glob import escape
@@ -71,18 +71,20 @@ class SnapshotStore:
         return found
 
     async def head(self, path: str) -> File | None:
-        with suppress(FileNotFoundError), self._using(path) as store:
-            return File.of(await store.head_async(path))
+        with suppress(FileNotFoundError):
+            async with self._reading(path) as store:
+                return File.of(await store.head_async(path))
         return None
 
     async def get(self, path: str) -> tuple[File, bytes] | None:
-        with suppress(FileNotFoundError), self._using(path) as store:
-            result = await store.get_async(path)
-            return File.of(result.meta), bytes(await result.bytes_async())
+        with suppress(FileNotFoundError):
+            async with self._reading(path) as store:
+                result = await store.get_async(path)
+                return File.of(result.meta), bytes(await result.bytes_async())
         return None
 
     async def stream(self, path: str) -> AsyncGenerator[bytes, None]:
-        with self._using(path) as store:
+        async with self._reading(path) as store:
             async for chunk in (await store.get_async(path)).stream(_PIECE):
                 yield bytes(chunk)
 
@@ -138,6 +140,19 @@ class SnapshotStore:
         if self._folder:
             await asyncio.to_thread(_flush, self._folder / path)
 
+    @asynccontextmanager
+    async def _reading(self, path: str) -> AsyncIterator[Any]:
+        """To whoever may list only a prefix, some stores say "denied" of a file that is absent."""
+        with self._using(path) as store:
+            from obstore.exceptions import PermissionDeniedError
+
+            try:
+                yield store
+            except PermissionDeniedError:
+                if self._folder or path in await self.files(path.rpartition("/")[0]):
+                    raise
+                raise FileNotFoundError(path) from None
+
     @contextmanager
     def _using(self, path: str) -> Iterator[Any]:
         location = self.location(path)
@@ -151,6 +166,8 @@ class SnapshotStore:
             elif self._opened is None:
                 self._opened = from_url(
                     self._url,
+                    # Files go one at a time anyway, and not every store has that call.
+                    config={"disable_bulk_delete": True},
                     client_options={"timeout": timedelta(hours=1), "allow_http": True},
                     retry_config={"max_retries": 2},
                 )
