@@ -77,7 +77,8 @@ snapshotCheckPeriod: 30s
 # By default, the operator's image.
 helperImage: ""
 stateDir: /tmp/state
-httpAddress: 0.0.0.0
+# By default, every address that the pod has.
+httpAddress: ""
 httpPort: 8080
 syncerPort: 10250
 leaderElect: true

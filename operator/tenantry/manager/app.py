@@ -89,7 +89,7 @@ class App:
             describe_controller=self._describe,
             registry=self._metrics.registry,
         )
-        server = await endpoints.serve(self.settings.http_address, self.settings.http_port)
+        server = await endpoints.serve(self.settings)
         self._cleanup.push_async_callback(server.cleanup)
 
     async def _connect(self) -> ControllerContext:

@@ -3,6 +3,7 @@
 import ipaddress
 import logging
 import os
+import socket
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from prometheus_client.exposition import choose_encoder
 
 from tenantry.kube.objects import Object
 from tenantry.kube.problems import NeedsChange
+from tenantry.manager.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +25,8 @@ class Endpoints:
     describe_controller: Callable[[str], Object | None]
     registry: CollectorRegistry
 
-    async def serve(self, address: str, port: int) -> web.AppRunner:
+    async def serve(self, settings: Settings) -> web.AppRunner:
+        address, port = settings.http_address, settings.http_port
         app = web.Application()
         app.router.add_get("/healthz", self._healthz)
         app.router.add_get("/readyz", self._readyz)
@@ -32,7 +35,12 @@ class Endpoints:
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
         await runner.setup()
         try:
-            await web.TCPSite(runner, address, port).start()
+            if settings.serves_both_families and socket.has_dualstack_ipv6():
+                # One socket, since asyncio would give each family another free port.
+                both = socket.create_server(("", port), family=socket.AF_INET6, dualstack_ipv6=True)
+                await web.SockSite(runner, both).start()
+            else:
+                await web.TCPSite(runner, address, port).start()
         except OSError as error:
             await runner.cleanup()
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
@@ -53,11 +61,16 @@ class Endpoints:
 
     async def _debug(self, request: web.Request) -> web.Response:
         # It names every tenant's objects, and nothing here authenticates a caller.
-        if not request.remote or not ipaddress.ip_address(request.remote).is_loopback:
+        if not request.remote or not _is_loopback(request.remote):
             raise web.HTTPForbidden(text="only for callers on loopback\n")
         if (state := self.describe_controller(request.match_info["name"])) is None:
             raise web.HTTPNotFound(text="no such controller is enabled\n")
         return web.json_response(state)
+
+
+def _is_loopback(caller: str) -> bool:
+    address = ipaddress.ip_address(caller)
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 def _verdict(faults: list[str]) -> web.Response:

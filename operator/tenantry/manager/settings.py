@@ -1,5 +1,6 @@
 """The operator's settings. Field `foo_bar` is flag `--foo-bar` and variable `TENANTRY_FOO_BAR`."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -21,6 +22,11 @@ def _names(value: Any) -> Any:
     if isinstance(value, str):
         return [name.strip() for name in value.split(",") if name.strip()]
     return value
+
+
+def _any_address() -> str:
+    """Tenants call the operator in the family of their Services, which is that of this one."""
+    return "::" if ":" in os.environ.get("KUBERNETES_SERVICE_HOST", "") else "0.0.0.0"
 
 
 Duration = Annotated[float, BeforeValidator(_seconds)]
@@ -60,8 +66,9 @@ class Settings(BaseSettings):
     stack_kinds_role: str = ""
     """A ClusterRole of the operator's, to which it adds the kinds that stacks name. The chart sets
     it."""
-    http_address: str = "0.0.0.0"
-    """The address that the HTTP endpoints bind."""
+    http_address: str = Field(default_factory=_any_address)
+    """The address that the operator's ports bind. By default every address: in both IP families for
+    HTTP, and in that of the host's Services for the others."""
     http_port: int = Field(8080, ge=0, le=65535)
     """Their port; 0 takes a free one."""
     syncer_port: int = Field(0, ge=0, le=65535)
@@ -97,6 +104,10 @@ class Settings(BaseSettings):
     log_level: LogLevel = "info"
     """`debug`, `info`, `warning` or `error`. Under `kopf run`, kopf's own flags hold unless a
     `log-` setting is set."""
+
+    @property
+    def serves_both_families(self) -> bool:
+        return "http_address" not in self.model_fields_set
 
     @property
     def honoured_namespaces(self) -> tuple[str, ...]:
