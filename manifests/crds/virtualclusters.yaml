@@ -333,6 +333,25 @@ spec:
               endpoint:
                 description: The address of the tenant's API server.
                 type: string
+              innerEndpoint:
+                description: Its address for the host's pods, if that is another. The operator uses it.
+                type: string
+              relay:
+                description: The pod through which `tenantry cluster connect` reaches it from outside
+                  the host.
+                type: object
+                properties:
+                  image:
+                    description: The operator's own.
+                    type: string
+                  command:
+                    description: What joins connections to the API server.
+                    type: array
+                    items:
+                      type: string
+                  port:
+                    description: Where that listens, on its pod's loopback.
+                    type: integer
               serviceCidr:
                 description: The service range in use.
                 type: string

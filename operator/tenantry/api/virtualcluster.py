@@ -23,6 +23,10 @@ from tenantry.kube.objects import DNS_LABEL, Key, Object, Resource
 from tenantry.kube.problems import NeedsChange
 
 VIRTUAL_CLUSTERS = Resource("tenancy.x-k8s.io/v1alpha1", "VirtualCluster", "virtualclusters")
+GRANT_LABEL = "tenantry.dev/grant"
+"""In a tenant: on the ClusterRole on which one user's kubeconfig depends, with its ID."""
+REVOKED = "revoked.tenantry.dev/"
+"""With such an ID, an annotation that says when that kubeconfig would have expired."""
 
 
 class Phase(StrEnum):
@@ -177,6 +181,15 @@ class RestoreStatus(Model):
     """When it served again."""
 
 
+class RelayStatus(Model):
+    image: str = ""
+    """The operator's own."""
+    command: tuple[str, ...] = ()
+    """What joins connections to the API server."""
+    port: int = 0
+    """Where that listens, on its pod's loopback."""
+
+
 class VirtualClusterStatus(Status):
     phase: str | None = None
     """Pending, Running, Updating, Sleeping or Error. Error is never final."""
@@ -214,6 +227,10 @@ class VirtualClusterStatus(Status):
     """Whether upstream's manager built the control plane."""
     endpoint: str | None = None
     """The address of the tenant's API server."""
+    inner_endpoint: str | None = None
+    """Its address for the host's pods, if that is another. The operator uses it."""
+    relay: RelayStatus | None = None
+    """The pod through which `tenantry cluster connect` reaches it from outside the host."""
     service_cidr: str | None = None
     """The service range in use."""
     kubernetes_version: str | None = None

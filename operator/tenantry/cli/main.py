@@ -12,8 +12,8 @@ from typing import Annotated, NoReturn
 import typer
 
 from tenantry.cli import dev
+from tenantry.cli.cluster import access_commands, lifecycle_commands
 from tenantry.cli.cluster import commands as cluster
-from tenantry.cli.cluster import lifecycle_commands
 from tenantry.cli.kubevirt import commands as kubevirt
 from tenantry.cli.stack import commands as stack
 from tenantry.cli.terminal.options import OPERATOR_NAMESPACE, Context, Kubeconfig, OperatorNamespace
@@ -22,6 +22,7 @@ from tenantry.kube.problems import Problem
 _MAY_LEAD = ("-n", "--namespace", "--context", "--kubeconfig")
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+cluster.app.add_typer(access_commands.app)
 cluster.app.add_typer(lifecycle_commands.app)
 app.add_typer(cluster.app, name="cluster")
 app.add_typer(dev.app, name="dev")
@@ -125,7 +126,9 @@ def _flags_last(arguments: list[str]) -> list[str]:
     while arguments and arguments[0].partition("=")[0] in _MAY_LEAD:
         length = 1 if "=" in arguments[0] else 2
         leading, arguments = leading + arguments[:length], arguments[length:]
-    return arguments + leading
+    is_command_given = arguments[:2] == ["cluster", "connect"] and "--" in arguments
+    end = arguments.index("--") if is_command_given else len(arguments)
+    return arguments[:end] + leading + arguments[end:]
 
 
 def _fail(message: str, status: int) -> NoReturn:

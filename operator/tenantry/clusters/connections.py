@@ -22,7 +22,7 @@ from tenantry.kube.kinds import SECRETS
 from tenantry.kube.objects import Key, Object, secret_data
 from tenantry.kube.problems import NotYet, Unreachable
 from tenantry.kube.rest.client import Client, Selection
-from tenantry.kube.rest.connection import Connection, from_inline
+from tenantry.kube.rest.connection import Connection, from_inline, redirected
 from tenantry.manager.context import ControllerContext
 
 _PROBE_TIMEOUT, _APPLY_TIMEOUT = 5, 30
@@ -88,6 +88,8 @@ class Clusters:
             why = f" ({reason})" if reason else ""
             raise NotYet("WaitingForTenant", f"VirtualCluster {key} is not Ready{why}")
         kubeconfig = await names.read_kubeconfig(self._context.client, tenant)
+        if inner := tenant.status.inner_endpoint:  # Pods may have no way to a load balancer.
+            kubeconfig = redirected(kubeconfig, inner, source=f"the kubeconfig of {key}")
         if (known := self._reached.get(key)) and known.kubeconfig == kubeconfig:
             name = await names.cluster_name(tenant, known.target.client)
         else:
@@ -131,6 +133,6 @@ def _availability(obj: Object) -> Object:
         "uid": tenant.metadata.uid,
         "deleting": tenant.is_deleting,
         "ready": [ready.status, ready.reason, ready.last_transition_time],
-        "cluster": [tenant.status.data_id, tenant.status.endpoint],
+        "cluster": [tenant.status.data_id, tenant.status.endpoint, tenant.status.inner_endpoint],
         "choice": [tenant.metadata.annotations.get(n) for n in (CLUSTER_API_NAME, SECRET_NAME)],
     }

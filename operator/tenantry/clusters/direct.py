@@ -4,6 +4,7 @@ As for the operator, a tenant is asked who it is, so an inventory is never read 
 cluster.
 """
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
@@ -12,6 +13,7 @@ from tenantry.apply.inventory import Inventory
 from tenantry.apply.target import Target
 from tenantry.clusters import names
 from tenantry.clusters.cluster import Cluster
+from tenantry.clusters.forward import Say, reachable
 from tenantry.kube.objects import Key
 from tenantry.kube.problems import NotYet
 from tenantry.kube.rest.client import Client
@@ -22,13 +24,14 @@ class DirectCluster(Cluster):
     """The host or a tenant. Either may have tenants, each of which is connected to once."""
 
     def __init__(
-        self, client: Client, closing: AsyncExitStack, kubeconfig: bytes | None = None
+        self, client: Client, closing: AsyncExitStack, say: Say, kubeconfig: bytes | None = None
     ) -> None:
         super().__init__(client)
         self.name = "host"
         """As inventories give it."""
         self.kubeconfig = kubeconfig
-        self._closing = closing
+        self._closing, self._say = closing, say
+        self._connecting = asyncio.Lock()
         self._tenants: dict[Key, DirectCluster] = {}
 
     @property
@@ -37,16 +40,20 @@ class DirectCluster(Cluster):
         return Target(name=self.name, client=self.client, discovery=self.discovery, drift=drift)
 
     async def tenant(self, key: Key) -> "DirectCluster":
-        if key not in self._tenants:
+        async with self._connecting:
+            if key in self._tenants:
+                return self._tenants[key]
             if (tenant := await names.read_tenant(self.client, key)) is None:
                 raise NotYet("NoTenant", f"VirtualCluster {key} does not exist")
             kubeconfig = await names.read_kubeconfig(self.client, tenant)
+            way = reachable(self.client, tenant, kubeconfig, self._say)
+            kubeconfig = await self._closing.enter_async_context(way)
             client = Client(from_inline(kubeconfig, source=f"the kubeconfig of {key}"))
-            cluster = DirectCluster(client, self._closing, kubeconfig)
+            cluster = DirectCluster(client, self._closing, self._say, kubeconfig)
             self._closing.push_async_callback(cluster.close)
             cluster.name = await names.cluster_name(tenant, client)
             self._tenants[key] = cluster
-        return self._tenants[key]
+            return cluster
 
     async def holding(self, inventory: Inventory) -> "DirectCluster | None":
         """Where its objects are, which it is then named for. None if that cluster is no more."""
@@ -61,7 +68,7 @@ class DirectCluster(Cluster):
 
 
 @asynccontextmanager
-async def as_host(client: Client) -> AsyncIterator[DirectCluster]:
-    """Leaving closes the tenants' connections. `client` stays the caller's to close."""
+async def as_host(client: Client, say: Say) -> AsyncIterator[DirectCluster]:
+    """Leaving closes the tenants' connections and relays. `client` stays the caller's to close."""
     async with AsyncExitStack() as closing:
-        yield DirectCluster(client, closing)
+        yield DirectCluster(client, closing, say)

@@ -1,6 +1,5 @@
 """`tenantry cluster`: the flags of each command."""
 
-import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -14,6 +13,7 @@ from tenantry.cli.terminal.options import (
     duration_field,
     seconds_of,
 )
+from tenantry.kube.objects import Key
 
 if TYPE_CHECKING:
     from tenantry.tenants.client.tenants import Tenants
@@ -65,9 +65,8 @@ def create(
 
         print_tenant(tenant, output_format)
     elif wait:
-        where = tenant["metadata"]["namespace"]
         print(f"Tenant {name} is Ready. To use it:")
-        print(f"  (umask 077; tenantry cluster kubeconfig {name} -n {where} > {name}.kubeconfig)")
+        print(f"  {host.command('connect', Key.of(tenant))}")
     else:
         print(f"Tenant {name} is being created.")
 
@@ -83,35 +82,6 @@ def list_tenants(
 
     listed = host.run(lambda tenants: tenants.list(VIRTUAL_CLUSTERS, all_namespaces))
     print_tenants(listed, output_format, with_namespace=all_namespaces)
-
-
-@app.command("kubeconfig")
-@with_host
-def print_kubeconfig(
-    host: Host,
-    name: Name,
-    user: Annotated[
-        str | None, typer.Option(help="For this user, with no rights of its own.")
-    ] = None,
-    group: Annotated[list[str] | None, typer.Option(help="One more group of that user.")] = None,
-    ttl: Annotated[
-        str | None, typer.Option(metavar="DURATION", help="How long that works. By default 8h.")
-    ] = None,
-) -> None:
-    """Print the kubeconfig of a tenant's administrator, or a short-lived one for a user."""
-    if user is None and (group or ttl):
-        raise typer.BadParameter("--group and --ttl need --user")
-    seconds = seconds_of(ttl or "8h", "--ttl")
-
-    async def fetch(tenants: "Tenants") -> bytes:
-        if user is None:
-            return await tenants.kubeconfig(await tenants.get(name))
-        from tenantry.tenants.client.users import user_kubeconfig
-
-        admin = await tenants.kubeconfig(await tenants.awake(name))
-        return await user_kubeconfig(admin, name, user, group or [], seconds)
-
-    sys.stdout.buffer.write(host.run(fetch))
 
 
 @app.command()

@@ -1,6 +1,7 @@
 """The three flags with which every `tenantry cluster` command finds its host and namespace."""
 
 import asyncio
+import shlex
 import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from inspect import Parameter, Signature, signature
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tenantry.cli.terminal.options import Context, Kubeconfig, Namespace
+from tenantry.kube.objects import Key
 
 if TYPE_CHECKING:
     from tenantry.tenants.client.operations import TenantOperations
@@ -22,6 +24,12 @@ class Host:
     namespace: Namespace = None
     kubeconfig: Kubeconfig = None
     context: Context = None
+
+    def command(self, verb: str, tenant: Key) -> str:
+        """What to type next, for the same host."""
+        words = ["tenantry", "cluster", verb, tenant.name, "-n", tenant.namespace]
+        words += ["--kubeconfig", self.kubeconfig] if self.kubeconfig else []
+        return shlex.join(words + (["--context", self.context] if self.context else []))
 
     def run(self, action: Callable[["Tenants"], Awaitable[T]]) -> T:
         from tenantry.tenants.client.tenants import open_tenants

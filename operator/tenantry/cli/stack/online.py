@@ -24,7 +24,7 @@ async def print_diff(
     status, server = 0, await from_environment(kubeconfig, context)
     async with (
         Client(server) as client,
-        as_host(client) as host,
+        as_host(client, print_note) as host,
         aclosing(LocalRenderer(files, client.get)) as renderer,
     ):
         previewer = Previewer(host, home, renderer, warn=print_note)
@@ -51,7 +51,7 @@ async def print_tree(
     kind: str, name: str, namespace: str | None, home: str, config: str | None, context: str | None
 ) -> None:
     server = await from_environment(config, context)
-    async with Client(server) as client, as_host(client) as host:
+    async with Client(server) as client, as_host(client, print_note) as host:
         root = await tree_of(host, home, kind, Key(namespace or server.namespace, name))
     print_table(list(_rows(root, "", "")))
     if root.children is None:

@@ -7,6 +7,7 @@ from tenantry.api.virtualcluster import VIRTUAL_CLUSTERS, VirtualCluster
 from tenantry.apply import handover
 from tenantry.apply.objects.ownership import OWNER_ANNOTATION, Owner
 from tenantry.cli.status.replicas import noting_refusal
+from tenantry.cli.terminal.output import print_note
 from tenantry.clusters.copies.retained import list_retained, of_gone_tenants
 from tenantry.clusters.direct import DirectCluster, as_host
 from tenantry.clusters.names import tenant_in
@@ -91,7 +92,7 @@ async def _by_instances(client: Client, operator_namespace: str) -> list[Left]:
 async def _still_left(client: Client, operator_namespace: str) -> list[tuple[Leftovers, Leftover]]:
     label, found = f"tenantry.dev/{LEFT}", []
     selection = Selection(SECRETS, operator_namespace, labels=label, metadata_only=True)
-    async with as_host(client) as host:
+    async with as_host(client, print_note) as host:
         for secret in await client.list(selection):
             reference = dig(secret, "metadata", "annotations", OWNER_ANNOTATION, default="")
             if owner := Owner.named(reference, secret["metadata"]["labels"][label]):

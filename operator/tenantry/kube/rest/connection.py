@@ -227,6 +227,24 @@ def current_entries(kubeconfig: bytes, *, source: str) -> tuple[Object, Object]:
     return cluster, user
 
 
+def redirected(kubeconfig: bytes, server: str, *, source: str) -> bytes:
+    """Its current context, by another address. The certificate is checked for the same name."""
+    original = from_inline(kubeconfig, source=source)
+    document = kubeconfigs.document_in(kubeconfig, source=source)
+    context = kubeconfigs.named(document, "context")[current := document["current-context"]]
+    cluster, user = current_entries(kubeconfig, source=source)
+    name = original.server_name or URL(original.server).host
+    address = str(URL(server).with_path(URL(original.server).path)).rstrip("/")
+    cluster = {**cluster, "server": address, "tls-server-name": name}
+    document = {
+        "current-context": current,
+        "contexts": [{"name": current, "context": context}],
+        "clusters": [{"name": context["cluster"], "cluster": cluster}],
+        "users": [{"name": context["user"], "user": user}],
+    }
+    return json_for_go({"apiVersion": "v1", "kind": "Config", **document})
+
+
 def from_inline(kubeconfig: bytes, *, source: str) -> Connection:
     """For a kubeconfig that we do not trust: it may run no program and name no file."""
     cluster, user = current_entries(kubeconfig, source=source)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from tenantry.api import wellknown
 from tenantry.api.snapshots import SNAPSHOTS, ClusterSnapshot
-from tenantry.api.virtualcluster import VIRTUAL_CLUSTERS, RestoreStatus, VirtualCluster
+from tenantry.api.virtualcluster import VIRTUAL_CLUSTERS, Phase, RestoreStatus, VirtualCluster
 from tenantry.api.wellknown import DATA_LOST, READY_FOR_UPGRADE, RESTORE_REFUSED, UPGRADE_FAILED
 from tenantry.kube.conditions import READY
 from tenantry.kube.durations import format_duration, now
@@ -48,6 +48,27 @@ class TenantOperations:
     async def wake(self) -> None:
         patch = _annotating(wellknown.WAKE, now().isoformat(), spec={"sleep": None})
         await self._ask(patch, lambda tenant: tenant.is_true(READY), "Ready")
+
+    async def serving(self) -> VirtualCluster:
+        """Wakes it, and waits for its API. One in Error may serve, and need its users' help."""
+        tenant = await self._tenants.get(self._name)
+        stays_up = tenant.is_true(wellknown.SLEEP_POSTPONED) or tenant.is_true("SleepRefused")
+        if tenant.status.sleep or (tenant.spec.sleep and not stays_up):
+            self._tenants.say(f"Waking tenant {tenant.key}")
+            await self.wake()
+            return await self._tenants.get(self._name)
+
+        def may_serve(seen: VirtualCluster | None) -> bool:
+            if seen is None or seen.is_leaving:
+                raise NeedsChange("Deleted", f"tenant {tenant.key} is being deleted")
+            if seen.status.phase == Phase.ERROR and not seen.status.has_run:
+                raise NeedsChange("Error", f"tenant {tenant.key} has not started: {state_of(seen)}")
+            return seen.is_true(READY) or seen.status.phase == Phase.ERROR
+
+        if may_serve(tenant) or self._patience is None:
+            return tenant
+        await self._tenants.follow(VirtualCluster, tenant.key, may_serve, self._patience, "Ready")
+        return await self._tenants.get(self._name)
 
     async def rotate_ca(self, overlap: float) -> tuple[str | None, bool]:
         """Returns the overlap's end, and whether one was running, whose end this only moves."""

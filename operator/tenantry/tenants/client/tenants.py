@@ -2,6 +2,7 @@
 
 import asyncio
 import builtins
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from tenantry.kube.problems import ApiError, NeedsChange, NotYet
 from tenantry.kube.rest import connection
 from tenantry.kube.rest.client import Client, Selection
 from tenantry.kube.rest.discovery import Discovery
+from tenantry.tenants.client.progress import Progress
 
 K = TypeVar("K", VirtualCluster, ClusterSnapshot)
 Say = Callable[[str], None]
@@ -153,25 +155,30 @@ class Tenants:
         patience: float,
         goal: str,
     ) -> Object | None:
-        """Tell of each new state until `is_done`."""
+        """Tell of its progress until `is_done`."""
         selection = Selection(kind.resource, key.namespace, fields=f"metadata.name={key.name}")
         informer, changed = Informer(self.client, selection), asyncio.Event()
         informer.subscribe(lambda *_: changed.set())
         watching = asyncio.create_task(informer.run())
-        shown, title = _UNTOUCHED, f"{'tenant' if kind is VirtualCluster else 'snapshot'} {key}"
+        progress = Progress()
+        state, title = _UNTOUCHED, f"{'tenant' if kind is VirtualCluster else 'snapshot'} {key}"
         try:
             async with asyncio.timeout(patience):
                 await informer.wait_synced()
                 self.say(f"Waiting for {title} to be {goal}")
                 while not is_done(seen := kind.of(o) if (o := informer.objects.get(key)) else None):
-                    if seen and (state := state_of(seen)) != shown:
-                        self.say(f"  {(shown := state)}")
+                    if seen:
+                        state, reason = state_of(seen), seen.status.ready_reason
+                        if line := progress.line_for(reason, state, time.monotonic()):
+                            self.say(f"  {line}")
                     changed.clear()
-                    await changed.wait()
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(1):
+                            await changed.wait()
                 return informer.objects.get(key)
         except TimeoutError:
             message = f"{title} is not {goal} after {format_duration(patience)}"
-            raise NotYet("Timeout", f"{message}: {informer.last_error or shown}") from None
+            raise NotYet("Timeout", f"{message}: {informer.last_error or state}") from None
         finally:
             watching.cancel()
             await asyncio.wait([watching])

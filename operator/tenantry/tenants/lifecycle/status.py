@@ -2,6 +2,7 @@
 
 from tenantry.api.virtualcluster import Phase, VirtualClusterStatus
 from tenantry.api.wellknown import ACCEPT_DATA_LOSS, ASLEEP, DATA_LOST, UPDATING
+from tenantry.clusters.relay_job import relay_to
 from tenantry.kube.conditions import cut
 from tenantry.kube.durations import format_duration, seconds_since
 from tenantry.kube.objects import Key
@@ -15,6 +16,19 @@ _UPSTREAM_REASONS = {Phase.PENDING: "ClusterCreating", Phase.ERROR: "TenantContr
 async def report_running(tenant: Tenant) -> None:
     running = StatusPatch(phase=Phase.RUNNING, reason=_RUNNING[0], message=_RUNNING[1])
     await tenant.report(_RUNNING, running.wire() | tenant.when_ready)
+
+
+async def note_ways_in(tenant: Tenant) -> None:
+    """For those who cannot reach its endpoint: the host's pods, and machines outside the host."""
+    layout = tenant.build.layout
+    relay = relay_to(layout.inner_url, tenant.context.settings.helper_image)
+    ways = {
+        "innerEndpoint": layout.inner_url if layout.inner_url != layout.url else None,
+        "relay": relay.wire() if relay else None,
+    }
+    tenant.when_ready |= ways
+    if tenant.status.has_run:  # It may stop short of Ready, and its users still need to get in.
+        await tenant.update_status(ways)
 
 
 async def report_problem(tenant: Tenant, problem: Problem) -> None:
