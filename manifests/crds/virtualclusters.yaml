@@ -28,7 +28,7 @@ spec:
       jsonPath: .status.phase
     - name: ClusterVersion
       type: string
-      jsonPath: .spec.clusterVersionName
+      jsonPath: .status.clusterVersion.name
     - name: Kubernetes
       type: string
       jsonPath: .status.kubernetesVersion
@@ -49,6 +49,10 @@ spec:
     - name: Endpoint
       type: string
       jsonPath: .status.endpoint
+      priority: 1
+    - name: Requested
+      type: string
+      jsonPath: .spec.clusterVersionName
       priority: 1
     schema:
       openAPIV3Schema:

@@ -280,13 +280,14 @@ class VirtualCluster(Kind):
     columns = (
         READY,
         column("Phase", ".status.phase"),
-        column("ClusterVersion", ".spec.clusterVersionName"),
+        column("ClusterVersion", ".status.clusterVersion.name"),
         column("Kubernetes", ".status.kubernetesVersion"),
         AGE,
         column("Message", ".status.message"),
         column("Expires", ".status.expiresAt", priority=1),
         column("ClusterNamespace", ".status.clusterNamespace", priority=1),
         column("Endpoint", ".status.endpoint", priority=1),
+        column("Requested", ".spec.clusterVersionName", priority=1),
     )
 
     spec: Annotated[VirtualClusterSpec, REQUIRED] = Field(default_factory=VirtualClusterSpec)

@@ -92,6 +92,8 @@ def test_a_crd_takes_and_keeps_all_that_the_released_one_did(plural):
     for field in ("name", "served", "subresources"):
         assert old_version.get(field) == new_version.get(field)
     for column in old_version.get("additionalPrinterColumns", ()):
+        if column["name"] == "ClusterVersion":  # It shows the one that runs, asked for or not.
+            column["jsonPath"] = ".status.clusterVersion.name"
         assert column in new_version["additionalPrinterColumns"]
     schemas = (version["schema"]["openAPIV3Schema"] for version in (old_version, new_version))
     assert list(narrowings(*schemas)) == []
