@@ -71,7 +71,8 @@ def test_a_deployment_behind_a_service_answers_by_name_and_by_ip(tenant):
         assert fetch(tenant, "client", name) == server["metadata"]["name"]
     assert fetch(tenant, server["metadata"]["name"], "web", "store") == server["metadata"]["name"]
     assert tenant.get("service", "web", "store")["metadata"]["uid"] == created["metadata"]["uid"]
-    assert tenant.get("node", server["spec"]["nodeName"])["spec"]["unschedulable"]
+    addresses = tenant.get("node", server["spec"]["nodeName"])["status"]["addresses"]
+    assert server["status"]["hostIP"] in [entry["address"] for entry in addresses]
     eventually(
         lambda: "Started" in {event["reason"] for event in tenant.list("events", "-n", "store")}
     )
@@ -290,15 +291,12 @@ def test_metadata_follows_the_prefixes_both_ways(tenant):
     assert "hosts" not in tenant.get("pod", "client")["metadata"]["labels"]
 
 
-def test_a_pod_keeps_its_own_class_and_ends_gracefully(tenant):
-    namespace = workload_namespace_name(tenant.root, "default")
-    limits = [{"type": "Container", "defaultRequest": {"cpu": "1m"}}]
-    tenant.host.apply(thing("v1", "LimitRange", "small", namespace, spec={"limits": limits}))
+def test_a_pod_has_the_same_class_on_both_sides_and_ends_gracefully(tenant):
     script = (
         "trap 'echo bye; until [ -e /tmp/go ]; do sleep 0.1; done; exit' TERM; sleep 86400 & wait"
     )
     tenant.apply(pod("slow", containers=[container(script)], terminationGracePeriodSeconds=300))
-    assert wait_running(tenant, "slow")["status"]["qosClass"] == "BestEffort"
+    assert wait_running(tenant, "slow")["status"]["qosClass"] == "Burstable"
     assert on_host(tenant, "pod", "slow")["status"]["qosClass"] == "Burstable"
     tenant("delete", "pod", "slow", "--wait=false")
     eventually(lambda: tenant("logs", "slow") == "bye\n")

@@ -5,9 +5,11 @@ and its ClusterVersion are only in the controller's stores, where no other opera
 """
 
 import asyncio
+import json
 import secrets
 from contextlib import AsyncExitStack
 from copy import deepcopy
+from dataclasses import dataclass
 
 import pytest
 
@@ -40,7 +42,12 @@ from tests.support.workloads import service
 # What a test may leave in the tenant. The next test's syncer would copy it.
 _COPIED = [r for r, kind in discover().items() if isinstance(kind, CopiedKind) and r.namespaced]
 _LEFT = sorted(_COPIED, key=lambda resource: resource != kinds.PODS)  # Pods hold their claims.
-_LEFT_EVERYWHERE = (kinds.VOLUMES, kinds.NODES, kinds.STORAGE_CLASSES, kinds.MUTATING_WEBHOOKS)
+_LEFT_EVERYWHERE = (
+    *(kinds.MUTATING_WEBHOOKS, kinds.VALIDATING_WEBHOOKS, kinds.RESOURCE_QUOTAS),
+    *(kinds.LIMIT_RANGES, kinds.VOLUMES, kinds.NODES, kinds.STORAGE_CLASSES),
+)
+# What refuses an object in the tenant, where its administrator can take it away.
+_ADMISSION = (kinds.VALIDATING_WEBHOOKS, kinds.RESOURCE_QUOTAS)
 
 
 @pytest.fixture(scope="session")
@@ -83,6 +90,17 @@ async def until(check, timeout=90):
             await asyncio.sleep(0.05)
 
 
+@dataclass
+class Reply:
+    refusal: str | None
+    warnings: str
+    obj: dict
+
+
+async def _nothing(*_):
+    pass
+
+
 class Syncing:
     def __init__(self, host, tenant, to_host, to_tenant):
         self.host, self.tenant = host, tenant
@@ -123,8 +141,11 @@ class Syncing:
         await self.tenant.create(kinds.NAMESPACES, kinds.NAMESPACES.new(Key("", self.namespace)))
         await until(lambda: self.get(kinds.SERVICE_ACCOUNTS, "default"))
 
-    async def start(self, *, has_dns=True, wait=True, **workloads):
-        """As a new operator process would. `workloads` go into the ClusterVersion."""
+    async def start(self, *, has_dns=True, wait=True, admits_all=False, **workloads):
+        """As a new operator process would. `workloads` go into the ClusterVersion.
+
+        With `admits_all` the tenant refuses nothing, and so the passes have to.
+        """
         self.version["spec"]["workloads"] |= workloads
         self._tasks = Tasks()
         self.context = context = ControllerContext(
@@ -138,6 +159,8 @@ class Syncing:
         stores = map(context.informers.feed, (VIRTUAL_CLUSTERS, CLUSTER_VERSIONS))
         self.controller = controller.SyncerController(context, *stores)
         self.syncer = self.controller._syncer
+        for resource in _ADMISSION if admits_all else ():
+            self.syncer.kinds[resource].reconcile = _nothing
         context.informers.start()
         context.informers_started.set()
         if wait:
@@ -147,7 +170,14 @@ class Syncing:
                 self.bring_dns_up()
                 await until(lambda: self.served.has_dns)
             await self.settled()
+            if not admits_all:
+                await until(self._is_asked)
         return self
+
+    async def _is_asked(self):
+        """The tenant's server takes a moment to go by a new webhook."""
+        probe = kinds.RUNTIME_CLASSES.new(Key("", "probe"), handler="probe")
+        return (await self.submit(kinds.RUNTIME_CLASSES, probe, dryRun="All")).warnings
 
     async def stop(self):
         """As `kill -9` would: passes end wherever they are."""
@@ -216,6 +246,25 @@ class Syncing:
         scope = {"namespace": self.namespace} if resource.namespaced else {}
         return await self.tenant.create(resource, {**obj, "metadata": obj["metadata"] | scope})
 
+    async def submit(self, resource, obj, *, method="POST", subresource="", **params):
+        """As a user would, in the test's namespace. A PATCH is strategic. Returns the `Reply`."""
+        path = resource.collection_path(self.namespace)
+        if method != "POST":
+            path = f"{path}/{obj['metadata']['name']}/{subresource}".rstrip("/")
+        obj = {**obj, "metadata": {k: v for k, v in obj["metadata"].items() if k != "namespace"}}
+        kind = "strategic-merge-patch+json" if method == "PATCH" else "json"
+        connection = self.tenant.connection
+        headers = {"Content-Type": f"application/{kind}"}
+        options = {"data": json.dumps(obj), "headers": headers, "params": params}
+        async with (
+            connection.open_session() as session,
+            session.request(method, connection.server + path, **options) as response,
+        ):
+            is_json = response.content_type == "application/json"
+            body = await response.json() if is_json else {"message": await response.text()}
+            warnings = response.headers.getall("Warning", [])
+            return Reply(None if response.ok else body["message"], " ".join(warnings), body)
+
     def key(self, name):
         return Key(self.namespace, name)
 
@@ -266,8 +315,10 @@ class Syncing:
         try:
             await self.stop()
         finally:
-            for resource in (*_LEFT, *_LEFT_EVERYWHERE):
+            for resource in _LEFT:
                 await _remove_all(self.tenant, Selection(resource, self.namespace))
+            for resource in _LEFT_EVERYWHERE:
+                await _remove_all(self.tenant, Selection(resource))
             ours = f"{SYNCED_LABEL}={self.root}"
             await _remove_all(self.host, Selection(kinds.PODS, labels=ours))
             await _delete_all(self.host, Selection(kinds.NAMESPACES, labels=ours))

@@ -17,10 +17,14 @@ rules:
   - apiGroups: [apps]
     resources: [deployments]
     verbs: {{ $manage }}
-  # Readiness gates.
+  # Readiness gates, resizing and `kubectl debug`.
   - apiGroups: [""]
-    resources: [pods/status]
+    resources: [pods/status, pods/resize, pods/ephemeralcontainers]
     verbs: [patch]
+  # `kubectl top` and autoscalers in tenants.
+  - apiGroups: [metrics.k8s.io]
+    resources: [pods]
+    verbs: [list]
   # Wide: logs, exec, attach and port-forward. The operator passes on only those for a tenant's own pods.
   - apiGroups: [""]
     resources: [pods/log, pods/exec, pods/attach, pods/portforward]

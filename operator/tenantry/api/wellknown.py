@@ -21,8 +21,12 @@ KEEPS_AWAKE = "tenantry.dev/keeps-awake"
 NATIVE = "native"
 ADMIN = "admin-kubeconfig"
 """In a root namespace: the Secret, and its key, with which the operator reaches that tenant."""
-SERVICE_WEBHOOK = Key("", "tenantry-service-addresses")
-"""In a tenant: the syncer's webhook, which names an address of this operator."""
+MUTATING_WEBHOOK = Key("", "tenantry-service-addresses")
+VALIDATING_WEBHOOK = Key("", "tenantry-admission")
+METRICS_API = Key("", "v1beta1.metrics.k8s.io")
+"""In a tenant: these three name an address of this operator."""
+QUOTA_NAME, DEFAULTS_NAME = "tenantry-quota", "tenantry-defaults"
+"""In each namespace of a tenant: its ResourceQuota and its LimitRange."""
 KUBECONFIG_KEY = "value"
 KUBECONFIG_PART = "kubeconfig"
 READY_FOR_UPGRADE = f"{PREFIX}ready-for-upgrade"

@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Callable, Iterable
 from http import HTTPStatus
 
+from tenantry.api.wellknown import DEFAULTS_NAME, QUOTA_NAME
 from tenantry.apply.contents import ACCOUNT_NAME, SharedSearch, living, stored_kinds
 from tenantry.apply.inventory import Entry
 from tenantry.apply.objects.changes import Ref
@@ -20,8 +21,10 @@ from tenantry.kube.problems import ApiError, TooLarge
 from tenantry.kube.rest.client import Selection
 
 _DATA = (CLAIMS, CONFIG_MAPS, SECRETS)
-# What Kubernetes, OpenShift and Istio put into every namespace.
+# What Kubernetes, OpenShift, Istio and the syncer put into every namespace.
 _FURNITURE = {
+    "resourcequotas": {QUOTA_NAME},
+    "limitranges": {DEFAULTS_NAME},
     "configmaps": {"kube-root-ca.crt", "openshift-service-ca.crt", "istio-ca-root-cert"},
     "serviceaccounts": {"default", "builder", "deployer"},
     "rolebindings.rbac.authorization.k8s.io": {

@@ -9,6 +9,8 @@ from tenantry.kube.durations import now
 from tenantry.pki import certificates
 
 _LIFETIME = timedelta(days=3650)
+# The name that a tenant's API server expects of an aggregated API.
+_AS_A_SERVICE = "*.kube-system.svc"
 
 
 def own_address_towards(address: str) -> str:
@@ -37,7 +39,7 @@ class OwnIdentity:
             common_name="operator",
             usages=(certificates.SERVER,),
             lifetime=_LIFETIME,
-            hosts=(address,),
+            hosts=(address, _AS_A_SERVICE),
         )
         self.authority = authority.certificate_pem
         self._leaf = certificates.issue(spec, authority, now=now())

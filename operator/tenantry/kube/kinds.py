@@ -22,6 +22,7 @@ EVENTS = Resource("v1", "Event", "events")
 INGRESSES = Resource("networking.k8s.io/v1", "Ingress", "ingresses")
 JOBS = Resource("batch/v1", "Job", "jobs")
 LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
+LIMIT_RANGES = Resource("v1", "LimitRange", "limitranges")
 NETWORK_POLICIES = Resource("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
 PODS = Resource("v1", "Pod", "pods")
 RESOURCE_QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
@@ -48,6 +49,7 @@ POLICY_BINDINGS = _of_cluster(
     _ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings"
 )
 PRIORITY_CLASSES = _of_cluster("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
+RUNTIME_CLASSES = _of_cluster("node.k8s.io/v1", "RuntimeClass", "runtimeclasses")
 STORAGE_CLASSES = _of_cluster("storage.k8s.io/v1", "StorageClass", "storageclasses")
 VALIDATING_WEBHOOKS = _of_cluster(
     _ADMISSION, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations"

@@ -15,3 +15,10 @@ def parse_quantity(text: str | int) -> Decimal:
     if not parts or parts[2] not in _SUFFIXES:
         raise ValueError(f"{text!r} is not a quantity such as 500m or 2Gi")
     return Decimal(parts[1]) * _SUFFIXES[parts[2]]
+
+
+def format_quantity(amount: Decimal, *, is_bytes: bool = False) -> str:
+    """Of an amount that is not negative, in the largest unit that loses nothing above 1m."""
+    units = ("Ti", "Gi", "Mi", "Ki") if is_bytes and amount else ()
+    unit = next((name for name in (*units, "") if not amount % _SUFFIXES[name]), "m")
+    return f"{int(amount / _SUFFIXES[unit])}{unit}"

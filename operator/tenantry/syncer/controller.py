@@ -25,13 +25,15 @@ from tenantry.kube.rest.client import Selection
 from tenantry.kube.rest.connection import from_inline
 from tenantry.manager import Controller
 from tenantry.manager.context import ControllerContext
+from tenantry.syncer.custom.offers import Offers
 from tenantry.syncer.engine.condition import PERIOD, SyncCondition
 from tenantry.syncer.engine.syncer import NOTHING_IS_SYNCED, Syncer
 from tenantry.syncer.kinds import discover
+from tenantry.syncer.kinds.custom import CustomResources
 from tenantry.syncer.server.listener import Server
 from tenantry.syncer.storage.conditions import ClaimConditions, discards_of
 from tenantry.syncer.tenant.config import SyncConfig
-from tenantry.syncer.tenant.tenant import NO_DNS
+from tenantry.syncer.tenant.tenant import NO_DNS, Authorities
 
 _TENANT_TIMEOUT = 15
 _LONGEST_WAKING = 300
@@ -41,7 +43,7 @@ _LONGEST_WAKING = 300
 class _Access:
     config: SyncConfig
     kubeconfig: bytes
-    kubelet_authorities: str
+    authorities: Authorities
 
 
 class SyncerController:
@@ -52,6 +54,8 @@ class SyncerController:
         self._versions = versions
         self._syncer = Syncer(context, discover())
         self._server = Server(self._syncer.host)
+        self._offers = Offers(context, self._offer_changed)
+        self._starting: dict[Key, _Access] = {}
         self._served: dict[Key, _Access] = {}
         self._tenant_at: dict[str, Key] = {}
         self._dns: Informer | None = None
@@ -74,6 +78,9 @@ class SyncerController:
             self._obstacles[key] = f"{NOTHING_IS_SYNCED}: {problem.message}"
             raise
         finally:
+            self._starting.pop(key, None)
+            accesses = (*self._served.values(), *self._starting.values())
+            self._syncer.drop_unused({r for access in accesses for r in access.config.offers})
             self._keep_condition(key)
         if key in self._served:
             await self._follow_dns(self._served[key].config.root)
@@ -88,6 +95,7 @@ class SyncerController:
             self._tenant_at = {root: k for root, k in self._tenant_at.items() if k != key}
             return
         if key not in self._served:
+            self._starting[key] = access
             await self._start(access)
             self._served[key] = access
         tenant = self._syncer.tenants[access.config.root]
@@ -157,6 +165,7 @@ class SyncerController:
             parts |= {f"Secret {ADMIN}": admin, f"Secret {TRUST_BUNDLE}": trust}
             lacking = " and ".join(name for name, found in parts.items() if not found)
             raise NotYet("Starting", f"the namespace {root} lacks the {lacking}", retry_in=2)
+        offers, failed_offers = await self._offers.of(policy)
         config = SyncConfig(
             tenant=obj.key,
             uid=obj.metadata.uid,
@@ -166,6 +175,7 @@ class SyncerController:
             shares_range=await self._context.shared(HostRange).is_shared_by(
                 status.service_cidr, root
             ),
+            is_dual_stack="," in (status.service_cidr or ""),
             api_address=api["spec"]["clusterIP"],
             api_selector=api["spec"]["selector"],
             dns_address=dns["spec"]["clusterIP"],
@@ -173,20 +183,26 @@ class SyncerController:
             woke_at=status.woke_at or "",
             opaque_prefixes=spec.opaque_meta_prefixes,
             transparent_prefixes=spec.transparent_meta_prefixes,
+            offers=offers,
+            failed_offers=failed_offers,
         )
-        return _Access(
-            config, secret_data(admin)[ADMIN], secret_data(trust)["kubelet-client.crt"].decode()
-        )
+        signers = (secret_data(trust)[f"{name}.crt"] for name in ("kubelet-client", "front-proxy"))
+        return _Access(config, secret_data(admin)[ADMIN], Authorities(*map(bytes.decode, signers)))
 
     async def _start(self, access: _Access) -> None:
         config, settings = access.config, self._context.settings
         await self._syncer.watch_host()
+        for resource in config.offers:
+            await self._syncer.add(CustomResources(resource))
         callback = await self._server.callback(
-            bind=settings.http_address, port=settings.syncer_port, tenant_address=config.api_address
+            config.root,
+            bind=settings.http_address,
+            port=settings.syncer_port,
+            tenant_address=config.api_address,
         )
         server = from_inline(access.kubeconfig, source=ADMIN)
         cluster = self._context.shared(Clusters).connect(server, timeout=_TENANT_TIMEOUT)
-        self._syncer.start(config, cluster, callback, access.kubelet_authorities)
+        self._syncer.start(config, cluster, callback, access.authorities)
 
     def _watch_control_planes(self) -> None:
         if self._dns is None:
@@ -199,6 +215,10 @@ class SyncerController:
             )
             for watch in (self._dns, *(informer(s, trim=version_only) for s in secrets)):
                 watch.subscribe(self._control_plane_changed)
+
+    def _offer_changed(self) -> None:
+        for tenant in self._tenant_at.values():
+            self.queue.add(tenant)
 
     def _control_plane_changed(self, key: Key, *_: object) -> None:
         if tenant := self._tenant_at.get(key.namespace):

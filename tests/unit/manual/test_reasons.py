@@ -21,7 +21,8 @@ PASSED_ON = {"Forbidden"}
 _NOT_REASONS = {
     "types and truths of conditions": """
         Available Complete ContainersReady Created Established False PodScheduled Ready
-        ReplicaFailure Synchronized True""",
+        ReplicaFailure Synchronized True DisruptionTarget PodResizeInProgress PodResizePending""",
+    "parts of a word": "Disk Memory Ki Mi Gi Ti",
     "phases and states": """
         Deployed Deploying Error Failed Kept Missing NotReady Pending Running Sleeping Unclaimed
         Unknown""",
@@ -30,9 +31,10 @@ _NOT_REASONS = {
         FailedAttachVolume FailedMount ImagePullBackOff InvalidImageName OOMKilled StartError""",
     "values of Kubernetes' fields": """
         ClusterFirst ClusterIP Delete DoesNotExist Exists ExternalIP ExternalName IPv4 IPv6
-        IfAvailable IfNotPresent InternalIP Manual None Normal Opaque Retain Warning""",
+        IfAvailable IfNotPresent InternalIP Manual None Normal Opaque Retain Warning Egress""",
     "kinds that the source names without their API": """
-        ControlPlane VirtualMachine VirtualMachineInstance VirtualMachineInstanceReplicaSet""",
+        ControlPlane NodeMetrics VirtualMachine VirtualMachineInstance
+        VirtualMachineInstanceReplicaSet""",
     "KubeVirt's feature gates": """
         ConfigurableHypervisor ContainerPathVolumes DecentralizedLiveMigration
         ExternalNetResourceInjection OptOutRoleAggregation PersistentReservation Plugins Template

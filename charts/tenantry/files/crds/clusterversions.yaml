@@ -278,6 +278,32 @@ spec:
                       message: can limit requests.*, limits.*, namespaces, pods, count/pods, persistentvolumeclaims,
                         services, services.nodeports, services.loadbalancers, endpointslices, ingresses,
                         configmaps, secrets, networkpolicies and poddisruptionbudgets
+                  containerDefaults:
+                    description: For a container that leaves a request or a limit out. Each map replaces
+                      its default.
+                    type: object
+                    properties:
+                      requests:
+                        description: By default 10m of cpu and 32Mi of memory.
+                        type: object
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                          pattern: ^[0-9]+([.][0-9]+)?(m|k|[MGTPE]|[KMGTPE]i)?$
+                        maxProperties: 3
+                        x-kubernetes-validations:
+                        - rule: self.all(name, name in ['cpu', 'memory', 'ephemeral-storage'])
+                          message: can name cpu, memory and ephemeral-storage
+                      limits:
+                        description: By default 2 of cpu and 4Gi of memory. A container gets twice its
+                          request if that is more.
+                        type: object
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                          pattern: ^[0-9]+([.][0-9]+)?(m|k|[MGTPE]|[KMGTPE]i)?$
+                        maxProperties: 3
+                        x-kubernetes-validations:
+                        - rule: self.all(name, name in ['cpu', 'memory', 'ephemeral-storage'])
+                          message: can name cpu, memory and ephemeral-storage
                   pods:
                     description: Set on every pod.
                     type: object
@@ -360,6 +386,101 @@ spec:
                         type: array
                         items:
                           type: string
+                  customResources:
+                    description: Kinds of the host that tenants can use. Their objects are copied to the
+                      host, and the status comes back.
+                    type: array
+                    items:
+                      type: object
+                      required:
+                      - name
+                      properties:
+                        name:
+                          description: Of a namespaced kind's CRD on the host, such as httproutes.gateway.networking.k8s.io.
+                          type: string
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        version:
+                          description: The version to sync. By default the one that the host stores.
+                          type: string
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        limit:
+                          description: How many a tenant may have. By default 20.
+                          type: integer
+                          minimum: 0
+                        secrets:
+                          description: Fields that name a Secret of the tenant, such as spec.tls.secretName.
+                            A path leads through lists, and ends at a name or at an object with a name.
+                          type: array
+                          items:
+                            type: string
+                            maxLength: 253
+                            pattern: ^[-a-zA-Z0-9_]+([.][-a-zA-Z0-9_]+)*$
+                        configMaps:
+                          description: Fields that name a ConfigMap of the tenant.
+                          type: array
+                          items:
+                            type: string
+                            maxLength: 253
+                            pattern: ^[-a-zA-Z0-9_]+([.][-a-zA-Z0-9_]+)*$
+                        services:
+                          description: Fields that name a Service of the tenant, such as spec.rules.backendRefs.
+                          type: array
+                          items:
+                            type: string
+                            maxLength: 253
+                            pattern: ^[-a-zA-Z0-9_]+([.][-a-zA-Z0-9_]+)*$
+                        hostnames:
+                          description: Fields with host names. There must be one, and each follows the
+                            rules for Ingresses.
+                          type: array
+                          items:
+                            type: string
+                            maxLength: 253
+                            pattern: ^[-a-zA-Z0-9_]+([.][-a-zA-Z0-9_]+)*$
+                        allowed:
+                          description: From a path to the objects that it may hold, such as the Gateways
+                            that a route may use. A value must have all the fields of one of them. Only
+                            here may it name a namespace of the host.
+                          type: object
+                          additionalProperties:
+                            type: array
+                            items:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                        exports:
+                          description: What the host makes for an object, and the tenant then gets beside
+                            it.
+                          type: array
+                          items:
+                            type: object
+                            required:
+                            - kind
+                            - field
+                            properties:
+                              kind:
+                                description: Secret, ConfigMap or Service.
+                                type: string
+                                enum:
+                                - Secret
+                                - ConfigMap
+                                - Service
+                              field:
+                                description: The field that has its name, such as status.secretName or
+                                  metadata.name.
+                                type: string
+                                maxLength: 253
+                                pattern: ^[-a-zA-Z0-9_]+([.][-a-zA-Z0-9_]+)*$
+                              suffix:
+                                description: Added to that name.
+                                type: string
+                                maxLength: 63
+                                pattern: ^[-a-z0-9.]*$
+                    maxItems: 32
+                    x-kubernetes-list-type: map
+                    x-kubernetes-list-map-keys:
+                    - name
                   opaquePrefixes:
                     description: More labels and annotations that are kept from the host.
                     type: array

@@ -11,6 +11,8 @@ from tenantry.kube.objects import Key, Object, Resource, dig, is_deleting, only
 
 SOURCE_NAMESPACE, SOURCE_UID = f"{PREFIX}namespace", f"{PREFIX}uid"
 SOURCE_NAME = "tenantry.dev/name"
+OF_TENANT = f"{PREFIX}cluster"
+"""An annotation with the tenant's root namespace."""
 
 ENFORCED_LEVEL = f"{POD_SECURITY}enforce"
 
@@ -18,7 +20,7 @@ _OURS = (PREFIX, "tenantry.dev/", ENFORCED_LEVEL)
 _TENANTS_IN_DISGUISE = ("tenantry.dev/label-", "tenantry.dev/field-")
 _LONGEST_VALUE = 300
 _KEPT_METADATA = (
-    *("name", "namespace", "uid", "labels", "annotations"),
+    *("name", "namespace", "uid", "generation", "labels", "annotations"),
     *("creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"),
 )
 

@@ -1,15 +1,17 @@
 """Takes a tenant's workloads off the host, without asking its API, which has stopped by then."""
 
 from tenantry.api.wellknown import KEEPS_AWAKE, SYNCED_LABEL
+from tenantry.clusters.copies.custom import custom_copies_in
 from tenantry.clusters.copies.marks import HostCopy, outline_of
-from tenantry.controller.status import Reconciled
 from tenantry.kube import kinds
-from tenantry.kube.objects import Key, Object, Resource, dig, is_deleting, only
+from tenantry.kube.objects import Key, Object, Resource, dig, is_deleting
 from tenantry.kube.problems import NotYet
 from tenantry.kube.rest.client import Client, Selection
 
 LAST_GRACE = 30
 """Some charts ask for a week, which is not for the pods of a deleted tenant to take."""
+FINALIZER = "tenantry.dev/host-claim"
+"""Holds a tenant's claim until its deletion has been noted on the copy."""
 NOT_ENDED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
@@ -36,7 +38,7 @@ async def remove_namespaces(client: Client, root: str) -> list[Key]:
     namespaces = await _copies(client, kinds.NAMESPACES, root)
     strangers: list[Key] = []
     for namespace in namespaces:
-        if not is_deleting(namespace):
+        if not is_deleting(namespace) and await _remove_custom_copies(client, namespace):
             claims = await claims_in(client, Key.of(namespace).name)
             if others := [key for key, owner in claims.items() if owner != root]:
                 strangers += others
@@ -50,6 +52,14 @@ async def remove_namespaces(client: Client, root: str) -> list[Key]:
         )
         raise NotYet("ForeignClaim", message, retry_in=5)
     return list(map(Key.of, namespaces))
+
+
+async def _remove_custom_copies(client: Client, namespace: Object) -> bool:
+    """Whether all have gone. Their controllers then have removed what they had made, or kept it."""
+    copies = await custom_copies_in(client, namespace)
+    for resource, copy in copies:
+        await client.delete_object(resource, copy)
+    return not copies
 
 
 async def claims_in(client: Client, namespace: str) -> dict[Key, str | None]:
@@ -71,20 +81,3 @@ async def _copies(client: Client, resource: Resource, root: str, fields: str = "
         Selection(resource, "", f"{SYNCED_LABEL}={root}", fields),
         trim=lambda obj: outline_of(obj) if HostCopy.of(resource, obj).root == root else None,
     )
-
-
-FINALIZER = "tenantry.dev/host-claim"
-"""Holds a tenant's claim until its deletion has been noted on the copy."""
-
-
-async def release_claims(client: Client) -> bool:
-    """In a tenant that is not synced, where nobody else would. Returns whether any was held."""
-
-    def if_held(claim: Object) -> Object | None:
-        kept = only(claim["metadata"], "namespace", "name", "resourceVersion", "finalizers")
-        return {"metadata": kept} if FINALIZER in kept.get("finalizers", ()) else None
-
-    held = await client.list(Selection(kinds.CLAIMS, metadata_only=True), trim=if_held)
-    for claim in held:
-        await Reconciled(client, kinds.CLAIMS, claim).remove_finalizers(FINALIZER)
-    return bool(held)

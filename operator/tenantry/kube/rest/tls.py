@@ -16,18 +16,21 @@ KEY_PAIR = ("client-certificate-data", "client-key-data")
 _BUFFER_BYTES = 32 * 1024
 
 
-class SmallBufferConnector(aiohttp.TCPConnector):
+def shrink_buffer(transport: object) -> None:
     """asyncio fills 256 KiB for each TLS connection, and every watch is one. A record has 16 KiB.
 
     It has no setting for that, so this reaches into the connection. A test shows that it still can.
     """
+    tls = getattr(transport, "_ssl_protocol", None)
+    if tls and tls.max_size > _BUFFER_BYTES:
+        tls.max_size, tls._ssl_buffer = _BUFFER_BYTES, bytearray(_BUFFER_BYTES)
+        tls._ssl_buffer_view = memoryview(tls._ssl_buffer)
 
+
+class SmallBufferConnector(aiohttp.TCPConnector):
     async def connect(self, *args: Any, **kwargs: Any) -> Connection:
         connection = await super().connect(*args, **kwargs)
-        tls = getattr(connection.transport, "_ssl_protocol", None)
-        if tls and tls.max_size > _BUFFER_BYTES:
-            tls.max_size, tls._ssl_buffer = _BUFFER_BYTES, bytearray(_BUFFER_BYTES)
-            tls._ssl_buffer_view = memoryview(tls._ssl_buffer)
+        shrink_buffer(connection.transport)
         return connection
 
 

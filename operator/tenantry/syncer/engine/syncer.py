@@ -1,7 +1,9 @@
 """Serves all tenants from one queue, in turn, with one watch of the host for each kind."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Container, Hashable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 
 from tenantry.api.wellknown import SYNCED_LABEL
@@ -28,7 +30,15 @@ from tenantry.syncer.tenant.backlog import Item
 from tenantry.syncer.tenant.config import Refused, SyncConfig
 from tenantry.syncer.tenant.copies import Copies
 from tenantry.syncer.tenant.quota import EXCEEDED, OverQuota
-from tenantry.syncer.tenant.tenant import NO_DNS, NO_NAMESPACE, Callback, Host, Tenant
+from tenantry.syncer.tenant.tenant import (
+    NEEDS_ADMINISTRATOR,
+    NO_DNS,
+    NO_NAMESPACE,
+    Authorities,
+    Callback,
+    Host,
+    Tenant,
+)
 
 _PASSES_PER_TENANT = 4
 # A pass mostly waits, and one for a tenant that hangs waits long.
@@ -40,7 +50,7 @@ _LARGE_WORKERS = 2
 _LONGEST_LARGE_PASS = 120
 _TOO_LARGE, _TOO_LARGE_RETRY = "TooLarge", 300
 # Besides errors. Other refusals and waits are for the tenant's users, who get an event.
-_FAILURES = (_TOO_LARGE, NO_NAMESPACE)
+_FAILURES = (_TOO_LARGE, NO_NAMESPACE, NEEDS_ADMINISTRATOR)
 _UNWRITTEN_RETRY = 10
 # Beyond the work that its objects explain, which is what those that have gone leave behind.
 _MOST_ARREARS = 2000
@@ -51,10 +61,12 @@ NOTHING_IS_SYNCED = "its workloads are not synced"
 class Syncer:
     def __init__(self, context: ControllerContext, kinds: Mapping[Resource, SyncedKind]) -> None:
         self._context = context
-        self._kinds = kinds
+        self.kinds = dict(kinds)
         self._copied = {r: kind for r, kind in kinds.items() if isinstance(kind, CopiedKind)}
-        self._followers = {r: [k for k in kinds.values() if k.follows == r] for r in self._copied}
-        self.host = Host(context, self._copied)
+        self._followers = defaultdict[Resource | None, list[SyncedKind]](list)
+        for kind in kinds.values():
+            self._followers[kind.follows].append(kind)
+        self.host = Host(context, self.kinds, self._copied)
         self.tenants = self.host.tenants
         self._queue = WorkQueue[Item](lambda i: i.root, _PASSES_PER_TENANT, shared=_WORKERS // 2)
         self._large = WorkQueue[Item](lambda i: i.root, 1)
@@ -68,7 +80,7 @@ class Syncer:
         if not self.host.watches:
             for copied in self._copied.values():
                 self._watch_copies(copied)
-            for kind in self._kinds.values():
+            for kind in self.kinds.values():
                 kind.watch_host(self.host)
             run = self._context.run_queue
             run("syncer/objects", self._queue, self._sync, everything=self._all, workers=_WORKERS)
@@ -79,11 +91,28 @@ class Syncer:
                 everything=tuple,
                 workers=_LARGE_WORKERS,
             )
-        for watch in self.host.watches.values():
-            await watch.wait_synced()
+        for resource, watch in list(self.host.watches.items()):
+            if not self.kinds[resource].is_optional:
+                await watch.wait_synced()
+
+    async def add(self, kind: CopiedKind) -> None:
+        """An optional one, until `drop_unused`."""
+        if kind.resource not in self.kinds:
+            self.kinds[kind.resource] = self._copied[kind.resource] = kind
+            self._watch_copies(kind)
+        with suppress(Transient):  # `faults` tells.
+            await self.host.watches[kind.resource].wait_synced()
+
+    def drop_unused(self, wanted: Container[Resource]) -> None:
+        """Its CRD may go from the host next."""
+        for resource in [r for r, k in self._copied.items() if k.is_optional and r not in wanted]:
+            self._context.informers.stop(watch := self.host.watches.pop(resource))
+            for key in list(watch.objects):
+                watch.forget(key)
+            del self.kinds[resource], self._copied[resource]
 
     def start(
-        self, config: SyncConfig, cluster: Cluster, callback: Callback, authorities: str
+        self, config: SyncConfig, cluster: Cluster, callback: Callback, authorities: Authorities
     ) -> None:
         limits = {r.plural: k.default_limit for r, k in self._copied.items() if k.default_limit}
         tenant = self.tenants[config.root] = Tenant(
@@ -94,16 +123,19 @@ class Syncer:
             quota={**limits, **config.policy.limits},
             queue=self._queue,
             callback=callback,
-            kubelet_authorities=authorities,
+            authorities=authorities,
         )
         pool = Budget(0, MORE_FOR_A_TENANT, self._watched)
-        for resource, kind in self._kinds.items():
+        for resource, kind in self.kinds_of(tenant).items():
             if kind.selector is not None:
                 selection = Selection(resource, identity_only=True, **kind.selector)
                 tenant.watches[resource] = self._watch_in(tenant, selection, pool)
                 cluster.informers.run(tenant.watches[resource])
         catching_up = self._catch_up(tenant)
         self._tasks[tenant.root] = self._context.spawn(f"syncer of {tenant.root}", catching_up)
+
+    def kinds_of(self, tenant: Tenant) -> dict[Resource, SyncedKind]:
+        return {r: kind for r, kind in self.kinds.items() if kind.serves(tenant.config)}
 
     async def stop(self, root: str) -> None:
         """What it has on the host stays."""
@@ -124,12 +156,14 @@ class Syncer:
         found: dict[Hashable, str] = {}
         if not tenant.is_serving:
             return {_UNREADY: f"{NOTHING_IS_SYNCED}: its API is not Ready"}
-        for whose, watches in (("its", tenant.watches), ("the host's", self.host.watches)):
+        hosts = {r: w for r, w in self.host.watches.items() if self.kinds[r].serves(tenant.config)}
+        found |= {message: message for message in tenant.config.failed_offers}
+        for whose, watches in (("the host's", hosts), ("its", tenant.watches)):
             for resource, watch in watches.items():
                 what = f"{whose} {resource.plural}"
                 if watch.last_error or not watch.synced.is_set():
                     cause = watch.last_error or "the list has not ended"
-                    found[watch] = f"{_stopped_by(watch)}: cannot watch {what}: {cause}"
+                    found[watch] = f"{self._stopped_by(watch)}: cannot watch {what}: {cause}"
                 elif isinstance(watch, BoundedWatch) and watch.overflows:
                     found[watch] = (
                         f"some of {what} are not synced: too many objects wait for the host;"
@@ -143,7 +177,18 @@ class Syncer:
 
     def is_idle(self, tenant: Tenant) -> bool:
         """Whether everything that it has has had a pass."""
-        return _can_work(tenant) and not self._depth(tenant)
+        return self._can_work(tenant) and not self._depth(tenant)
+
+    def _can_work(self, tenant: Tenant) -> bool:
+        """An unreachable tenant is not an empty one."""
+        return tenant.is_serving and all(w.synced.is_set() for w in self._needed_watches(tenant))
+
+    def _needed_watches(self, tenant: Tenant) -> list[Informer]:
+        return [watch for r, watch in tenant.watches.items() if not self.kinds[r].is_optional]
+
+    def _stopped_by(self, watch: Informer) -> str:
+        is_partial = watch.synced.is_set() or self.kinds[watch.selection.resource].is_optional
+        return "some changes are not synced" if is_partial else NOTHING_IS_SYNCED
 
     def _depth(self, tenant: Tenant) -> int:
         return self._queue.depth(tenant.root) + self._large.depth(tenant.root)
@@ -154,7 +199,7 @@ class Syncer:
 
     def _watch_in(self, tenant: Tenant, selection: Selection, pool: Budget) -> Informer:
         resource = selection.resource
-        copies, is_on_demand = tenant.copies.of(resource), self._kinds[resource].is_on_demand
+        copies, is_on_demand = tenant.copies.of(resource), self.kinds[resource].is_on_demand
 
         def changed(key: Key, *_: object) -> None:
             if not is_on_demand or tenant.is_referenced(resource, key):
@@ -175,7 +220,7 @@ class Syncer:
         return watch
 
     async def _catch_up(self, tenant: Tenant) -> None:
-        for watch in tenant.watches.values():
+        for watch in self._needed_watches(tenant):
             await watch.synced.wait()
         self._enqueue_what_the_host_has(tenant)
         tenant.backlog.wake(_UNREADY)
@@ -187,7 +232,7 @@ class Syncer:
                 yield from (Item(root, resource, key) for key in watch.objects)
 
     def _enqueue_what_the_host_has(self, tenant: Tenant) -> None:
-        for resource, kind in self._kinds.items():
+        for resource, kind in self.kinds_of(tenant).items():
             for key in kind.expected(tenant):
                 tenant.enqueue(resource, key)
         for copy in tenant.copies:
@@ -210,9 +255,12 @@ class Syncer:
             current = new if last is new else None
             self._copies_of(root).observe(resource, key, current)
             if tenant := self.tenants.get(root):
-                tenant.enqueue_sources([last])
+                tenant.enqueue_sources(c for c in (old, new) if c and c.root == root)
                 for kind in self._followers[resource]:
                     kind.copy_changed(tenant, old, current)
+                if (old and old.usage) != (current and current.usage):
+                    for kind in self.kinds.values():
+                        kind.usage_changed(tenant)
             elif not self._copies[root]:
                 del self._copies[root]
 
@@ -229,20 +277,23 @@ class Syncer:
     async def _sync(self, item: Item) -> None:
         try:
             with limited_to(_USUAL_REPLY):
-                await self._try(item, self._kinds[item.resource].run_pass)
+                await self._try(item, lambda kind, tenant, key: kind.run_pass(tenant, key))
         except TooLarge:
             self._large.add(item)
 
     async def _sync_large(self, item: Item) -> None:
         with limited_to(_LARGEST_REPLY):
-            await self._try(item, partial(_run_large_pass, self._kinds[item.resource]))
+            await self._try(item, _run_large_pass)
 
-    async def _try(self, item: Item, run: Callable[[Tenant, Key], Awaitable[None]]) -> None:
+    async def _try(
+        self, item: Item, run: Callable[[SyncedKind, Tenant, Key], Awaitable[None]]
+    ) -> None:
         """Runs a pass, and notes what the item waits for after it."""
-        if (tenant := self.tenants.get(item.root)) is None:
+        tenant, kind = self.tenants.get(item.root), self.kinds.get(item.resource)
+        if not (tenant and kind and kind.serves(tenant.config)):
             return
         backlog = tenant.backlog
-        if not _can_work(tenant):
+        if not self._can_work(tenant):
             backlog.park(item, _UNREADY)
             return
         backlog.begin(item)
@@ -250,7 +301,7 @@ class Syncer:
         try:
             with as_problem():
                 try:
-                    await run(tenant, item.key)
+                    await run(kind, tenant, item.key)
                 finally:
                     if unwritten := tenant.unwritten.pop((item.resource, item.key), None):
                         self._queue.add_after(item, _UNWRITTEN_RETRY)
@@ -286,12 +337,3 @@ async def _run_large_pass(kind: SyncedKind, tenant: Tenant, key: Key) -> None:
         await tenant.warn(kind.resource, about, _TOO_LARGE, message)
     await kind.too_large(tenant, key)
     raise Refused(message, _TOO_LARGE, _TOO_LARGE_RETRY)
-
-
-def _can_work(tenant: Tenant) -> bool:
-    """An unreachable tenant is not an empty one."""
-    return tenant.is_serving and all(watch.synced.is_set() for watch in tenant.watches.values())
-
-
-def _stopped_by(watch: Informer) -> str:
-    return "some changes are not synced" if watch.synced.is_set() else NOTHING_IS_SYNCED

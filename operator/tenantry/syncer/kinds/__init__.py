@@ -10,9 +10,11 @@ from collections.abc import Iterable
 from typing import Any, ClassVar
 
 from tenantry.kube.objects import Key, Object, Resource, only
+from tenantry.syncer.tenant.admission import Hook, Review
 from tenantry.syncer.tenant.config import Refused, SyncConfig
 from tenantry.syncer.tenant.copies import Copy, Reference
 from tenantry.syncer.tenant.dependencies import ensure_namespace, ensure_references
+from tenantry.syncer.tenant.edits import editors_of
 from tenantry.syncer.tenant.identity import check_identity
 from tenantry.syncer.tenant.quota import ONE, Usage, with_names
 from tenantry.syncer.tenant.tenant import Host, Tenant
@@ -21,7 +23,7 @@ from tenantry.syncer.tenant.tenant import Host, Tenant
 class SyncedKind:
     """Something that the syncer keeps right in each tenant. One instance serves them all."""
 
-    resource: ClassVar[Resource]
+    resource: Resource
     host_verbs: ClassVar[tuple[str, ...]] = ()
     """What it does with `resource` on the host. The chart's RBAC rules are made from this."""
     selector: ClassVar[Object | None] = {}
@@ -30,6 +32,24 @@ class SyncedKind:
     """Whether an object matters only while a copy `needs` it. Such a kind is never cached."""
     follows: ClassVar[Resource | None] = None
     """The kind of whose copies `copy_changed` hears."""
+    mutates: ClassVar[Hook | None] = None
+    """The requests in a tenant that go to `mutate`."""
+    validates: ClassVar[Hook | None] = None
+    """Those that go to `validate`."""
+    is_optional: ClassVar[bool] = False
+    """Whether the rest of a tenant is synced while this kind cannot be watched."""
+
+    def serves(self, config: SyncConfig) -> bool:
+        return True
+
+    async def mutate(self, tenant: Tenant, review: Review) -> None:
+        """Changes an object before the tenant stores it."""
+
+    async def validate(self, tenant: Tenant, review: Review) -> None:
+        """Warns of an object in the reply to its request, or raises `Refused`.
+
+        A request is let through while no operator answers, so the pass must refuse it too.
+        """
 
     async def reconcile(self, tenant: Tenant, key: Key, obj: Object | None, /) -> None:
         """`obj` was just read from the tenant. `Refused` becomes a warning event on it."""
@@ -55,6 +75,9 @@ class SyncedKind:
     def copy_changed(self, tenant: Tenant, old: Copy | None, new: Copy | None) -> None:
         """Also called with no `old` for every copy, at the start and at each resync."""
 
+    def usage_changed(self, tenant: Tenant) -> None:
+        """Of any kind's copies."""
+
     async def too_large(self, tenant: Tenant, key: Key) -> None:
         """The object cannot be read any more, so its copy will not follow it."""
 
@@ -67,10 +90,13 @@ class CopiedKind(SyncedKind):
     """Those that go down as they are. No field reaches the host until somebody has judged it."""
     status_fields: ClassVar[tuple[str, ...]] = ()
     """Those that come up as they are."""
+    exclusive: ClassVar[tuple[str, ...]] = ()
+    """Paths under which nobody on the host may add anything. Any field of ours is put back."""
+    validates: ClassVar[Hook | None] = Hook()
     is_passed_up: ClassVar[bool] = True
     """If not, its events stay on the host, and little but our own marks is cached of a copy."""
     default_limit: ClassVar[int | None] = 100
-    """How many a tenant may have, unless the quota in `api/clusterversion.py` names the kind."""
+    """How many a tenant may have, unless the quota in `api/workloads.py` names the kind."""
 
     def to_host(self, obj: Object, config: SyncConfig) -> Object:
         """The copy for a tenant's object. Raises `Refused` if the host must not have one."""
@@ -79,7 +105,7 @@ class CopiedKind(SyncedKind):
     def status_up(self, obj: Object, copy: Object) -> Object:
         """A merge patch of the status of the tenant's object. Empty if nothing differs."""
         old, new = (only(side.get("status", {}), *self.status_fields) for side in (obj, copy))
-        return _merge_patch(old, new)
+        return merge_patch(old, new)
 
     def needs(self, obj: Object) -> Iterable[tuple[Resource, str | None]]:
         """The ConfigMaps and Secrets that an object or its copy names. See `data_name`."""
@@ -88,6 +114,14 @@ class CopiedKind(SyncedKind):
     def usage(self, copy: Object) -> Usage:
         """What it counts against, under the names that a ResourceQuota has."""
         return {self.resource.plural: ONE}
+
+    async def validate(self, tenant: Tenant, review: Review) -> None:
+        self.check_fits(tenant, self.to_host(review.obj, tenant.config))
+
+    def check_fits(self, tenant: Tenant, manifest: Object) -> None:
+        """The ResourceQuota of a namespace hears only after a while what the others use."""
+        wanted = self.as_copy(manifest)
+        tenant.copies.tracker.check((self.resource, wanted.key), wanted.usage, tenant.quota)
 
     async def reconcile(self, tenant: Tenant, key: Key, obj: Object | None, /) -> None:
         """A kind with a life of its own, such as a pod or a claim, replaces this whole."""
@@ -119,7 +153,10 @@ class CopiedKind(SyncedKind):
         references = self.references(live)
         usage = with_names(self.usage(live), (named.name for _, named in references))
         more |= {"usage": usage, "references": references, "is_passed_up": self.is_passed_up}
-        return Copy.of(self.resource, live, **more)
+        more |= {"version": live["metadata"].get("resourceVersion", "")}
+        return Copy.of(
+            self.resource, live, is_edited=bool(editors_of(live, self.exclusive)), **more
+        )
 
 
 def discover() -> dict[Resource, SyncedKind]:
@@ -134,10 +171,10 @@ def discover() -> dict[Resource, SyncedKind]:
     return {kind.resource: kind() for kind in sorted(found, key=lambda k: k.resource.namespaced)}
 
 
-def _merge_patch(old: Object, new: Object) -> Object:
+def merge_patch(old: Object, new: Object) -> Object:
     changed = ((name, old.get(name), new.get(name)) for name in old | new)
     return {
-        name: _merge_patch(was, now) if isinstance(was, dict) and isinstance(now, dict) else now
+        name: merge_patch(was, now) if isinstance(was, dict) and isinstance(now, dict) else now
         for name, was, now in changed
         if was != now
     }

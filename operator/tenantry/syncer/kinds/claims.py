@@ -5,16 +5,18 @@ from collections.abc import Mapping
 from tenantry.api.wellknown import SYNCED_LABEL
 from tenantry.clusters.copies import retention
 from tenantry.clusters.copies.removal import FINALIZER
+from tenantry.clusters.copies.retained import list_retained
 from tenantry.clusters.copies.retention import request_of, shown_as
 from tenantry.controller.status import Reconciled
 from tenantry.kube.durations import now
 from tenantry.kube.kinds import CLAIMS, NAMESPACES, STORAGE_CLASSES, VOLUMES
-from tenantry.kube.objects import Key, Object, dig, is_deleting
+from tenantry.kube.objects import Key, Object, dig, is_deleting, only
 from tenantry.kube.problems import NotYet
 from tenantry.kube.quantities import parse_quantity
-from tenantry.syncer.kinds import CopiedKind, volumes
+from tenantry.syncer.kinds import CopiedKind, merge_patch, volumes
 from tenantry.syncer.storage import rebinding, translate
 from tenantry.syncer.storage.conditions import KEPT_SINCE, ClaimConditions, ticket_of
+from tenantry.syncer.tenant.admission import Hook, Review
 from tenantry.syncer.tenant.config import Refused
 from tenantry.syncer.tenant.copies import Copy
 from tenantry.syncer.tenant.dependencies import ensure_namespace
@@ -24,13 +26,29 @@ from tenantry.syncer.tenant.tenant import Tenant
 _DELETED = "tenantry.dev/deletion-seen"
 """On the copy, with the UID of the original."""
 _LOST = "ClaimLost"
+_GROWTH = ("capacity", "conditions", "allocatedResources", "allocatedResourceStatuses")
 
 
 class Claims(CopiedKind):
     resource = follows = CLAIMS
+    validates = Hook(when="oldObject == null || object.spec.resources != oldObject.spec.resources")
 
     def usage(self, copy: Object) -> Usage:
         return {CLAIMS.plural: ONE, "requests.storage": parse_quantity(request_of(copy))}
+
+    async def validate(self, tenant: Tenant, review: Review) -> None:
+        claim, key = review.obj, Key.of(review.obj)
+        self.check_fits(tenant, tenant.config.copy_of(CLAIMS, claim, spec=claim["spec"]))
+        if review.old or tenant.copy_of(CLAIMS, key):
+            return
+        if (named := claim["spec"].get("volumeName")) and await _is_hosts_volume(tenant, named):
+            return
+        try:
+            translate.check_claim(claim["spec"], tenant.host.objects(STORAGE_CLASSES).values())
+        except Refused as refusal:
+            if not refusal.retry_in:
+                raise
+            review.warnings.append(f"it stays Pending while {refusal.message}")
 
     def copy_changed(self, tenant: Tenant, old: Copy | None, new: Copy | None) -> None:
         if not new:
@@ -47,6 +65,13 @@ class Claims(CopiedKind):
                 raise
             finally:
                 conditions.report(tenant)
+
+
+async def _is_hosts_volume(tenant: Tenant, name: str) -> bool:
+    if volume := await tenant.client.get(VOLUMES, Key("", name)):
+        return translate.is_stand_in(volume)
+    retained = await list_retained(tenant.host.client, tenant.config.tenant.namespace)
+    return any(name in (volume.name, volume.record.shown_as) for volume in retained)
 
 
 async def _sync(tenant: Tenant, key: Key, claim: Object | None) -> None:
@@ -117,11 +142,10 @@ async def _provide(tenant: Tenant, claim: Object, copy: Copy | None) -> None:
     if named and dig(copy.obj, "status", "phase") == "Lost":
         raise _lost(claim)
     status = {}
-    if capacity := dig(copy.obj, "status", "capacity"):
+    if dig(copy.obj, "status", "capacity"):
         await volumes.show_bound(tenant, claim, copy)
-        is_bound = dig(claim, "status", "phase") == "Bound"
-        if is_bound and capacity != dig(claim, "status", "capacity"):
-            status = {"capacity": capacity}
+        if dig(claim, "status", "phase") == "Bound":
+            status = merge_patch(*(only(side["status"], *_GROWTH) for side in (claim, copy.obj)))
     await tenant.pass_up(CLAIMS, claim, copy.obj, status)
 
 

@@ -2,6 +2,7 @@
 
 from tenantry.kube.kinds import CONFIG_MAPS, SECRETS
 from tenantry.kube.objects import Key, Object, Resource, dig, only
+from tenantry.syncer.custom.exports import is_exported
 from tenantry.syncer.kinds import CopiedKind
 from tenantry.syncer.kinds.tokens import RENEW_AT, TOKENS, tokens_key
 from tenantry.syncer.tenant.config import SyncConfig, data_name
@@ -16,6 +17,8 @@ _SECRET_TYPES = ("kubernetes.io/dockerconfigjson", "kubernetes.io/dockercfg", "k
 class _Data(CopiedKind):
     is_on_demand = True
     is_passed_up = False
+    exclusive = ("data", "binaryData")
+    validates = None
 
     def host_key(self, key: Key, config: SyncConfig) -> Key:
         return config.host_key(Key(key.namespace, data_name(key.name)))
@@ -28,6 +31,8 @@ class _Data(CopiedKind):
         copy = tenant.copy_of(self.resource, key)
         if obj is None or not tenant.is_referenced(self.resource, key):
             await tenant.discard(copy)
+            return
+        if not copy and await is_exported(tenant, self.resource, obj):
             return
         # A Secret's type cannot be changed.
         if copy and copy.source_uid != obj["metadata"]["uid"]:

@@ -6,10 +6,11 @@ from collections.abc import Container, Iterable
 from typing import ClassVar
 
 from tenantry.kube.conditions import first_few
-from tenantry.kube.kinds import ENDPOINT_SLICES, PODS, SERVICES
+from tenantry.kube.kinds import ENDPOINT_SLICES, ENDPOINTS, NETWORK_POLICIES, PODS, SERVICES
 from tenantry.kube.objects import Key, Object, dig, only
-from tenantry.syncer.kinds import CopiedKind
-from tenantry.syncer.kinds.services import API_SERVICE
+from tenantry.syncer.kinds import CopiedKind, SyncedKind
+from tenantry.syncer.network.usual_services import API_SERVICE
+from tenantry.syncer.tenant.admission import Hook, Review
 from tenantry.syncer.tenant.config import Refused, SyncConfig
 from tenantry.syncer.tenant.copies import Copy
 from tenantry.syncer.tenant.dependencies import ensure_namespace
@@ -30,6 +31,10 @@ class EndpointSlices(CopiedKind):
     resource = ENDPOINT_SLICES
     selector: ClassVar = {"labels": f"{SLICE_MANAGER}!={SELECTED}"}
     is_passed_up = False
+    exclusive = ("endpoints", "ports")
+    validates = Hook(
+        when=f"object.metadata.?labels[?'{SLICE_MANAGER}'].orValue('') != '{SELECTED}'"
+    )
     follows = PODS
 
     def copy_changed(self, tenant: Tenant, old: Copy | None, new: Copy | None) -> None:
@@ -39,20 +44,28 @@ class EndpointSlices(CopiedKind):
             filters, slices = tenant.state(_Filters), tenant.copies.of(ENDPOINT_SLICES)
             tenant.enqueue_sources(s for s in slices if filters.get(s.source, changed) & changed)
 
+    async def validate(self, tenant: Tenant, review: Review) -> None:
+        service = dig(review.obj, "metadata", "labels", SERVICE_NAME)
+        if service and Key(Key.of(review.obj).namespace, service) != API_SERVICE:
+            manifest, refused = host_endpoints(review.obj, tenant.config, _own_addresses(tenant))
+            review.warn_of_ignored(_not_ours(refused))
+            self.check_fits(tenant, manifest)
+
     async def too_large(self, tenant: Tenant, key: Key) -> None:
         """Its addresses could not be kept right."""
         await tenant.remove(tenant.copy_of(ENDPOINT_SLICES, key))
 
     async def reconcile(self, tenant: Tenant, key: Key, endpoints: Object | None) -> None:
         tenant.state(_Filters).pop(key, None)
+        if key == API_SERVICE:  # A policy may name the API server by its address.
+            tenant.enqueue_sources(p for p in tenant.copies.of(NETWORK_POLICIES) if p.source_uid)
         copy = await tenant.remove_stale(ENDPOINT_SLICES, key, endpoints)
         service_key = Key(key.namespace, dig(endpoints, "metadata", "labels", SERVICE_NAME))
         is_automatic = dig(endpoints, "metadata", "labels", SLICE_MANAGER) == SELECTED
         if endpoints is None or is_automatic or not service_key.name or service_key == API_SERVICE:
             return await tenant.remove(copy)
         await ensure_namespace(tenant, key.namespace)
-        own = {address for pod in tenant.copies.of(PODS) for address in pod.addresses}
-        manifest, refused = host_endpoints(endpoints, tenant.config, own)
+        manifest, refused = host_endpoints(endpoints, tenant.config, _own_addresses(tenant))
         if copy:
             named = (a for entry in endpoints.get("endpoints") or [] for a in entry["addresses"])
             tenant.state(_Filters)[key] = _address_filter(named)
@@ -61,12 +74,43 @@ class EndpointSlices(CopiedKind):
         except Refused:
             await tenant.remove(copy)  # Or it would keep an address that goes to another tenant.
             raise
-        if refused:
-            what = [f"endpoints that are not pods of this cluster ({first_few(refused)})"]
+        if what := _not_ours(refused):
             await tenant.warn_of_ignored(ENDPOINT_SLICES, endpoints, what)
             if service := await tenant.client.get(SERVICES, service_key):
                 await tenant.warn_of_ignored(SERVICES, service, what)
         return None
+
+
+class Endpoints(SyncedKind):
+    """The tenant's controller mirrors them as EndpointSlices, and would be the one to be warned."""
+
+    resource = ENDPOINTS
+    selector = None
+    validates = Hook(
+        when="!request.userInfo.username.matches('^system:(apiserver|.*:kube-system:)')"
+    )
+
+    async def validate(self, tenant: Tenant, review: Review) -> None:
+        subsets = review.obj.get("subsets") or []
+        named = [entry["ip"] for subset in subsets for entry in subset.get("addresses", [])]
+        own = _own_addresses(tenant)
+        refused = [a for a in named if not _is_allowed(a, tenant.config, own)]
+        review.warn_of_ignored(_not_ours(refused))
+
+
+def _own_addresses(tenant: Tenant) -> set[str]:
+    return {address for pod in tenant.copies.of(PODS) for address in pod.addresses}
+
+
+def _not_ours(addresses: list[str]) -> list[str]:
+    return [f"endpoints that are not pods of this cluster ({first_few(addresses)})"] * bool(
+        addresses
+    )
+
+
+def _is_allowed(address: str, config: SyncConfig, own_addresses: Container[str]) -> bool:
+    ip, ranges = ipaddress.ip_address(address), config.policy.endpoint_ranges
+    return address in own_addresses or any(ip in allowed for allowed in ranges)
 
 
 def host_endpoints(
@@ -75,10 +119,7 @@ def host_endpoints(
     """For a hand-written EndpointSlice: the host's, and the addresses that are left out of it."""
 
     def is_allowed(address: str) -> bool:
-        if endpoints["addressType"] == "FQDN":
-            return False
-        ip, ranges = ipaddress.ip_address(address), config.policy.endpoint_ranges
-        return address in own_addresses or any(ip in allowed for allowed in ranges)
+        return endpoints["addressType"] != "FQDN" and _is_allowed(address, config, own_addresses)
 
     given = endpoints.get("endpoints") or []
     result = config.copy_of(

@@ -7,11 +7,10 @@ from tenantry.controller.events import reference_to
 from tenantry.kube.cache.informer import Relay
 from tenantry.kube.conditions import cut
 from tenantry.kube.kinds import EVENTS, NAMESPACES
-from tenantry.kube.objects import Key, Object, dig, only
+from tenantry.kube.objects import Key, Object, Resource, dig, only
 from tenantry.kube.problems import Transient
 from tenantry.kube.rest.client import Selection
 from tenantry.syncer.kinds import SyncedKind
-from tenantry.syncer.tenant.backlog import Item
 from tenantry.syncer.tenant.tenant import Host, Tenant, may_pass
 
 _MOST_WAITING_EVENTS = 1000
@@ -29,7 +28,6 @@ class Events(SyncedKind):
     selector = None
 
     def watch_host(self, host: Host) -> None:
-        self._subjects = {r.kind: r for r, kind in host.copied.items() if kind.is_passed_up}
         events = Relay(host.client, Selection(EVENTS), partial(self._happened, host))
         host.context.spawn("events for tenants", events.run())
 
@@ -37,21 +35,21 @@ class Events(SyncedKind):
         key = Key.of(event)
         namespace = host.objects(NAMESPACES).get(Key("", key.namespace))
         tenant = host.tenants.get(namespace["copy"].root) if namespace else None
-        if tenant and event["involvedObject"].get("kind") in self._subjects:
+        if tenant and _kind_of(tenant, event["involvedObject"]):
             waiting = tenant.state(_Waiting)
             if len(waiting) < _MOST_WAITING_EVENTS or key in waiting:
                 waiting[key] = json.dumps(_summary(event)).encode()
                 delay = 0 if event.get("type") == "Warning" else _ROUTINE_EVENT_DELAY
-                tenant.queue.add_after(Item(tenant.root, EVENTS, key), delay)
+                tenant.enqueue_after(EVENTS, key, delay)
 
     async def run_pass(self, tenant: Tenant, key: Key) -> None:
         """One that the tenant refuses is dropped, as its source would drop it."""
         if (text := tenant.state(_Waiting).pop(key, None)) is None:
             return
         subject = (event := json.loads(text))["involvedObject"]
-        resource = self._subjects[subject["kind"]]
-        copy = tenant.copies.get(resource, Key(key.namespace, subject["name"]))
-        if copy and copy.uid == subject.get("uid") and copy.source_uid:
+        resource = _kind_of(tenant, subject)
+        copy = resource and tenant.copies.get(resource, Key(key.namespace, subject["name"]))
+        if resource and copy and copy.uid == subject.get("uid") and copy.source_uid:
             about = reference_to(resource, copy.source, copy.source_uid)
             try:
                 await tenant.client.apply(EVENTS, _tenant_event(event, about))
@@ -59,6 +57,16 @@ class Events(SyncedKind):
                 if may_pass(error):
                     tenant.state(_Waiting).setdefault(key, text)
                     raise
+
+
+def _kind_of(tenant: Tenant, subject: Object) -> Resource | None:
+    """If its events are passed up."""
+    group = subject.get("apiVersion", "").rpartition("/")[0]
+    for resource, kind in tenant.host.copied.items():
+        is_named = (resource.group, resource.kind) == (group, subject.get("kind"))
+        if is_named and kind.is_passed_up and resource in tenant.watches:
+            return resource
+    return None
 
 
 def _summary(event: Object) -> Object:

@@ -1,14 +1,14 @@
-"""A tenant's Ingresses. A host name belongs to whoever on the host has used it first."""
+"""A tenant's Ingresses."""
 
 import asyncio
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 
-from tenantry.clusters.copies.marks import HostCopy
 from tenantry.kube.kinds import INGRESSES, SECRETS
 from tenantry.kube.objects import Key, Object, Resource, dig, only
-from tenantry.kube.rest.client import Selection
 from tenantry.syncer.kinds import CopiedKind
 from tenantry.syncer.kinds.services import balancer_patch
+from tenantry.syncer.network.hostnames import check_hosts, hosts_taken
+from tenantry.syncer.tenant.admission import Review
 from tenantry.syncer.tenant.config import Refused, SyncConfig, data_name
 from tenantry.syncer.tenant.copies import Copy
 from tenantry.syncer.tenant.tenant import Tenant
@@ -16,6 +16,7 @@ from tenantry.syncer.tenant.tenant import Tenant
 
 class Ingresses(CopiedKind):
     resource = INGRESSES
+    exclusive = ("spec.rules", "spec.tls", "spec.defaultBackend")
 
     def __init__(self) -> None:
         self._hosts = asyncio.Lock()
@@ -30,6 +31,21 @@ class Ingresses(CopiedKind):
     def needs(self, obj: Object) -> Iterable[tuple[Resource, str | None]]:
         return ((SECRETS, entry.get("secretName")) for entry in obj["spec"].get("tls", []))
 
+    async def validate(self, tenant: Tenant, review: Review) -> None:
+        await super().validate(tenant, review)
+        ingress, config = review.obj, tenant.config
+        copy = tenant.copy_of(INGRESSES, Key.of(ingress))
+        host_ingress(ingress, config, await hosts_taken(tenant, INGRESSES, ingress, copy, hosts_of))
+        annotations = dig(ingress, "metadata", "annotations", default={})
+        kept = (name for name in annotations if config.is_opaque(name) and "ingress" in name)
+        ignored = [f"the annotation {name}" for name in kept]
+        if ingress["spec"].get("ingressClassName") not in (
+            None,
+            config.policy.ingresses.class_name,
+        ):
+            ignored.append("spec.ingressClassName")
+        review.warn_of_ignored(ignored)
+
     async def reconcile(self, tenant: Tenant, key: Key, obj: Object | None) -> None:
         try:
             await super().reconcile(tenant, key, obj)
@@ -40,7 +56,7 @@ class Ingresses(CopiedKind):
 
     async def write(self, tenant: Tenant, obj: Object, manifest: Object, copy: Copy | None) -> Copy:
         async with self._hosts:
-            taken = await _hosts_taken(tenant, obj, copy)
+            taken = await hosts_taken(tenant, INGRESSES, obj, copy, hosts_of)
             return await tenant.put(INGRESSES, host_ingress(obj, tenant.config, taken))
 
 
@@ -53,12 +69,7 @@ def host_ingress(ingress: Object, config: SyncConfig, others_hosts: Collection[s
         raise Refused("every rule must name a host, and there can be no defaultBackend")
     if any("resource" in p["backend"] for r in rules for p in dig(r, "http", "paths", default=[])):
         raise Refused("a backend must be a Service")
-    is_taken = overlap_with(others_hosts)
-    for host in sorted(hosts_of(ingress)):
-        if policy.domains and not any(f".{host}".endswith(f".{d}") for d in policy.domains):
-            raise Refused(f"the host {host} is not in {' or '.join(policy.domains)}")
-        if is_taken(host):
-            raise Refused(f"the host {host} is in use outside this tenant", "HostTaken", 60)
+    check_hosts(hosts_of(ingress), config, others_hosts)
     tls = [
         entry | ({"secretName": data_name(entry["secretName"])} if entry.get("secretName") else {})
         for entry in given.get("tls", [])
@@ -67,30 +78,7 @@ def host_ingress(ingress: Object, config: SyncConfig, others_hosts: Collection[s
     return config.copy_of(INGRESSES, ingress, spec=only(spec, *spec))
 
 
-async def _hosts_taken(tenant: Tenant, ingress: Object, copy: Copy | None) -> set[str]:
-    """From the server: one in its way that another tenant has, or the host itself."""
-    held = hosts_of((await tenant.whole(copy)).obj) if copy else set()
-    is_wanted, taken = overlap_with(hosts_of(ingress)), set[str]()
-
-    def look_at(other: Object) -> None:
-        if not taken and HostCopy.of(INGRESSES, other).root != tenant.root:
-            taken.update(filter(is_wanted, hosts_of(other) - held))
-
-    await tenant.host.client.scan(Selection(INGRESSES), look_at)
-    return taken
-
-
 def hosts_of(ingress: Object) -> set[str]:
     spec = ingress["spec"]
     secured = {host for entry in spec.get("tls", []) for host in entry.get("hosts", [])}
     return secured | {rule["host"] for rule in spec.get("rules", []) if rule.get("host")}
-
-
-def overlap_with(hosts: Collection[str]) -> Callable[[str], bool]:
-    """Some controllers let a wildcard match several labels."""
-    exact, covering = set(hosts), {wildcard for host in hosts for wildcard in _wildcards(host)}
-    return lambda host: host in exact or host in covering or not exact.isdisjoint(_wildcards(host))
-
-
-def _wildcards(host: str) -> Iterator[str]:
-    return (f"*{host[at:]}" for at, character in enumerate(host) if character == ".")

@@ -1,6 +1,5 @@
 """The life of a tenant's pod on the host. To the tenant, this is its scheduler and its kubelet."""
 
-import json
 from collections import deque
 from collections.abc import Iterable
 from typing import Any
@@ -9,25 +8,29 @@ from tenantry.apply.objects.pods import has_ended
 from tenantry.clusters.copies.eviction import is_unmanaged
 from tenantry.clusters.copies.marks import HostCopy
 from tenantry.kube.conditions import find_condition, new_condition
-from tenantry.kube.kinds import CLAIMS, NODES, PODS
-from tenantry.kube.objects import Key, Object, Resource, dig, digest, is_deleting, only
+from tenantry.kube.kinds import CLAIMS, NAMESPACES, NODES, PODS
+from tenantry.kube.objects import Key, Object, Resource, dig, is_deleting, only
 from tenantry.kube.problems import NotYet
 from tenantry.syncer.kinds import CopiedKind
+from tenantry.syncer.kinds.limitranges import gives_our_defaults
 from tenantry.syncer.kinds.nodes import ensure_node
 from tenantry.syncer.kinds.tokens import ensure_tokens
-from tenantry.syncer.pods import rules
-from tenantry.syncer.pods.spec import claim_names, host_pod, mentions
+from tenantry.syncer.network.selection import policy_labels
+from tenantry.syncer.pods import changes, rules
+from tenantry.syncer.pods.admission import check_change, check_pod
+from tenantry.syncer.pods.defaults import NEEDS_DEFAULTS, as_written, with_defaults
+from tenantry.syncer.pods.spec import DAEMON, claim_names, host_pod, mentions
 from tenantry.syncer.pods.status import gates_to_pass_down, not_ready, pod_status_patch, waiting
-from tenantry.syncer.tenant.config import Refused, SyncConfig
+from tenantry.syncer.tenant.admission import Hook, Review
+from tenantry.syncer.tenant.config import Refused
 from tenantry.syncer.tenant.copies import DIGEST, Copy
 from tenantry.syncer.tenant.dependencies import ensure_namespace, ensure_references
+from tenantry.syncer.tenant.edits import covers
 from tenantry.syncer.tenant.quota import ONE, Usage
 from tenantry.syncer.tenant.tenant import NO_DNS, Tenant
 
 # It holds the pod's own UID, so a manifest that was exported from another pod does not have it.
 _BOUND = "tenantry.dev/bound"
-# The labels and annotations that are ours to remove again, unlike what the host has added.
-_KEYS = "tenantry.dev/keys"
 # With none at all, the host would forget the pod while it still runs.
 _SHORTEST_GRACE = 1
 _MOST_REMEMBERED_ENDS = 1000
@@ -35,13 +38,28 @@ _MOST_REMEMBERED_ENDS = 1000
 
 class Pods(CopiedKind):
     resource = follows = PODS
+    exclusive = ("spec.containers", "spec.initContainers")
+    mutates = Hook(("CREATE",), NEEDS_DEFAULTS)
+    validates = Hook(
+        when="oldObject == null || request.?subResource.orValue('') != ''",
+        subresources=("resize", "ephemeralcontainers"),
+    )
 
-    def to_host(self, obj: Object, config: SyncConfig) -> Object:
-        manifest = host_pod(obj, config)
-        metadata = manifest["metadata"]
-        keys = {field: sorted(metadata[field]) for field in ("labels", "annotations")}
-        metadata["annotations"] |= {_KEYS: json.dumps(keys), DIGEST: digest(_changeable(manifest))}
-        return manifest
+    async def mutate(self, tenant: Tenant, review: Review) -> None:
+        pod = review.obj
+        has_ours = gives_our_defaults(tenant, pod["metadata"]["namespace"])
+        spec = as_written(pod) if has_ours else pod["spec"]
+        spec = with_defaults(spec, tenant.config.policy.container_defaults)
+        for field, containers in only(spec, "containers", "initContainers").items():
+            for place, container in enumerate(containers):
+                review.set(f"/spec/{field}/{place}/resources", container["resources"])
+
+    async def validate(self, tenant: Tenant, review: Review) -> None:
+        if review.subresource:
+            await check_change(tenant, review.obj)
+        else:
+            await check_pod(tenant, review.obj, review)
+        self.check_fits(tenant, host_pod(review.obj, tenant.config))
 
     def needs(self, obj: Object) -> Iterable[tuple[Resource, str]]:
         return ((kind, holder[field]) for kind, holder, field in mentions(obj["spec"]))
@@ -55,7 +73,11 @@ class Pods(CopiedKind):
     def as_copy(self, live: Object, **_: Any) -> Copy:
         held = [] if has_ended(live) else dig(live, "status", "podIPs", default=[])
         addresses = tuple(address["ip"] for address in held)
-        return super().as_copy(live, node=dig(live, "spec", "nodeName"), addresses=addresses)
+        node, is_daemon = (
+            dig(live, "spec", "nodeName"),
+            dig(live, "metadata", "annotations", DAEMON),
+        )
+        return super().as_copy(live, node=node, is_daemon=bool(is_daemon), addresses=addresses)
 
     def copy_changed(self, tenant: Tenant, old: Copy | None, new: Copy | None) -> None:
         if old and (not new or new.uid != old.uid):
@@ -91,12 +113,12 @@ class Pods(CopiedKind):
         key = Key.of(pod)
         for refusal in rules.refusals(pod["spec"], tenant.config.policy):
             raise Refused(refusal)
-        rules.check_limits_are_set(pod["spec"], tenant.quota)
+        manifest = host_pod(pod, tenant.config)
+        rules.check_limits_are_set(manifest["spec"], tenant.quota)
         if tenant.dns_fault:
             raise Refused(f"it waits for the tenant's DNS, whose {tenant.dns_fault}", NO_DNS)
         if not tenant.has_dns:
             raise NotYet(NO_DNS, "the tenant's DNS has not started yet")
-        manifest = self.to_host(pod, tenant.config)
         for name in claim_names(manifest["spec"]):
             claim = tenant.copy_of(CLAIMS, Key(key.namespace, name))
             if claim is None:
@@ -107,6 +129,8 @@ class Pods(CopiedKind):
             await ensure_namespace(tenant, key.namespace)
             await ensure_references(tenant, self.references(pod))
             await ensure_tokens(tenant, pod)
+            manifest = await _completed(tenant, pod, manifest)
+            manifest["spec"].pop("ephemeralContainers", None)
             async with tenant.writing(PODS, Key.of(manifest)):
                 live = await tenant.host.client.create(PODS, manifest)
             tenant.copies.note_created(self.as_copy(live))
@@ -120,6 +144,10 @@ class Pods(CopiedKind):
             if _is_from_before_waking(tenant, copy.obj) and _resumed(tenant, pod):
                 return  # Woken before the copy had ended. It gets another when this one has gone.
             if not has_ended(pod):
+                # A Job's podFailurePolicy may go by why it was stopped.
+                if why := find_condition((await tenant.whole(copy)).obj, "DisruptionTarget"):
+                    why.pop("observedGeneration", None)
+                    await _patch_status(tenant, pod, {"conditions": [why]})
                 await tenant.client.delete(PODS, key, uid=uid)
                 return
         elif (node := copy.node) and not pod["spec"].get("nodeName"):
@@ -128,16 +156,67 @@ class Pods(CopiedKind):
             binding = {"metadata": metadata, "target": {"kind": "Node", "name": node}}
             await tenant.client.request("POST", f"{PODS.path(key)}/binding", body=binding)
             return  # That is a change, and so brings another pass.
+        elif copy.node and not _was_bound(pod):
+            await tenant.client.patch(
+                PODS, key, {"metadata": {"uid": uid, "annotations": {_BOUND: uid}}}
+            )
+            return
         copy = await tenant.whole(copy)
-        await tenant.pass_up(PODS, pod, copy.obj, pod_status_patch(pod, copy.obj))
+        manifest = await _completed(tenant, pod, host_pod(pod, tenant.config))
+        is_current = manifest["metadata"]["annotations"][DIGEST] == copy.note(DIGEST)
+        status = pod_status_patch(pod, copy.obj, is_current=is_current)
+        await tenant.pass_up(PODS, pod, copy.obj, status)
         if not copy.is_deleting and not is_deleting(pod):
-            await _update(tenant, pod, copy, self.to_host(pod, tenant.config))
-            ignored = rules.ignored(pod["spec"], tenant.config.policy)
+            if not is_current:
+                await self._update(tenant, pod, copy, manifest)
+            elif copy.is_edited or not covers(
+                copy.obj["metadata"], only(manifest["metadata"], "labels", "annotations")
+            ):
+                tenant.repairs.begin(PODS, copy.key)
+                await self._update(tenant, pod, copy, manifest)
+            await _pass_gates_down(tenant, pod, copy)
+            ignored = rules.ignored(pod, tenant.config.policy)
             await tenant.warn_of_ignored(PODS, pod, ignored)
-            if dig(copy.obj, "status", "phase") == "Pending":
+            if (
+                dig(copy.obj, "status", "phase") == "Pending"
+                or "ephemeralContainers" in pod["spec"]
+            ):
                 # If the reply to its creation was lost, these were taken for unused.
                 lacking = [named for named in self.references(pod) if not tenant.copy_of(*named)]
                 await ensure_references(tenant, lacking)
+
+    async def _update(self, tenant: Tenant, pod: Object, copy: Copy, manifest: Object) -> None:
+        """Labels first, whatever becomes of the rest. The digest then says that all is done."""
+        live = await tenant.live(copy)
+        patch = changes.plain_patch(pod, manifest, live, is_edited=copy.is_edited)
+        more = {} if has_ended(live) else changes.subresource_patches(pod, manifest, live)
+        done = {DIGEST: patch["metadata"]["annotations"].pop(DIGEST)} if more else {}
+        await _patch_copy(tenant, copy, patch)
+        if more:
+            with tenant.copies.reserving(self.as_copy(manifest), tenant.quota):
+                await ensure_references(tenant, self.references(pod))
+                for subresource, change in more.items():
+                    await _patch_copy(tenant, copy, change, subresource)
+                await tenant.annotate(copy, done)
+
+
+async def _patch_copy(tenant: Tenant, copy: Copy, patch: Object, subresource: str = "") -> None:
+    async with tenant.writing(PODS, copy.key):
+        await tenant.host.client.patch(
+            PODS, copy.key, patch, subresource=subresource, strategic=True
+        )
+
+
+async def _completed(tenant: Tenant, pod: Object, manifest: Object) -> Object:
+    """With what depends on other objects."""
+    metadata = manifest["metadata"]
+    metadata["labels"] |= await policy_labels(tenant, pod)
+    # `kubectl drain` asks for --force unless a pod has a controller. This one outlasts any pod.
+    namespace = tenant.copy_of(NAMESPACES, Key("", Key.of(pod).namespace))
+    if namespace and not is_unmanaged(pod):
+        owner = {"apiVersion": "v1", "kind": "Namespace", "name": namespace.key.name}
+        metadata["ownerReferences"] = [owner | {"uid": namespace.uid, "controller": True}]
+    return changes.mark(manifest)
 
 
 def _ended_on_host() -> deque[str]:
@@ -165,18 +244,10 @@ def _resumed(tenant: Tenant, pod: Object) -> Object | None:
     return {**pod, "spec": spec | {"nodeSelector": selector}}
 
 
-async def _update(tenant: Tenant, pod: Object, copy: Copy, manifest: Object) -> None:
-    host = tenant.host.client
-    if manifest["metadata"]["annotations"][DIGEST] != copy.note(DIGEST):
-        patch = _changeable(manifest)
-        for field, keys in json.loads(copy.note(_KEYS) or "{}").items():
-            patch["metadata"][field] = dict.fromkeys(keys) | patch["metadata"][field]
-        patch["metadata"]["uid"] = copy.uid
-        async with tenant.writing(PODS, copy.key):
-            await host.patch(PODS, copy.key, patch, strategic=True)
+async def _pass_gates_down(tenant: Tenant, pod: Object, copy: Copy) -> None:
     if gates := gates_to_pass_down(pod, copy.obj):
         patch = {"metadata": {"uid": copy.uid}, "status": {"conditions": gates}}
-        await host.patch(PODS, copy.key, patch, subresource="status", strategic=True)
+        await tenant.host.client.patch(PODS, copy.key, patch, subresource="status", strategic=True)
 
 
 async def _finish(tenant: Tenant, pod: Object) -> None:
@@ -185,6 +256,8 @@ async def _finish(tenant: Tenant, pod: Object) -> None:
     if has_ended(pod) and not is_deleting(pod):
         return
     live = await tenant.host.client.get(PODS, tenant.host_key(PODS, key))
+    if live:
+        await tenant.relabel(PODS, live)
     if live and (copy := HostCopy.of(PODS, live)).source_uid == uid and copy.root:
         raise NotYet("Behind", "the watch has not seen the host's pod yet", retry_in=5)
     if is_unmanaged(pod) and not is_deleting(pod) and uid not in tenant.state(_ended_on_host):
@@ -207,10 +280,3 @@ async def _patch_status(
 ) -> None:
     patch = {"metadata": {"uid": pod["metadata"]["uid"]}, "status": status}
     await tenant.client.patch(PODS, Key.of(pod), patch, subresource="status", strategic=strategic)
-
-
-def _changeable(manifest: Object) -> Object:
-    spec = only(manifest["spec"], "activeDeadlineSeconds")
-    for field, containers in only(manifest["spec"], "containers", "initContainers").items():
-        spec[field] = [only(container, "name", "image") for container in containers]
-    return {"metadata": only(manifest["metadata"], "labels", "annotations"), "spec": spec}

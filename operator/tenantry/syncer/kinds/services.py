@@ -1,8 +1,10 @@
 """A tenant's Services, which have to end up with IPs that route on the host."""
 
 import json
+import random
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from decimal import Decimal
 from http import HTTPStatus
 
@@ -11,15 +13,21 @@ from tenantry.kube.durations import seconds_since
 from tenantry.kube.kinds import ENDPOINTS, SERVICES
 from tenantry.kube.objects import Key, Object, dig, is_deleting, only
 from tenantry.kube.problems import ApiError
+from tenantry.kube.rest.client import FIELD_MANAGER
 from tenantry.syncer.kinds import CopiedKind
+from tenantry.syncer.network.usual_services import (
+    API_SERVICE,
+    DNS_SERVICE,
+    is_from_host,
+    show_usual_service,
+)
+from tenantry.syncer.tenant.admission import Hook, Review
 from tenantry.syncer.tenant.config import TRANSPARENT, Refused, SyncConfig
 from tenantry.syncer.tenant.copies import Copy
 from tenantry.syncer.tenant.dependencies import ensure_namespace
 from tenantry.syncer.tenant.quota import ONE, Usage
 from tenantry.syncer.tenant.tenant import Tenant, may_pass
 
-# Its IP is the first of the range, which on the host is the host's API. Pods reach it by name.
-API_SERVICE = Key("default", "kubernetes")
 # On the host's copy while the tenant's Service is being made again, so that a crash loses nothing.
 # It holds the Service until that is back, and its hand-written Endpoints until those are safe.
 _RECREATING = "tenantry.dev/recreating"
@@ -31,14 +39,68 @@ _PASSED = (
     *("publishNotReadyAddresses", "sessionAffinity", "sessionAffinityConfig"),
     *("internalTrafficPolicy", "trafficDistribution"),
 )
+# As the API server makes up a name.
+_SUFFIX_LETTERS, _SUFFIX_LENGTH, _LONGEST_PREFIX = "bcdfghjklmnpqrstvwxz2456789", 5, 58
+_GETS_AN_ADDRESS = (
+    "object.spec.type != 'ExternalName' && object.spec.?clusterIP.orValue('') != 'None'"
+    " && (oldObject == null || oldObject.spec.type == 'ExternalName')"
+)
 
 
 class Promises(dict[Key, float]):
     """Services whose host copy was made ahead of them, and until when it waits."""
 
 
+class _LostAddresses(dict[Key, list[str]]):
+    """Of copies that have just gone, until their Service's next pass."""
+
+
 class Services(CopiedKind):
-    resource = SERVICES
+    resource = follows = SERVICES
+    exclusive = ("spec.ports", "spec.selector", "spec.externalIPs")
+    mutates = Hook(when=_GETS_AN_ADDRESS)
+
+    def expected(self, tenant: Tenant) -> Iterable[Key]:
+        return [API_SERVICE, DNS_SERVICE]
+
+    def copy_changed(self, tenant: Tenant, old: Copy | None, new: Copy | None) -> None:
+        if old and not new and (addresses := _addresses(old.obj)):
+            tenant.state(_LostAddresses)[old.source] = addresses
+
+    async def mutate(self, tenant: Tenant, review: Review) -> None:
+        """Gives it the IP of its copy, which is made now."""
+        service, metadata = review.obj, review.obj["metadata"]
+        if not tenant.config.shares_range or review.is_dry_run:
+            return
+        if not metadata.get("name") and (prefix := metadata.get("generateName")):
+            suffix = "".join(random.choices(_SUFFIX_LETTERS, k=_SUFFIX_LENGTH))
+            metadata["name"] = prefix[:_LONGEST_PREFIX] + suffix
+            review.set("/metadata/name", metadata["name"])
+        if not metadata.get("name") or is_from_host(service) or _is_ours(tenant, service):
+            return
+        try:
+            copy = await _promise(tenant, service, is_new=review.old is None)
+        except Refused:
+            return  # The server's own checks come first, and say it better.
+        if copy and (addresses := _addresses(copy.obj)):
+            review.set("/spec/clusterIP", addresses[0])
+            review.set("/spec/clusterIPs", addresses)
+            if service["spec"].get("clusterIP") not in (None, "", addresses[0]):
+                review.warnings.append(
+                    f"spec.clusterIP is {addresses[0]}, since the host chooses it"
+                )
+            _give_node_ports(review, copy)
+
+    async def validate(self, tenant: Tenant, review: Review) -> None:
+        if is_from_host(service := review.obj):
+            return
+        review.warn_of_ignored(_ignored(service["spec"], tenant.config))
+        is_outside = service["spec"]["type"] in tenant.config.policy.service_types
+        is_users = review.old and review.options.get("fieldManager") != FIELD_MANAGER
+        if is_outside and is_users and _node_ports(service) - _node_ports(review.old):
+            review.warnings.append("its new node ports will change, since the host chooses them")
+        if service["spec"]["type"] != "ExternalName" or _needs_external_name(tenant):
+            self.check_fits(tenant, host_service(service, tenant.config))
 
     def usage(self, copy: Object) -> Usage:
         usage = {"services": ONE}
@@ -52,17 +114,26 @@ class Services(CopiedKind):
 
     async def reconcile(self, tenant: Tenant, key: Key, service: Object | None) -> None:
         copy = tenant.copy_of(SERVICES, key)
+        lost = tenant.state(_LostAddresses).pop(key, None)
+        if key == API_SERVICE or (key == DNS_SERVICE and not copy):
+            await show_usual_service(tenant, key, service)
         if service is None:
             requeue_after(await _without_service(tenant, key, copy))
             return
-        if key == API_SERVICE or is_deleting(service):
+        if is_from_host(service) or is_deleting(service):
+            return
+        spec, shares_range = service["spec"], tenant.config.shares_range
+        if spec["type"] == "ExternalName" and (left := _promised_for(tenant, key)) > 0:
+            requeue_after(left)  # It is about to get another type.
             return
         tenant.state(Promises).pop(key, None)
-        spec, shares_range = service["spec"], tenant.config.shares_range
         if spec["type"] == "ExternalName" and not _needs_external_name(tenant):
             await tenant.discard(copy)
             return
         await tenant.warn_of_ignored(SERVICES, service, _ignored(spec, tenant.config))
+        if lost and not copy and shares_range and lost == _addresses(service):
+            with suppress(Refused):  # Somebody else has got it meanwhile.
+                await _put(tenant, service, lost)
         copy = await _put(tenant, service)
         if not shares_range and copy.key.namespace != f"{tenant.root}-{key.namespace}":
             message = (
@@ -72,7 +143,8 @@ class Services(CopiedKind):
             )
             await tenant.warn(SERVICES, service, "NotSupported", message)
         address = copy.obj["spec"].get("clusterIP")
-        if shares_range and address != spec.get("clusterIP"):
+        is_astray = not set(_addresses(service)) <= set(_addresses(copy.obj))
+        if shares_range and (is_astray or address != spec.get("clusterIP")):
             await _recreate(tenant, service, copy)
             return
         due = await _finish_recreating(tenant, service, copy)
@@ -95,6 +167,7 @@ def host_service(service: Object, config: SyncConfig) -> Object:
         for port in given.get("ports", [])
     ]
     spec = {**only(given, *_PASSED), "type": "ClusterIP", "ports": ports}
+    spec |= _families(given, config)
     if given.get("selector"):
         spec["selector"] = config.labels(given["selector"])
     if given.get("clusterIP") == "None":
@@ -110,13 +183,27 @@ def balancer_patch(obj: Object, copy: Object) -> Object:
     return {"loadBalancer": {"ingress": new}} if new != old else {}
 
 
-async def promise_address(tenant: Tenant, service: Object) -> str | None:
-    """For a Service that is being created: the IP of its copy, which is made now."""
-    key, spec = Key.of(service), service["spec"]
-    if key == API_SERVICE or spec.get("type") == "ExternalName" or spec.get("clusterIP") == "None":
-        return None
+def _families(spec: Object, config: SyncConfig) -> Object:
+    """Nothing where the host's first family will do, which every stored Service spells out."""
+    first = "IPv6" if ":" in config.api_address else "IPv4"
+    is_single = spec.get("ipFamilyPolicy", "SingleStack") == "SingleStack"
+    if not config.is_dual_stack or (is_single and spec.get("ipFamilies", [first]) == [first]):
+        return {}
+    return only(spec, "ipFamilyPolicy", "ipFamilies")
+
+
+def _addresses(service: Object) -> list[str]:
+    spec = service["spec"]
+    listed = spec.get("clusterIPs") or [spec.get("clusterIP")]
+    return [address for address in listed if address not in (None, "", "None")]
+
+
+async def _promise(tenant: Tenant, service: Object, *, is_new: bool) -> Copy | None:
+    key = Key.of(service)
+    if is_new:
+        service["metadata"].pop("uid", None)
     async with tenant.lock(SERVICES, key):
-        if await tenant.client.get(SERVICES, key, metadata_only=True):
+        if is_new and await tenant.client.get(SERVICES, key, metadata_only=True):
             return None
         tenant.state(Promises)[key] = time.monotonic() + _PROMISE_SECONDS
         try:
@@ -125,29 +212,61 @@ async def promise_address(tenant: Tenant, service: Object) -> str | None:
             del tenant.state(Promises)[key]
             raise
         tenant.enqueue(SERVICES, key)
-        return str(copy.obj["spec"]["clusterIP"])
+        return await tenant.whole(copy)
+
+
+def _promised_for(tenant: Tenant, key: Key) -> float:
+    return tenant.state(Promises).get(key, 0) - time.monotonic()
+
+
+def _is_ours(tenant: Tenant, service: Object) -> bool:
+    """The pass that creates it again holds its lock, and is waiting for this very answer."""
+    key = Key.of(service)
+    copy = tenant.copy_of(SERVICES, key)
+    has_address = copy and copy.obj["spec"].get("clusterIP") == service["spec"].get("clusterIP")
+    return bool(has_address) and tenant.lock(SERVICES, key).locked()
+
+
+def _node_ports(service: Object | None) -> set[int]:
+    ports = dig(service, "spec", "ports", default=[])
+    return {port["nodePort"] for port in ports if port.get("nodePort")}
+
+
+def _give_node_ports(review: Review, copy: Copy) -> None:
+    ports = zip(review.obj["spec"].get("ports", []), copy.obj["spec"]["ports"], strict=False)
+    for place, (asked, given) in enumerate(ports):
+        if port := given.get("nodePort"):
+            review.set(f"/spec/ports/{place}/nodePort", port)
+            if asked.get("nodePort") not in (None, port):
+                review.warnings.append(
+                    f"spec.ports[{place}].nodePort is {port}, since the host chooses it"
+                )
 
 
 def _needs_external_name(tenant: Tenant) -> bool:
     """Only where the host's DNS answers for the tenant. An ingress controller would follow it."""
-    if not tenant.config.shares_range and tenant.config.policy.ingresses.enabled:
+    policy = tenant.config.policy
+    is_routed = policy.ingresses.enabled or any(kind.services for kind in policy.custom_resources)
+    if not tenant.config.shares_range and is_routed:
         raise Refused(
-            "with Ingresses, ExternalName needs a tenant that has the host's service range"
+            "with Ingresses or routes, ExternalName needs a tenant with the host's service range"
         )
     return not tenant.config.shares_range
 
 
-async def _put(tenant: Tenant, service: Object) -> Copy:
+async def _put(tenant: Tenant, service: Object, addresses: list[str] | None = None) -> Copy:
     key, manifest = Key.of(service), host_service(service, tenant.config)
     copy = tenant.copy_of(SERVICES, key)
     if copy and (copy.obj["spec"].get("clusterIP") == "None") != ("clusterIP" in manifest["spec"]):
         await tenant.discard(copy)
+    if addresses:
+        manifest["spec"] |= {"clusterIP": addresses[0], "clusterIPs": addresses}
     await ensure_namespace(tenant, key.namespace)
     return await tenant.put(SERVICES, manifest)
 
 
 async def _without_service(tenant: Tenant, key: Key, copy: Copy | None) -> float | None:
-    if (left := tenant.state(Promises).get(key, 0) - time.monotonic()) > 0:
+    if (left := _promised_for(tenant, key)) > 0:
         return left
     tenant.state(Promises).pop(key, None)
     # From the server, since the watch may not have seen the note yet.
@@ -169,8 +288,7 @@ async def _without_service(tenant: Tenant, key: Key, copy: Copy | None) -> float
 
 async def _recreate(tenant: Tenant, service: Object, copy: Copy) -> None:
     """A Service's IP cannot be changed. The pass that its deletion brings creates it again."""
-    address = copy.obj["spec"]["clusterIP"]
-    spec = {**service["spec"], "clusterIP": address, "clusterIPs": [address]}
+    spec = service["spec"] | only(copy.obj["spec"], "clusterIP", "clusterIPs")
     successor = {**_anew(service), "spec": spec}
     # The server deletes a Service's Endpoints with it, even those that were written by hand.
     is_manual = not service["spec"].get("selector")
@@ -225,8 +343,7 @@ async def _pass_node_ports_up(tenant: Tenant, service: Object, copy: Copy) -> No
         p | ({"nodePort": n} if (n := given.get((p["port"], p["protocol"]))) else {}) for p in own
     ]
     if ports != own:
-        this_one = {"uid": service["metadata"]["uid"]}
-        patch = {"metadata": this_one, "spec": {"ports": ports}}
+        patch = {"metadata": {"uid": service["metadata"]["uid"]}, "spec": {"ports": ports}}
         await tenant.client.patch(SERVICES, Key.of(service), patch)
 
 

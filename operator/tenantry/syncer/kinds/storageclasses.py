@@ -10,6 +10,7 @@ from tenantry.kube.problems import ApiError
 from tenantry.kube.rest.client import FIELD_MANAGER, Selection
 from tenantry.syncer.kinds import SyncedKind
 from tenantry.syncer.storage.translate import DEFAULT_CLASS, is_default, is_public
+from tenantry.syncer.tenant.admission import NOT_OURS, Hook, Review
 from tenantry.syncer.tenant.config import SyncConfig
 from tenantry.syncer.tenant.tenant import Host, Tenant
 
@@ -17,6 +18,10 @@ from tenantry.syncer.tenant.tenant import Host, Tenant
 class StorageClasses(SyncedKind):
     resource = STORAGE_CLASSES
     host_verbs = ("list", "watch")
+    validates = Hook(("CREATE",), NOT_OURS)
+
+    async def validate(self, tenant: Tenant, review: Review) -> None:
+        review.warnings.append("claims get volumes only from the classes that the host publishes")
 
     def watch_host(self, host: Host) -> None:
         host.watch(Selection(STORAGE_CLASSES), lambda t, key, *_: t.enqueue(STORAGE_CLASSES, key))

@@ -98,4 +98,4 @@ def _secret(tenant: Tenant, namespace: str, uid: str) -> Copy | None:
 
 
 def _seconds_left(secret: Copy | None) -> float:
-    return -seconds_since(secret.note(RENEW_AT)) if secret else 0
+    return -seconds_since(secret.note(RENEW_AT)) if secret and not secret.is_edited else 0

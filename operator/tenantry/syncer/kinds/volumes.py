@@ -23,6 +23,7 @@ from tenantry.kube.problems import NotYet
 from tenantry.kube.rest.client import Selection
 from tenantry.syncer.kinds import SyncedKind
 from tenantry.syncer.storage import translate
+from tenantry.syncer.tenant.admission import NOT_OURS, Hook, Review
 from tenantry.syncer.tenant.copies import Copy
 from tenantry.syncer.tenant.quota import EXCEEDED
 from tenantry.syncer.tenant.tenant import Host, Tenant
@@ -33,6 +34,10 @@ class Volumes(SyncedKind):
     # To retain a volume, and bind it to the next claim. Only provisioners create and delete them.
     host_verbs = ("get", "list", "watch", "patch")
     selector: ClassVar = {"labels": SYNCED_LABEL}
+    validates = Hook(("CREATE",), NOT_OURS)
+
+    async def validate(self, tenant: Tenant, review: Review) -> None:
+        review.warnings.append("no pod can use it: the host provides this cluster's volumes")
 
     def watch_host(self, host: Host) -> None:
         host.watch(Selection(VOLUMES, labels=SYNCED_LABEL), _record_changed, _as_record)
@@ -72,6 +77,8 @@ async def host_claim(tenant: Tenant, key: Key) -> Copy | None:
     """From the server, since data depends on it."""
     live = await tenant.host.client.get(CLAIMS, tenant.host_key(CLAIMS, key))
     copy = tenant.as_copy(CLAIMS, live) if live else None
+    if live:
+        await tenant.relabel(CLAIMS, live)
     return copy if copy and (copy.root, copy.source) == (tenant.root, key) else None
 
 

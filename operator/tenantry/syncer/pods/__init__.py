@@ -1,1 +1,1 @@
-"""The pure half of `kinds/pods.py`: the host's pod for a tenant's, and its status coming back."""
+"""What `kinds/pods.py` needs: the host's pod for a tenant's, its admission, and its status."""

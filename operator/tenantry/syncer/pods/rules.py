@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 
 from tenantry.api.workloads import Workloads
+from tenantry.clusters.copies.eviction import is_daemon
 from tenantry.kube.objects import Object, dig
 from tenantry.kube.quantities import parse_quantity
 from tenantry.syncer.tenant.config import Refused
@@ -24,13 +25,12 @@ def containers_of(spec: Object) -> list[Object]:
     return [*spec.get("initContainers", []), *spec.get("containers", [])]
 
 
+def every_container(spec: Object) -> list[Object]:
+    return [*containers_of(spec), *spec.get("ephemeralContainers", [])]
+
+
 def refusals(spec: Object, policy: Workloads) -> Iterator[str]:
     """Why it cannot be run."""
-    if spec.get("nodeName"):
-        yield "spec.nodeName is not supported: the host chooses the node"
-    terms = dig(spec, "affinity", "nodeAffinity", REQUIRED, "nodeSelectorTerms", default=[])
-    if any(term.get("matchFields") for term in terms):
-        yield "naming a node in matchFields, as DaemonSets do, is not supported"
     if spec.get("runtimeClassName") not in (None, policy.pods.runtime_class_name):
         yield "spec.runtimeClassName is set by the host's administrators"
     if spec.get("resourceClaims"):
@@ -50,11 +50,13 @@ def refusals(spec: Object, policy: Workloads) -> Iterator[str]:
                 yield f"a probe or hook of the container {container['name']} names a host"
 
 
-def ignored(spec: Object, policy: Workloads) -> Iterator[str]:
+def ignored(pod: Object, policy: Workloads) -> Iterator[str]:
     """What it is run without."""
-    granted = policy.pods.tolerations
+    spec, granted = pod["spec"], policy.pods.tolerations
     if any(
         toleration not in granted
+        # A DaemonSet's controller adds one for each state of a node.
+        and not (is_daemon(pod) and toleration.get("key", "").startswith("node.kubernetes.io/"))
         and (
             toleration.get("key") not in _USUAL_TOLERATIONS
             or not toleration.get("tolerationSeconds")
@@ -66,8 +68,6 @@ def ignored(spec: Object, policy: Workloads) -> Iterator[str]:
         yield "spec.priorityClassName"
     if spec.get("schedulerName") not in (None, "default-scheduler"):
         yield "spec.schedulerName"
-    if spec.get("ephemeralContainers"):
-        yield "spec.ephemeralContainers"
 
 
 def check_limits_are_set(spec: Object, quota: Quota) -> None:

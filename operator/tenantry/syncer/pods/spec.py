@@ -1,21 +1,27 @@
 """The host's pod for a tenant's, made so that it believes that it lives in the tenant."""
 
-import copy
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache, partial
 
 from tenantry.api.wellknown import CLUSTER_LABEL, KEEPS_AWAKE, SYNCED_LABEL
-from tenantry.clusters.copies.eviction import why_it_keeps_awake
+from tenantry.clusters.copies.eviction import (
+    SAFE_TO_EVICT,
+    is_daemon,
+    may_be_moved,
+    why_it_keeps_awake,
+)
 from tenantry.kube.kinds import CONFIG_MAPS, PODS, SECRETS
 from tenantry.kube.objects import Object, Resource, dig, digest, only
-from tenantry.syncer.pods.rules import REQUIRED, containers_of
-from tenantry.syncer.tenant.config import SyncConfig, data_name, disguised
+from tenantry.syncer.pods.defaults import with_defaults
+from tenantry.syncer.pods.rules import REQUIRED, every_container
+from tenantry.syncer.tenant.config import SyncConfig, data_name, disguised, rename_keys
 
 # A field that a later Kubernetes adds does not reach the host until somebody has judged it.
 _PASSED = (
     *("containers", "initContainers", "volumes", "imagePullSecrets", "resources", "os"),
+    "ephemeralContainers",
     *("restartPolicy", "terminationGracePeriodSeconds", "activeDeadlineSeconds", "readinessGates"),
     *("securityContext", "hostUsers", "hostNetwork", "hostPID", "hostIPC", "shareProcessNamespace"),
     *("hostname", "subdomain", "setHostnameAsFQDN", "hostAliases", "dnsPolicy", "dnsConfig"),
@@ -33,17 +39,23 @@ _API_VARIABLES = {
 }
 _ONE_KEY = re.compile(r"metadata\.(labels|annotations)\['(.*)'\]")
 _MOST_NAMESERVERS = 3
+DAEMON = "cluster-autoscaler.kubernetes.io/daemonset-pod"
 
 # A kind, the map that holds the name of one of its objects, and the name's key in that map.
 Mention = tuple[Resource, Object, str]
 
 
 def host_pod(pod: Object, config: SyncConfig) -> Object:
-    spec = copy.deepcopy(only(pod["spec"], *_PASSED))
+    spec = with_defaults(only(pod["spec"], *_PASSED), config.policy.container_defaults)
     result = config.copy_of(PODS, pod, spec=spec)
     result["metadata"]["labels"][CLUSTER_LABEL] = config.root
     if why := why_it_keeps_awake(pod):
         result["metadata"]["labels"][KEEPS_AWAKE] = why
+    # The host's cluster autoscaler knows none of the tenant's controllers.
+    if is_daemon(pod):
+        result["metadata"]["annotations"][DAEMON] = "true"
+    elif may_be_moved(pod):
+        result["metadata"]["annotations"][SAFE_TO_EVICT] = "true"
     result["metadata"]["annotations"] |= _redirect_downward_api(spec, pod)
     for _, holder, field in mentions(spec):
         holder[field] = data_name(holder[field])
@@ -51,6 +63,8 @@ def host_pod(pod: Object, config: SyncConfig) -> Object:
     _replace_ephemeral_volumes(spec, pod)
     _point_at_the_tenant(spec, pod["metadata"]["namespace"], config)
     _confine_affinity(spec, config)
+    if node := pod["spec"].get("nodeName"):
+        _pin(spec, node)
     imposed = config.policy.pods
     spec["automountServiceAccountToken"] = False
     spec["nodeSelector"] = spec.get("nodeSelector", {}) | imposed.node_selector
@@ -85,7 +99,7 @@ def mentions(spec: Object) -> list[Mention]:
                 (maps, source.get("configMap"), "name"),
                 (secrets, source.get("secret"), "name"),
             ]
-    for container in containers_of(spec):
+    for container in every_container(spec):
         for source in container.get("envFrom", []):
             found += [(maps, source.get("configMapRef"), "name")]
             found += [(secrets, source.get("secretRef"), "name")]
@@ -123,7 +137,7 @@ def _replace_ephemeral_volumes(spec: Object, pod: Object) -> None:
 
 def _redirect_downward_api(spec: Object, pod: Object) -> dict[str, str]:
     """To annotations that hold the tenant's values, and that are returned."""
-    readers = [v.get("valueFrom") for c in containers_of(spec) for v in c.get("env", [])]
+    readers = [v.get("valueFrom") for c in every_container(spec) for v in c.get("env", [])]
     for volume in spec.get("volumes", []):
         for source in (volume, *dig(volume, "projected", "sources", default=[])):
             readers += dig(source, "downwardAPI", "items", default=[])
@@ -148,7 +162,7 @@ def _tenants_value(pod: Object, path: str) -> str | None:
 
 
 def _point_at_the_tenant(spec: Object, namespace: str, config: SyncConfig) -> None:
-    for container in containers_of(spec):
+    for container in every_container(spec):
         own = container.get("env", [])
         unset = _API_VARIABLES.keys() - {variable["name"] for variable in own}
         container["env"] = [*({"name": n, "value": _API_VARIABLES[n]} for n in sorted(unset)), *own]
@@ -167,6 +181,15 @@ def _point_at_the_tenant(spec: Object, namespace: str, config: SyncConfig) -> No
             "searches": list(dict.fromkeys(searches)),
             "options": list({option["name"]: option for option in options}.values()),
         }
+
+
+def _pin(spec: Object, node: str) -> None:
+    """Through the host's scheduler, which keeps to the node's taints and its room."""
+    required = (
+        spec.setdefault("affinity", {}).setdefault("nodeAffinity", {}).setdefault(REQUIRED, {})
+    )
+    for term in required.setdefault("nodeSelectorTerms", [{}]):
+        term["matchFields"] = [{"key": "metadata.name", "operator": "In", "values": [node]}]
 
 
 def _confine_affinity(spec: Object, config: SyncConfig) -> None:
@@ -189,13 +212,3 @@ def _confine_affinity(spec: Object, config: SyncConfig) -> None:
         keys = map(config.label, constraint.pop("matchLabelKeys", []))
         if unmerged := [key for key in keys if key not in merged]:
             constraint["matchLabelKeys"] = unmerged
-
-
-def rename_keys(selector: Object | None, rename: Callable[[str], str]) -> None:
-    """In place. With `config.label`, the selector then matches the copies on the host."""
-    if labels := dig(selector, "matchLabels"):
-        renamed = {rename(key): value for key, value in labels.items()}
-        labels.clear()
-        labels.update(renamed)
-    for rule in dig(selector, "matchExpressions", default=[]):
-        rule["key"] = rename(rule["key"])

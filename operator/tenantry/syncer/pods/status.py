@@ -4,10 +4,16 @@ from tenantry.kube.conditions import READY, find_condition, new_condition
 from tenantry.kube.objects import Object, dig
 
 _POD_STATUS = ("phase", "reason", "message", "hostIP", "hostIPs", "podIP", "podIPs", "startTime")
+# Those that the kubelet removes again.
+_WHILE_RESIZING = ("PodResizePending", "PodResizeInProgress")
+_GONE = {"terminated": {"exitCode": 137, "reason": "ContainerStatusUnknown"}}
 
 
-def pod_status_patch(pod: Object, copy: Object) -> Object:
-    """Empty if nothing differs. `qosClass` stays the tenant's, since it cannot be changed."""
+def pod_status_patch(pod: Object, copy: Object, *, is_current: bool = False) -> Object:
+    """Empty if nothing differs. `qosClass` stays the tenant's, since it cannot be changed.
+
+    `is_current` says that the copy has all of the pod's spec.
+    """
     old, theirs, gates = pod.get("status", {}), copy.get("status", {}), _gates(pod)
     new = {field: theirs.get(field) for field in _POD_STATUS}
     for field, containers in (
@@ -17,12 +23,41 @@ def pod_status_patch(pod: Object, copy: Object) -> Object:
         # The host's webhooks may have added some.
         own = {container["name"] for container in pod["spec"].get(containers, [])}
         new[field] = [status for status in theirs.get(field, []) if status["name"] in own] or None
-    conditions = {condition["type"]: condition for condition in old.get("conditions", [])}
+    new["ephemeralContainerStatuses"] = _ephemeral_statuses(old, theirs) or None
+    generation = old.get("observedGeneration")
+    if is_current and _is_observed(copy):
+        generation = pod["metadata"].get("generation")
+    new["observedGeneration"] = generation
+    dated = {"observedGeneration": generation} if generation else {}
+    conditions = {c["type"]: c for c in old.get("conditions", []) if _stays(c, copy)}
     for condition in theirs.get("conditions", []):
         if condition["type"] not in gates:
-            conditions[condition["type"]] = _without_generation(condition)
+            is_dated = "observedGeneration" in condition
+            conditions[condition["type"]] = _without_generation(condition) | (
+                dated if is_dated else {}
+            )
     new["conditions"] = list(conditions.values()) or None
     return {field: value for field, value in new.items() if old.get(field) != value}
+
+
+def _is_observed(copy: Object) -> bool:
+    """A host before 1.34 does not say."""
+    if (seen := dig(copy, "status", "observedGeneration")) is None:
+        return bool(dig(copy, "status", "startTime"))
+    return bool(seen == dig(copy, "metadata", "generation"))
+
+
+def _stays(condition: Object, copy: Object) -> bool:
+    return condition["type"] not in _WHILE_RESIZING or bool(find_condition(copy, condition["type"]))
+
+
+def _ephemeral_statuses(old: Object, theirs: Object) -> list[Object]:
+    """Those that ran in an earlier copy, from before a sleep, have ended with it."""
+    before, now = (side.get("ephemeralContainerStatuses", []) for side in (old, theirs))
+    ended = {
+        s["name"]: s if dig(s, "state", "terminated") else s | {"state": _GONE} for s in before
+    }
+    return list((ended | {status["name"]: status for status in now}).values())
 
 
 def not_ready(pod: Object) -> Object:

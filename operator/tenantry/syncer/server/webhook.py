@@ -1,16 +1,21 @@
-"""The webhook on a tenant's API that gives a new Service the IP of its copy. It fails open."""
+"""The admission webhooks of a tenant's API, which each kind answers for itself. They fail open."""
 
+import asyncio
 import base64
 import json
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 
-from tenantry.kube.kinds import SERVICES
-from tenantry.kube.objects import Key, Object
+from tenantry.api.wellknown import QUOTA_NAME
+from tenantry.kube.objects import Object, Resource
 from tenantry.kube.problems import Problem
 from tenantry.kube.rest import replies
-from tenantry.syncer.kinds.services import promise_address
+from tenantry.syncer.kinds import SyncedKind
+from tenantry.syncer.kinds.webhooks import MUTATE, TIMEOUT_SECONDS
+from tenantry.syncer.tenant.admission import Review
+from tenantry.syncer.tenant.config import Refused
+from tenantry.syncer.tenant.quota import EXCEEDED
 from tenantry.syncer.tenant.tenant import Tenant
 
 log = logging.getLogger(__name__)
@@ -18,8 +23,11 @@ log = logging.getLogger(__name__)
 _BYTES_FOR_A_CALL, _BYTES_FOR_A_VALUE = 16 * 2**10, 128
 
 
-async def answer(tenant: Tenant, length: int, read: Callable[[], Awaitable[bytes]]) -> str | None:
-    """None if there is no room for it now. The Service then gets its address by being remade."""
+async def answer(
+    tenant: Tenant, phase: str, length: int, read: Callable[[], Awaitable[bytes]]
+) -> str | None:
+    """None if there is no room for it now. The object's pass then does what is still possible."""
+    tenant.has_called = True
     with ExitStack() as held:
 
         def hold(amount: int) -> bool:
@@ -34,43 +42,48 @@ async def answer(tenant: Tenant, length: int, read: Callable[[], Awaitable[bytes
         size, values = replies.size_of(text), replies.values_in(text)
         if not hold(size + values * _BYTES_FOR_A_VALUE):
             return None
-        # The host's reply is the same Service, with its managed fields.
-        with replies.limited_to(replies.Limit(_BYTES_FOR_A_CALL + 4 * size, 500 + 4 * values)):
-            return json.dumps(await _review(tenant, replies.parse(text)))
+        # The host's reply is the same object, with its managed fields.
+        with replies.limited_to(replies.Limit(2**17 + 4 * size, 2500 + 4 * values)):
+            response = await _respond(tenant, phase, replies.parse(text)["request"])
+        review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
+        return json.dumps(review | {"response": response})
 
 
-async def _review(tenant: Tenant, body: Object) -> Object:
-    request = body["request"]
+async def _respond(tenant: Tenant, phase: str, request: Object) -> Object:
     response = {"uid": request["uid"], "allowed": True}
-    service = request["object"]
-    service["metadata"]["namespace"] = request["namespace"]
-    service["metadata"].pop("uid", None)
-    asked = service["spec"].get("clusterIP")
-    address = None
-    # With `generateName`, it has no name yet. And one that we create again has its address.
-    is_created = service["metadata"].get("name") and not request.get("dryRun")
-    if is_created and not _is_ours(tenant, service):
-        try:
-            address = await promise_address(tenant, service)
-        except Problem as problem:
-            log.debug("No address for Service %s of %s: %s", Key.of(service), tenant.root, problem)
-    if address:
-        patch = [
-            {"op": "add", "path": "/spec/clusterIP", "value": address},
-            {"op": "add", "path": "/spec/clusterIPs", "value": [address]},
-        ]
-        response |= {
-            "patchType": "JSONPatch",
-            "patch": base64.b64encode(json.dumps(patch).encode()).decode(),
-        }
-        if asked not in (None, "", address):
-            response["warnings"] = [f"spec.clusterIP is {address}, since the host chooses it"]
-    return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+    asked = request["resource"]
+    kind: SyncedKind = next(
+        kind
+        for resource, kind in tenant.host.kinds.items()
+        if (resource.group, resource.plural) == (asked["group"], asked["resource"])
+        if kind.serves(tenant.config)
+    )
+    review = _review_of(request, kind.resource)
+    try:
+        async with asyncio.timeout(TIMEOUT_SECONDS - 0.5):
+            await (kind.mutate if phase == MUTATE else kind.validate)(tenant, review)
+    except Refused as refusal:
+        # Clients know a quota's refusal by these words.
+        start = f"exceeded quota: {QUOTA_NAME}: " if refusal.reason == EXCEEDED else ""
+        status = {"code": 403, "reason": "Forbidden", "message": start + refusal.message}
+        response |= {"allowed": False, "status": status}
+    except (Problem, TimeoutError) as problem:
+        log.debug("Let a %s of %s through: %r", kind.resource.kind, tenant.root, problem)
+    if review.patch:
+        patch = base64.b64encode(json.dumps(review.patch).encode()).decode()
+        response |= {"patchType": "JSONPatch", "patch": patch}
+    return response | {"warnings": review.warnings}
 
 
-def _is_ours(tenant: Tenant, service: Object) -> bool:
-    """The pass that creates it holds its lock, and is waiting for this very answer."""
-    key = Key.of(service)
-    copy = tenant.copy_of(SERVICES, key)
-    has_address = copy and copy.obj["spec"].get("clusterIP") == service["spec"].get("clusterIP")
-    return bool(has_address) and tenant.lock(SERVICES, key).locked()
+def _review_of(request: Object, resource: Resource) -> Review:
+    obj = request.get("object") or request["oldObject"]
+    if resource.namespaced:
+        obj["metadata"]["namespace"] = request["namespace"]
+    return Review(
+        obj=obj,
+        old=request.get("oldObject"),
+        operation=request["operation"],
+        subresource=request.get("subResource", ""),
+        is_dry_run=bool(request.get("dryRun")),
+        options=request.get("options") or {},
+    )

@@ -1,17 +1,20 @@
 """All that a translation knows of a tenant, and the rules for its names and metadata."""
 
+import copy
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 
-from tenantry.api.wellknown import PREFIX, SYNCED_LABEL, workload_namespace_name
-from tenantry.api.workloads import Workloads
-from tenantry.clusters.copies.marks import SOURCE_NAME, SOURCE_NAMESPACE, SOURCE_UID
+from tenantry.api.wellknown import SYNCED_LABEL, workload_namespace_name
+from tenantry.api.workloads import CustomResource, Workloads
+from tenantry.clusters.copies.marks import OF_TENANT, SOURCE_NAME, SOURCE_NAMESPACE, SOURCE_UID
 from tenantry.clusters.copies.retained import OWNER_NAME, OWNER_NAMESPACE
 from tenantry.kube.objects import Key, Object, Resource, dig, digest
 from tenantry.kube.problems import NeedsChange
 
 TRANSPARENT = "transparency.tenancy.x-k8s.io"
+FROM_HOST = "tenantry.dev/from-host"
+"""A label in a tenant, on what shows something of the host and so has no copy."""
 _OURS = ("tenancy.x-k8s.io", "tenantry.dev")
 # With these a pod chooses its address, its networks or a cloud identity.
 _POWERFUL = (
@@ -30,6 +33,17 @@ class Refused(NeedsChange):
         super().__init__(reason, message, retry_in=retry_in)
 
 
+@dataclass(frozen=True)
+class Offer:
+    """A kind of the host that the tenant can use."""
+
+    rules: CustomResource
+    generation: int
+    """Of its CRD."""
+    has_status: bool
+    """Whether that is a subresource."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class SyncConfig:
     tenant: Key
@@ -39,6 +53,7 @@ class SyncConfig:
     cluster_domain: str
     shares_range: bool
     """Whether a Service can have the same IP in the tenant as on the host."""
+    is_dual_stack: bool = False
     api_address: str
     api_selector: Mapping[str, str]
     dns_address: str
@@ -48,6 +63,9 @@ class SyncConfig:
     """When it last woke, if ever. Its pods were stopped before that."""
     opaque_prefixes: tuple[str, ...] = ()
     transparent_prefixes: tuple[str, ...] = ()
+    offers: Mapping[Resource, Offer] = field(default_factory=dict)
+    failed_offers: tuple[str, ...] = ()
+    """Why other kinds that the ClusterVersion names cannot be offered."""
 
     def host_namespace(self, namespace: str) -> str:
         return workload_namespace_name(self.root, namespace)
@@ -74,6 +92,11 @@ class SyncConfig:
     def labels(self, labels: Mapping[str, str]) -> dict[str, str]:
         return {self.label(key): value for key, value in labels.items()}
 
+    def own_pods(self, selector: Object) -> Object:
+        """Selects the copies of those pods, and none that the host has put beside them."""
+        rename_keys(renamed := copy.deepcopy(selector), self.label)
+        return renamed | {"matchLabels": renamed.get("matchLabels", {}) | {SYNCED_LABEL: self.root}}
+
     def metadata(self, obj: Object) -> Object:
         """For the host's copy, without its name."""
         given = obj["metadata"]
@@ -94,7 +117,7 @@ class SyncConfig:
     def marks(self, source: Key, uid: str) -> Object:
         owner = {OWNER_NAME: self.tenant.name, OWNER_NAMESPACE: self.tenant.namespace}
         annotations = {
-            f"{PREFIX}cluster": self.root,
+            OF_TENANT: self.root,
             SOURCE_NAMESPACE: source.namespace or source.name,
             SOURCE_NAME: source.name,
             SOURCE_UID: uid,
@@ -104,24 +127,38 @@ class SyncConfig:
     def copy_of(self, resource: Resource, obj: Object, **fields: object) -> Object:
         return resource.new(self.host_key(Key.of(obj)), metadata=self.metadata(obj), **fields)
 
-    def metadata_up(self, obj: Object, copy: Object) -> Object:
+    def metadata_up(self, obj: Object, live: Object) -> Object:
         """A patch of `obj`'s metadata with the transparent keys that it lacks, if any."""
         patch = {
-            field: {
+            part: {
                 key: value
-                for key, value in dig(copy, "metadata", field, default={}).items()
-                if self.is_transparent(key) and dig(obj, "metadata", field, key) != value
+                for key, value in dig(live, "metadata", part, default={}).items()
+                if self.is_transparent(key) and dig(obj, "metadata", part, key) != value
             }
-            for field in ("labels", "annotations")
+            for part in ("labels", "annotations")
         }
-        return {field: changes for field, changes in patch.items() if changes}
+        return {part: changes for part, changes in patch.items() if changes}
 
 
 def disguised(label: str) -> str:
     return f"tenantry.dev/label-{digest(label)}"
 
 
+def rename_keys(selector: Object | None, rename: Callable[[str], str]) -> None:
+    """In place. With `config.label`, the selector then matches the copies on the host."""
+    if labels := dig(selector, "matchLabels"):
+        renamed = {rename(key): value for key, value in labels.items()}
+        labels.clear()
+        labels.update(renamed)
+    for rule in dig(selector, "matchExpressions", default=[]):
+        rule["key"] = rename(rule["key"])
+
+
 def data_name(name: str) -> str:
     """Of a ConfigMap or a Secret on the host: the same, unless that is the host's or ours."""
-    is_reserved = name in _HOSTS_OWN or name.startswith("tenantry-")
+    return unreserved(name, _HOSTS_OWN)
+
+
+def unreserved(name: str, reserved: Collection[str]) -> str:
+    is_reserved = name in reserved or name.startswith("tenantry-")
     return f"tenantry-{name[:200].rstrip('.-')}-{digest(name)[:10]}" if is_reserved else name

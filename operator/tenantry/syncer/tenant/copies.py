@@ -23,7 +23,11 @@ class Copy(HostCopy):
     usage: Usage
     references: tuple[Reference, ...]
     is_passed_up: bool
+    version: str = ""
+    is_edited: bool = False
+    """Whether somebody on the host has written what only we should."""
     node: str | None = None
+    is_daemon: bool = False
     addresses: tuple[str, ...] = ()
     """Of a pod, for as long as they are its own."""
     cut_from: int | None = None
@@ -56,6 +60,7 @@ class Copies:
         self._objects: defaultdict[Resource, dict[Key, Copy]] = defaultdict(dict)
         self.tracker = QuotaTracker()
         self._reserved: dict[tuple[Resource, Key], Usage] = {}
+        self._checked: dict[tuple[Resource, Key], str] = {}
         self._users: Counter[Reference] = Counter()
         self._recently_gone: deque[str] = deque(maxlen=64)
         self._on_room = on_room
@@ -83,6 +88,7 @@ class Copies:
             self._users.update(new.references)
         elif old:
             self._recently_gone.append(old.uid)
+            self._checked.pop((resource, key), None)
         self._count(resource, key)
         self._release(old.references if old else ())
 
@@ -90,6 +96,14 @@ class Copies:
         """Unless the watch was quicker, and has seen its start or even its end."""
         if not self.get(copy.resource, copy.key) and copy.uid not in self._recently_gone:
             self.observe(copy.resource, copy.key, copy)
+
+    def note_checked(self, copy: Copy) -> None:
+        """That version is as we want it."""
+        if self.get(copy.resource, copy.key):
+            self._checked[copy.resource, copy.key] = copy.version
+
+    def is_checked(self, copy: Copy) -> bool:
+        return self._checked.get((copy.resource, copy.key)) == copy.version
 
     def forget(self, copy: Copy) -> None:
         if (known := self.get(copy.resource, copy.key)) and known.uid == copy.uid:

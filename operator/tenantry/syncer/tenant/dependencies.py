@@ -1,43 +1,32 @@
 """What has to be on the host before a copy is.
 
-That is its namespace, the NetworkPolicy around that, and the ConfigMaps and Secrets that it names.
+That is its namespace, the policies around that, and the ConfigMaps and Secrets that it names.
 """
 
-import ipaddress
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from decimal import Decimal
 
-from tenantry.api.wellknown import PREFIX, SYNCED_LABEL
+from tenantry.api.wellknown import PREFIX
 from tenantry.clusters.copies.marks import ENFORCED_LEVEL
-from tenantry.controlplane.components import control_plane_templates
 from tenantry.kube.kinds import NAMESPACES, NETWORK_POLICIES, NODES
 from tenantry.kube.objects import Key, Object, Resource, dig, is_deleting
 from tenantry.kube.problems import NotYet
+from tenantry.syncer.tenant import isolation
 from tenantry.syncer.tenant.config import Refused, SyncConfig, disguised
-from tenantry.syncer.tenant.copies import Reference
+from tenantry.syncer.tenant.copies import Copy, Reference
 from tenantry.syncer.tenant.quota import OverQuota
 from tenantry.syncer.tenant.tenant import Tenant
 
-POLICY_NAME = "tenantry"
-# Where nodes, other tenants' pods and a cloud's metadata service are.
-_INSIDE = [
-    ipaddress.ip_network(network)
-    for network in (
-        *("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "169.254.0.0/16"),
-        *("fc00::/7", "fe80::/10"),
-    )
-]
-
 
 async def ensure_namespace(tenant: Tenant, name: str) -> None:
-    """Nothing is put into a namespace before its NetworkPolicy is."""
+    """Nothing is put into a namespace before its NetworkPolicies are."""
     key = Key("", name)
     async with tenant.lock(NAMESPACES, key):
         copy = tenant.copy_of(NAMESPACES, key)
-        has_policy = tenant.copy_of(NETWORK_POLICIES, Key(name, POLICY_NAME))
-        is_closed = has_policy or not tenant.config.policy.network_policy.enabled
+        has_policies = all(isolation_in(tenant, name))
+        is_closed = has_policies or not tenant.config.policy.network_policy.enabled
         # A pod that Pod Security refuses is not tried again, so the level has to be the new one.
         level = dig(copy and copy.obj, "metadata", "labels", ENFORCED_LEVEL)
         if (
@@ -57,10 +46,22 @@ async def put_namespace(tenant: Tenant, namespace: Object) -> None:
     config, name = tenant.config, Key.of(namespace).name
     await tenant.put(NAMESPACES, host_namespace(namespace, config))
     if config.policy.network_policy.enabled:
-        nodes = (a for node in tenant.host.objects(NODES).values() for a in node["addresses"])
-        await tenant.put(NETWORK_POLICIES, network_policy(name, config, nodes))
+        for policy in isolation.policies(name, config, node_addresses(tenant)):
+            await tenant.put(NETWORK_POLICIES, policy)
     else:
-        await tenant.remove(tenant.copy_of(NETWORK_POLICIES, Key(name, POLICY_NAME)))
+        for copy in reversed(isolation_in(tenant, name)):
+            await tenant.remove(copy)
+
+
+def node_addresses(tenant: Tenant) -> list[str]:
+    return [
+        address for node in tenant.host.objects(NODES).values() for address in node["addresses"]
+    ]
+
+
+def isolation_in(tenant: Tenant, namespace: str) -> list[Copy | None]:
+    keys = (tenant.config.host_key(Key(namespace, name)) for name in isolation.POLICY_NAMES)
+    return [tenant.copies.get(NETWORK_POLICIES, key) for key in keys]
 
 
 async def ensure_references(tenant: Tenant, named: Iterable[Reference]) -> None:
@@ -101,19 +102,3 @@ def host_namespace(namespace: Object, config: SyncConfig) -> Object:
     marks["labels"][ENFORCED_LEVEL] = config.policy.pod_security
     marks["annotations"][f"{PREFIX}vcuid"] = config.uid
     return NAMESPACES.new(Key("", config.host_namespace(key.name)), metadata=marks)
-
-
-def network_policy(namespace: str, config: SyncConfig, node_addresses: Iterable[str]) -> Object:
-    nodes = {ipaddress.ip_network(address) for address in node_addresses}
-    public = sorted((n for n in nodes if not any(n.overlaps(known) for known in _INSIDE)), key=str)
-    values = {
-        "config": config,
-        "own": {SYNCED_LABEL: config.root},
-        "inside_v4": [str(n) for n in (*_INSIDE, *public) if n.version == 4],
-        "inside_v6": [str(n) for n in (*_INSIDE, *public) if n.version == 6],
-    }
-    [spec] = control_plane_templates().render("workload-network.yaml.j2", values)
-    source = Key(namespace, POLICY_NAME)
-    return NETWORK_POLICIES.new(
-        config.host_key(source), metadata=config.marks(source, ""), spec=spec
-    )

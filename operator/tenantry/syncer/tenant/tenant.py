@@ -1,7 +1,6 @@
 """A tenant that is being served: its API, its copies on the host, and the writes to both."""
 
 import asyncio
-import secrets
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -9,11 +8,12 @@ from http import HTTPStatus
 from typing import Any, ClassVar, Protocol, TypeVar, cast
 from weakref import WeakValueDictionary
 
+from tenantry.api.wellknown import SYNCED_LABEL
 from tenantry.apply.objects import refusals
 from tenantry.apply.objects.changes import Ref
 from tenantry.apply.target import ONLY_IF_ABSENT
 from tenantry.clusters.cluster import Cluster
-from tenantry.clusters.copies.marks import HostCopy
+from tenantry.clusters.copies.marks import OF_TENANT, HostCopy
 from tenantry.controller.events import record_event, reference_to
 from tenantry.controller.queue import WorkQueue
 from tenantry.kube.cache.budget import Budget
@@ -21,11 +21,13 @@ from tenantry.kube.cache.informer import Informer
 from tenantry.kube.cache.store import Trim, without_managed_fields
 from tenantry.kube.objects import Key, Object, Resource, dig, digest, only
 from tenantry.kube.problems import ApiError, NotYet, TooLarge, Transient
-from tenantry.kube.rest.client import Selection
+from tenantry.kube.rest.client import FIELD_MANAGER, Selection
 from tenantry.manager.context import ControllerContext
+from tenantry.syncer.tenant.admission import without_effect
 from tenantry.syncer.tenant.backlog import Backlog, Item
 from tenantry.syncer.tenant.config import Refused, SyncConfig
 from tenantry.syncer.tenant.copies import DIGEST, Copies, Copy
+from tenantry.syncer.tenant.edits import RepairLimiter, covers, taken_back
 from tenantry.syncer.tenant.quota import Quota
 
 _HOSTS_REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
@@ -33,6 +35,8 @@ _RETRY_SECONDS = 60
 _MOST_REMEMBERED_EVENTS = 10_000
 _REVIEW_BYTES, _MORE_REVIEW_BYTES, _MORE_REVIEW_BYTES_FOR_ALL = 2**20, 4 * 2**20, 4 * 2**20
 NO_NAMESPACE, NO_DNS = "NamespaceNotSetUp", "WaitingForDNS"
+NEEDS_ADMINISTRATOR = "NeedsAdministrator"
+"""A refusal with this reason also shows on the VirtualCluster."""
 
 T = TypeVar("T")
 HostHandler = Callable[["Tenant", Key, Object | None, Object | None], None]
@@ -42,6 +46,7 @@ class Copier(Protocol):
     """What a tenant asks of a `kinds.CopiedKind`, which is built on this module."""
 
     is_passed_up: ClassVar[bool]
+    exclusive: ClassVar[tuple[str, ...]]
 
     def host_key(self, key: Key, config: SyncConfig) -> Key: ...
     def as_copy(self, live: Object) -> Copy: ...
@@ -52,9 +57,16 @@ class Copier(Protocol):
 class Host:
     """What all tenants share."""
 
-    def __init__(self, context: ControllerContext, copied: Mapping[Resource, Copier]) -> None:
+    def __init__(
+        self,
+        context: ControllerContext,
+        kinds: Mapping[Resource, Any],
+        copied: Mapping[Resource, Copier],
+    ) -> None:
+        """`kinds` are of `kinds.SyncedKind`. Optional ones come and go in both."""
         self.context = context
         self.client = context.client
+        self.kinds = kinds
         self.copied = copied
         self.tenants: dict[str, Tenant] = {}
         self.watches: dict[Resource, Informer] = {}
@@ -81,7 +93,15 @@ class Callback:
     address: str
     port: int
     authority: bytes
-    token: str = field(default_factory=secrets.token_urlsafe, repr=False)
+    token: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Authorities:
+    """Those that sign what a tenant's API server presents when it calls."""
+
+    kubelet: str
+    aggregator: str
 
 
 @dataclass(kw_only=True, eq=False)
@@ -93,9 +113,11 @@ class Tenant:
     quota: Quota
     queue: WorkQueue[Item]
     callback: Callback
-    kubelet_authorities: str
+    authorities: Authorities
     is_serving: bool = False
     """While its API is not Ready, its work is set aside and takes no worker."""
+    has_called: bool = False
+    """Whether its API server is known to reach us."""
     has_dns: bool = False
     dns_fault: str | None = None
 
@@ -110,6 +132,7 @@ class Tenant:
         self.unwritten: dict[tuple[Resource, Key], str] = {}
         """Objects with a warning that could not be written, and why."""
         self._locks: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+        self.repairs = RepairLimiter()
         self._told: set[str] = set()
         self._states: dict[object, Any] = {}
 
@@ -121,6 +144,9 @@ class Tenant:
 
     def enqueue(self, resource: Resource, key: Key) -> None:
         self.queue.add(Item(self.root, resource, key))
+
+    def enqueue_after(self, resource: Resource, key: Key, seconds: float) -> None:
+        self.queue.add_after(Item(self.root, resource, key), seconds)
 
     def enqueue_sources(self, copies: Iterable[Copy]) -> None:
         for copy in copies:
@@ -161,12 +187,13 @@ class Tenant:
 
     async def whole(self, copy: Copy) -> Copy:
         """From the host, if it was too large to keep."""
-        if copy.cut_from is None:
-            return copy
+        return copy if copy.cut_from is None else self.as_copy(copy.resource, await self.live(copy))
+
+    async def live(self, copy: Copy) -> Object:
         live = await self.host.client.get(copy.resource, copy.key)
         if live is None or live["metadata"]["uid"] != copy.uid:
             raise NotYet("Behind", f"{copy.resource.kind} {copy.key} has just gone", retry_in=1)
-        return self.as_copy(copy.resource, live)
+        return live
 
     async def put(self, resource: Resource, manifest: Object) -> Copy:
         """Create or update a copy, within the quota, and never touch anybody else's object."""
@@ -176,7 +203,10 @@ class Tenant:
             raise self.name_taken(resource)
         if existing and existing.is_deleting:
             raise NotYet("Terminating", f"{resource.kind} {key} is being deleted", retry_in=5)
-        if existing and existing.note(DIGEST) == mark:
+        if existing and not self.copies.is_checked(existing):
+            if intact := await self._check(existing, manifest, mark):
+                return intact
+        elif existing and existing.note(DIGEST) == mark:
             return await self.whole(existing)
         metadata = manifest["metadata"]
         guard = {"uid": existing.uid} if existing else ONLY_IF_ABSENT
@@ -185,7 +215,23 @@ class Tenant:
             async with self.writing(resource, key):
                 live = await self.host.client.apply(resource, {**manifest, "metadata": marked})
             self.copies.note_created(copy := self.as_copy(resource, live))
+        self.copies.note_checked(copy)
         return copy
+
+    async def _check(self, known: Copy, manifest: Object, mark: str) -> Copy | None:
+        """For a version that is not of our writing. None if it has to be applied."""
+        live = await self.live(known)
+        copy = self.as_copy(known.resource, live)
+        managed = taken_back(live, self.host.copied[known.resource].exclusive)
+        if copy.note(DIGEST) == mark:
+            if not managed and covers(live, manifest):
+                self.copies.note_checked(copy)
+                return copy
+            self.repairs.begin(copy.resource, copy.key)
+        if managed:
+            patch = {"metadata": {"resourceVersion": copy.version, "managedFields": managed}}
+            await self.host.client.patch(copy.resource, copy.key, patch)
+        return None
 
     @asynccontextmanager
     async def writing(self, resource: Resource, key: Key) -> AsyncIterator[None]:
@@ -206,7 +252,24 @@ class Tenant:
     async def check_not_foreign(self, resource: Resource, key: Key) -> None:
         live = await self.host.client.get(resource, key)
         if live and HostCopy.of(resource, live).root != self.root:
+            await self.relabel(resource, live)
             raise self.name_taken(resource)
+
+    async def relabel(self, resource: Resource, live: Object) -> None:
+        """Raises if it is a copy of ours that has lost the label by which we watch it."""
+        metadata, labels = live["metadata"], {SYNCED_LABEL: self.root}
+        copy = HostCopy.of(resource, live | {"metadata": metadata | {"labels": labels}})
+        if (
+            dig(metadata, "labels", SYNCED_LABEL) != self.root
+            and copy.note(OF_TENANT) == copy.root == self.root
+            and copy.key
+            in (self.config.host_key(copy.source), self.host_key(resource, copy.source))
+            and any(e.get("manager") == FIELD_MANAGER for e in metadata.get("managedFields", []))
+        ):
+            self.repairs.begin(resource, copy.key)
+            patch = {"metadata": {"uid": copy.uid, "labels": labels}}
+            await self.host.client.patch(resource, copy.key, patch)
+            raise NotYet("Behind", f"{resource.kind} {copy.key} had lost its label", retry_in=1)
 
     def name_taken(self, resource: Resource) -> Refused:
         message = f"the name of the {resource.kind} is taken on the host; choose another"
@@ -252,6 +315,17 @@ class Tenant:
         if metadata := self.config.metadata_up(obj, copy):
             await self.client.patch(resource, key, {"metadata": metadata | this_one})
 
+    async def keep(self, resource: Resource, wanted: Object, present: Object | None) -> None:
+        """An object of ours in the tenant, whatever anybody there has made of it."""
+        metadata = wanted["metadata"]
+        metadata["labels"] = metadata.get("labels", {}) | {SYNCED_LABEL: self.root}
+        metadata["annotations"] = metadata.get("annotations", {}) | {DIGEST: digest(wanted)}
+        if present is None:
+            await self.client.create(resource, wanted)
+        elif not covers(present, wanted):
+            metadata |= only(present["metadata"], "resourceVersion", "finalizers")
+            await self.client.replace(resource, wanted)
+
     async def warn(self, resource: Resource, obj: Object, reason: str, message: str) -> None:
         uid = obj["metadata"]["uid"]
         if (mark := digest([uid, message])) not in self._told:
@@ -267,8 +341,7 @@ class Tenant:
                 )
 
     async def warn_of_ignored(self, resource: Resource, obj: Object, what: Iterable[str]) -> None:
-        if ignored := ", ".join(what):
-            message = f"not allowed on the host, and so without effect: {ignored}"
+        if message := without_effect(what):
             await self.warn(resource, obj, "NotSupported", message)
 
 

@@ -1,6 +1,6 @@
 """Builds a new tenant on the keys and data of the snapshot in its `spec.restoreFrom`."""
 
-from tenantry.api.wellknown import SERVICE_WEBHOOK
+from tenantry.api.wellknown import MUTATING_WEBHOOK, VALIDATING_WEBHOOK
 from tenantry.apply.applier import OwnedObjects
 from tenantry.controlplane.credentials import ROOT_CA
 from tenantry.controlplane.spec import Secrets
@@ -49,7 +49,8 @@ async def tidy(tenant: Tenant) -> None:
             for node in await cluster.client.list(Selection(kinds.NODES, identity_only=True)):
                 await cluster.client.delete_object(kinds.NODES, node)
             # These hold the original's addresses and CAs, and are made again.
-            await source.discard(cluster.client, kinds.MUTATING_WEBHOOKS, SERVICE_WEBHOOK)
+            await source.discard(cluster.client, kinds.MUTATING_WEBHOOKS, MUTATING_WEBHOOK)
+            await source.discard(cluster.client, kinds.VALIDATING_WEBHOOKS, VALIDATING_WEBHOOK)
             await source.discard(cluster.client, *source.CLIENT_AUTHORITIES)
 
 

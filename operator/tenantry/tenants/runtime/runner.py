@@ -11,6 +11,7 @@ from tenantry.clusters.cluster import Cluster
 from tenantry.clusters.conditions import TenantConditions
 from tenantry.clusters.connections import Clusters
 from tenantry.clusters.copies import removal
+from tenantry.clusters.copies.withdrawal import withdraw_syncer
 from tenantry.clusters.health import HealthWatch, Serving
 from tenantry.controlplane.credentials import Credentials
 from tenantry.controlplane.dns import API_SERVICE, DNS_RIGHTS, grant_dns_rights
@@ -110,7 +111,7 @@ class ControlPlanes:
         """With no syncer, our finalizer would hold them for ever. Those deleted now are kept."""
         if not (state := self.states[root]).has_released_claims:
             async with self._context.shared(Clusters).connect(connection) as cluster:
-                state.has_released_claims = not await removal.release_claims(cluster.client)
+                state.has_released_claims = not await withdraw_syncer(cluster.client)
             if not state.has_released_claims:  # The syncer may have been stopping only just then.
                 self._provisioner.control_plane_changed(root)
 

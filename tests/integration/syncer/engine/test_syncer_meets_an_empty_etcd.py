@@ -18,7 +18,7 @@ async def test_nothing_on_the_host_is_touched_for_data_that_is_not_the_tenants(s
     await syncing.create(kinds.SERVICES, service("new"))
 
     own, syncing.obj["status"]["dataId"] = syncing.obj["status"]["dataId"], "of-the-lost-etcd"
-    await syncing.start()
+    await syncing.start(admits_all=True)  # No webhook is put into such a tenant either.
     assert await syncing.copy(kinds.SERVICES, "old")
     assert await syncing.lacks_copy(kinds.SERVICES, "new")
 

@@ -38,7 +38,7 @@ def needing(name, cpu):
 @pytest.mark.long
 @pytest.mark.smoke
 async def test_room_in_the_quota_wakes_only_the_pods_that_fit(syncing):
-    await syncing.start(quota={"requests.cpu": 5})
+    await syncing.start(admits_all=True, quota={"requests.cpu": 5})
     await create_in_turn(syncing, [needing(f"first-{n}", 1) for n in range(5)])
     await create_in_turn(syncing, [needing("large", 6), *(needing(f"w{n}", 1) for n in range(20))])
     syncing.to_tenant.requests.clear()

@@ -48,7 +48,7 @@ async def with_widgets(syncing, tmp_path, monkeypatch):
         return all([is_true(await c.get(kinds.CRDS, key), "Established") for c in clients])
 
     await until(is_served)
-    yield await syncing.start()
+    yield await syncing.start(admits_all=True)
     await syncing.stop()
     del sys.modules[f"{synced_kinds.__name__}.widgets"]
     for client, crd in zip(clients, crds, strict=True):

@@ -60,7 +60,7 @@ async def test_one_that_vanished_is_kept_until_it_is_claimed_again_or_discarded(
     await syncing.stop()
     await disks.lose("wanted")
     await vanish(syncing.tenant, kinds.CLAIMS, syncing.key("unwanted"))
-    await syncing.start(quota={"persistentvolumeclaims": 2})
+    await syncing.start(admits_all=True, quota={"persistentvolumeclaims": 2})
     await until(lambda: "2 claim(s)" in syncing.notices.get(CLAIMS_KEPT, ""))
     await disks.ask("third")
     await disks.warned("third", "quota of 2 persistentvolumeclaims")

@@ -13,7 +13,7 @@ from tenantry.cli.status.objects import trouble
 from tenantry.kube import kinds
 from tenantry.syncer.engine.condition import PERIOD, SyncCondition
 from tenantry.syncer.kinds import discover
-from tenantry.syncer.kinds.ingresses import overlap_with
+from tenantry.syncer.network.hostnames import overlap_with
 from tenantry.syncer.tenant.copies import DIGEST, Copies
 from tenantry.syncer.tenant.quota import Need, OverQuota, QuotaTracker
 from tests.support.objects import virtual_cluster

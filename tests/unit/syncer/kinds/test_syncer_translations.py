@@ -9,14 +9,13 @@ from hypothesis import strategies as st
 from tenantry.api.wellknown import workload_namespace_name
 from tenantry.api.workloads import Workloads
 from tenantry.kube.objects import Key
-from tenantry.kube.quantities import parse_quantity
+from tenantry.kube.quantities import format_quantity, parse_quantity
 from tenantry.syncer.kinds import endpointslices, ingresses, services
 from tenantry.syncer.kinds.claims import Claims
 from tenantry.syncer.kinds.pods import Pods
 from tenantry.syncer.pods import rules, status
 from tenantry.syncer.pods.spec import host_pod, token_requests
 from tenantry.syncer.storage import translate
-from tenantry.syncer.tenant import dependencies
 from tenantry.syncer.tenant.config import Refused, SyncConfig, data_name
 from tenantry.syncer.tenant.copies import Copies
 from tests.support.workloads import claim, container, pod, service, thing
@@ -99,15 +98,7 @@ def test_no_two_names_meet_and_none_is_the_hosts(names):
     ("spec", "says"),
     [
         ({}, None),
-        ({"nodeName": "a"}, "nodeName"),
-        (
-            {
-                "affinity": {
-                    "nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [{"matchFields": [{}]}]}}
-                }
-            },
-            "DaemonSets",
-        ),
+        ({"runtimeClassName": "raw"}, "runtimeClassName"),
         ({"resourceClaims": [{}]}, "resourceClaims"),
         ({"volumes": [{"name": "v", "nfs": {}}]}, "type nfs"),
         ({"volumes": [{"name": "v", "csi": {}}]}, "type csi"),
@@ -307,18 +298,18 @@ def test_a_claim_needs_a_published_class_or_a_default():
             translate.check_claim(spec, classes)
 
 
-def test_nodes_with_public_addresses_are_closed_too():
-    policy = dependencies.network_policy("shop", CONFIG, ["10.0.0.5", "203.0.113.9", "2001:db8::9"])
-    v4, v6 = (peer["ipBlock"]["except"] for peer in policy["spec"]["egress"][3]["to"])
-    assert (v4[-1], v6[-1], "10.0.0.5/32" in v4) == ("203.0.113.9/32", "2001:db8::9/128", False)
-
-
 @pytest.mark.parametrize(
     ("text", "amount"),
     [("100m", "0.1"), ("2Gi", 2**31), ("1e3", 1000), ("1E", 10**18), (".5", "0.5"), (3, 3)],
 )
 def test_quantities(text, amount):
     assert parse_quantity(text) == Decimal(amount)
+
+
+@given(st.integers(0, 2**50), st.sampled_from([1, 1000, 1024 * 1000]), st.booleans())
+def test_an_amount_is_written_as_it_is_read(count, thousandths, is_bytes):
+    amount = Decimal(count * thousandths) / 1000
+    assert parse_quantity(format_quantity(amount, is_bytes=is_bytes)) == amount
 
 
 def test_a_pod_needs_what_the_scheduler_counts():

@@ -1,0 +1,1 @@
+"""What the kinds for networking need beside their own files."""

@@ -1,0 +1,49 @@
+"""The host names that a tenant may route. One belongs to whoever on the host has used it first."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+
+from tenantry.clusters.copies.marks import HostCopy
+from tenantry.kube.objects import Object, Resource
+from tenantry.kube.rest.client import Selection
+from tenantry.syncer.tenant.config import Refused, SyncConfig
+from tenantry.syncer.tenant.copies import Copy
+from tenantry.syncer.tenant.tenant import Tenant
+
+
+def check_hosts(hosts: Iterable[str], config: SyncConfig, others_hosts: Collection[str]) -> None:
+    domains, is_taken = config.policy.ingresses.domains, overlap_with(others_hosts)
+    for host in sorted(hosts):
+        if domains and not any(f".{host}".endswith(f".{domain}") for domain in domains):
+            raise Refused(f"the host {host} is not in {' or '.join(domains)}")
+        if is_taken(host):
+            raise Refused(f"the host {host} is in use outside this tenant", "HostTaken", 60)
+
+
+async def hosts_taken(
+    tenant: Tenant,
+    resource: Resource,
+    obj: Object,
+    copy: Copy | None,
+    hosts_of: Callable[[Object], set[str]],
+) -> set[str]:
+    """From the server: one in its way that another tenant has, or the host itself."""
+    held = hosts_of((await tenant.whole(copy)).obj) if copy else set()
+    is_wanted, taken = overlap_with(hosts_of(obj)), set[str]()
+
+    def look_at(other: Object) -> None:
+        if not taken and HostCopy.of(resource, other).root != tenant.root:
+            taken.update(filter(is_wanted, hosts_of(other) - held))
+
+    if not hosts_of(obj) <= held:
+        await tenant.host.client.scan(Selection(resource), look_at)
+    return taken
+
+
+def overlap_with(hosts: Collection[str]) -> Callable[[str], bool]:
+    """Some controllers let a wildcard match several labels."""
+    exact, covering = set(hosts), {wildcard for host in hosts for wildcard in _wildcards(host)}
+    return lambda host: host in exact or host in covering or not exact.isdisjoint(_wildcards(host))
+
+
+def _wildcards(host: str) -> Iterator[str]:
+    return (f"*{host[at:]}" for at, character in enumerate(host) if character == ".")

@@ -1,0 +1,190 @@
+"""A tenant's NetworkPolicy for the host: what it allows, as far as the isolation allows it too."""
+
+import ipaddress
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from dataclasses import dataclass
+
+from tenantry.api.wellknown import SYNCED_LABEL
+from tenantry.kube.objects import Object, dig
+from tenantry.kube.selectors import both, selects
+from tenantry.syncer.tenant.config import SyncConfig, disguised, rename_keys
+
+_PEERS = {"Ingress": "from", "Egress": "to"}
+# A rule with no peers, or no ports, is for all of them.
+_ANY: Object = {}
+_DNS_LABELS = {"k8s-app": "kube-dns"}
+_DNS_PORTS, _DNS_ON_HOST = {"UDP": "dns", "TCP": "dns-tcp"}, 1053
+_API_PORTS, _API_ON_HOST = (443, 6443), 6443
+
+Network = ipaddress.IPv4Network | ipaddress.IPv6Network
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    config: SyncConfig
+    allowance: Object
+    """From `isolation.allowance`."""
+    kube_system: Mapping[str, str]
+    """The labels of that namespace, where policies expect the DNS server."""
+    api_addresses: tuple[str, ...]
+
+    def others(self, direction: str) -> list[Object]:
+        is_isolated = self.config.policy.network_policy.enabled
+        return list(self.allowance["others"][direction]) if is_isolated else [_ANY]
+
+
+def host_spec(policy: Object, around: Surroundings) -> Object:
+    given, namespace = policy["spec"], policy["metadata"]["namespace"]
+    spec = {
+        "podSelector": around.config.own_pods(given.get("podSelector", {})),
+        "policyTypes": given["policyTypes"],
+    }
+    for direction in given["policyTypes"]:
+        rules = given.get(direction.lower(), [])
+        spec[direction.lower()] = [
+            made for rule in rules for made in _host_rules(rule, direction, namespace, around)
+        ]
+    return spec
+
+
+def out_of_reach(policy: Object, around: Surroundings) -> Iterator[str]:
+    """The blocks that it names in vain."""
+    for direction in policy["spec"]["policyTypes"]:
+        for rule in policy["spec"].get(direction.lower(), []):
+            for peer in rule.get(_PEERS[direction], []):
+                alone = {_PEERS[direction]: [peer]}
+                if "ipBlock" in peer and not any(_host_rules(alone, direction, "", around)):
+                    yield f"{direction.lower()} for the ipBlock {peer['ipBlock']['cidr']}"
+
+
+def _host_rules(
+    rule: Object, direction: str, namespace: str, around: Surroundings
+) -> Iterator[Object]:
+    field, config = _PEERS[direction], around.config
+    peers, ports = rule.get(field) or [_ANY], rule.get("ports") or [_ANY]
+
+    def made(peers: list[Object], ports: list[Object]) -> list[Object]:
+        parts = ((field, peers), ("ports", ports))
+        return [{name: part for name, part in parts if _ANY not in part}] if peers and ports else []
+
+    yield from made([own for peer in peers for own in _own_pods(peer, config)], ports)
+    if any(_has_address(peer, *around.api_addresses) for peer in peers):
+        if direction == "Ingress":
+            yield from made([around.allowance["api"]], ports)
+        elif any(_has_port(port, "TCP", n, "https") for port in ports for n in _API_PORTS):
+            yield from made([around.allowance["api"]], [{"protocol": "TCP", "port": _API_ON_HOST}])
+    if direction == "Egress" and any(_is_dns(peer, namespace, around) for peer in peers):
+        asked = [
+            p for p, name in _DNS_PORTS.items() if any(_has_port(o, p, 53, name) for o in ports)
+        ]
+        yield from made(
+            [around.allowance["dns"]], [{"protocol": p, "port": _DNS_ON_HOST} for p in asked]
+        )
+    for allowed in around.others(direction):
+        their_peers, their_ports = allowed.get(field) or [_ANY], allowed.get("ports") or [_ANY]
+        yield from made(
+            [peer for ours in peers for theirs in their_peers for peer in _common(ours, theirs)],
+            [port for ours in ports for theirs in their_ports for port in _overlap(ours, theirs)],
+        )
+
+
+def _own_pods(peer: Object, config: SyncConfig) -> Iterator[Object]:
+    if "ipBlock" in peer and not _is_everybody(peer):
+        return
+    pods = deepcopy(peer.get("podSelector", {}))
+    rename_keys(pods, config.label)
+    if "podSelector" in peer and "namespaceSelector" not in peer:
+        yield {"podSelector": pods}
+        return
+    namespaces = deepcopy(peer.get("namespaceSelector", {}))
+    rename_keys(namespaces, disguised)
+    namespaces.setdefault("matchLabels", {})[SYNCED_LABEL] = config.root
+    yield {"namespaceSelector": namespaces, "podSelector": pods}
+
+
+def _is_everybody(peer: Object) -> bool:
+    """Whether a smaller block holds pods is left to each CNI, so none is taken to."""
+    block = peer.get("ipBlock")
+    return not peer or bool(
+        block and not _network(block["cidr"]).prefixlen and "except" not in block
+    )
+
+
+def _has_address(peer: Object, *addresses: str) -> bool:
+    if not (block := peer.get("ipBlock")):
+        return not peer
+    return any(
+        address in _network(block["cidr"])
+        and not any(address in _network(left_out) for left_out in block.get("except", []))
+        for address in map(ipaddress.ip_address, addresses)
+    )
+
+
+def _is_dns(peer: Object, namespace: str, around: Surroundings) -> bool:
+    if not peer or "ipBlock" in peer:
+        return _has_address(peer, around.config.dns_address)
+    if "namespaceSelector" in peer:
+        is_there = selects(peer["namespaceSelector"], around.kube_system)
+    else:
+        is_there = namespace == "kube-system"
+    return is_there and selects(peer.get("podSelector", {}), _DNS_LABELS)
+
+
+def _common(ours: Object, theirs: Object) -> Iterator[Object]:
+    """Of the tenant's peer and the administrator's. The tenant's own pods are dealt with apart."""
+    if "ipBlock" in ours and ("ipBlock" in theirs or not theirs):
+        block = _common_block(ours["ipBlock"], (theirs or ours)["ipBlock"])
+        yield from [{"ipBlock": block}] if block else []
+    elif _is_everybody(ours):
+        yield theirs
+    elif "namespaceSelector" in ours and "namespaceSelector" in theirs:
+        # Such as an ingress controller, which the tenant names as it is on the host.
+        parts = ("namespaceSelector", "podSelector")
+        yield {part: both(ours.get(part, {}), theirs.get(part, {})) for part in parts}
+    elif "namespaceSelector" in ours and not theirs:
+        yield ours
+
+
+def _common_block(one: Object, other: Object) -> Object | None:
+    wide, narrow = sorted((_network(b["cidr"]) for b in (one, other)), key=lambda n: n.prefixlen)
+    left_out = {_network(text) for block in (one, other) for text in block.get("except") or []}
+    if not _holds(wide, narrow) or any(_holds(network, narrow) for network in left_out):
+        return None
+    inside = sorted(str(network) for network in left_out if _holds(narrow, network))
+    return {"cidr": str(narrow)} | ({"except": inside} if inside else {})
+
+
+def _holds(outer: Network, inner: Network) -> bool:
+    return inner.network_address in outer and inner.prefixlen >= outer.prefixlen
+
+
+def _network(text: str) -> Network:
+    return ipaddress.ip_network(text, strict=False)
+
+
+def _has_port(port: Object, protocol: str, number: int, name: str) -> bool:
+    named, numbered = ({"protocol": protocol, "port": one} for one in (name, number))
+    return any(_overlap(port, named)) or any(_overlap(port, numbered))
+
+
+def _overlap(one: Object, other: Object) -> Iterator[Object]:
+    if not one or not other:
+        yield one or other
+    elif (protocol := _protocol(one)) != _protocol(other):
+        return
+    elif "port" not in one or "port" not in other or one == other:
+        yield one if "port" in one else other
+    elif isinstance(one["port"], int) and isinstance(other["port"], int):
+        first = max(one["port"], other["port"])
+        last = min(port.get("endPort") or port["port"] for port in (one, other))
+        if first <= last:
+            yield {"protocol": protocol, "port": first} | (
+                {"endPort": last} if last > first else {}
+            )
+    elif one["port"] == other["port"]:
+        yield one
+
+
+def _protocol(port: Object) -> str:
+    return str(dig(port, "protocol", default="TCP"))
