@@ -14,7 +14,7 @@ from tenantry.syncer.tenant.admission import Hook
 from tenantry.syncer.tenant.tenant import Tenant
 
 MUTATE, VALIDATE = "mutate", "validate"
-TIMEOUT_SECONDS = 3
+TIMEOUT_SECONDS = 5
 
 
 class _Webhooks(SyncedKind):

@@ -13,6 +13,7 @@ from tenantry.syncer.tenant.config import SyncConfig, disguised, rename_keys
 _PEERS = {"Ingress": "from", "Egress": "to"}
 # A rule with no peers, or no ports, is for all of them.
 _ANY: Object = {}
+_NAMESPACE_NAME = "kubernetes.io/metadata.name"
 _DNS_LABELS = {"k8s-app": "kube-dns"}
 _DNS_PORTS, _DNS_ON_HOST = {"UDP": "dns", "TCP": "dns-tcp"}, 1053
 _API_PORTS, _API_ON_HOST = (443, 6443), 6443
@@ -142,7 +143,8 @@ def _common(ours: Object, theirs: Object) -> Iterator[Object]:
         # Such as an ingress controller, which the tenant names as it is on the host.
         parts = ("namespaceSelector", "podSelector")
         yield {part: both(ours.get(part, {}), theirs.get(part, {})) for part in parts}
-    elif "namespaceSelector" in ours and not theirs:
+    elif not theirs and dig(ours, "namespaceSelector", "matchLabels", _NAMESPACE_NAME):
+        # Only by name, or "any namespace" would be any on the host, other tenants' included.
         yield ours
 
 

@@ -86,7 +86,7 @@ async def test_a_mark_counts_although_no_operator_ran_and_the_volume_was_deleted
 
 
 async def test_an_administrators_retain_is_not_the_tenants_to_undo(syncing, disks):
-    await disks.start(policy="Retain")
+    await disks.start(policy="Retain", admits_all=True)
     volume = await disks.new("data")
     await disks.mark(volume, "Delete")
     await disks.warned(volume, "administrator")

@@ -210,6 +210,17 @@ def test_the_usual_rules_for_dns_and_the_api_find_the_tenants_own(rule, reaches_
     )
 
 
+def test_with_no_isolation_any_namespace_is_still_only_the_tenants_own():
+    policy = Workloads.model_validate({"networkPolicy": {"enabled": False}})
+    around = replace(AROUND, config=replace(CONFIG, policy=policy))
+    spec = {"policyTypes": ["Ingress"], "ingress": [{"from": [{"namespaceSelector": {}}]}]}
+    rules = translate.host_spec({"metadata": {"namespace": "shop"}, "spec": spec}, around)[
+        "ingress"
+    ]
+    assert all(allows(rules, on_host(end), "TCP", 80) for end in OWN)
+    assert not any(allows(rules, end, "TCP", 80) for end in (*PODS, *OUTSIDE))
+
+
 def test_nodes_with_public_addresses_are_closed_too():
     _, egress, deny_all = isolation.policies(
         "shop", CONFIG, ["10.0.0.5", "203.0.113.9", "2001:db8::9"]
