@@ -72,6 +72,8 @@ def test_a_tenant_is_used_from_outside_the_host(host, ann):
         eventually(lambda: shop.get("configmap", "second"))
         eventually(lambda: abandoned not in relays(host))
         eventually(lambda: host.get("job", own, TEAM)["spec"]["activeDeadlineSeconds"] > 70)
+        only_relays = "--pod-selector=app.kubernetes.io/name=tenantry-relay"
+        assert own in host("drain", "tenantry-dev", only_relays, "--dry-run=server")
         host("delete", "pods", "--all", "-n", TEAM)
         assert shop.get("configmap", "second")
         print("", file=session.stdin, flush=True)
@@ -80,6 +82,7 @@ def test_a_tenant_is_used_from_outside_the_host(host, ann):
     assert not relays(host)
 
     it_is_woken(ann)
+    a_closed_namespace_is_named_as_the_cause(ann)
     a_relay_that_cannot_start_says_why(host, ann)
 
 
@@ -146,6 +149,18 @@ def it_is_woken(ann):
     woken = ann.cli("cluster", "connect", *SHOP, "--", "sh", "-c", script)
     print(woken.stderr)
     assert (woken.returncode, woken.stdout) == (7, "configmap/second\n")
+
+
+def a_closed_namespace_is_named_as_the_cause(ann):
+    closed = {"podSelector": {}, "policyTypes": ["Ingress", "Egress"]}
+    ann.apply(thing("networking.k8s.io/v1", "NetworkPolicy", "closed", TEAM, spec=closed))
+    refused = ann.cli("cluster", "connect", *SHOP, "--", "true")
+    assert refused.returncode == 1 and "NetworkPolicy" in refused.stderr
+
+    relay = {"matchLabels": {"app.kubernetes.io/name": "tenantry-relay"}}
+    out = {"podSelector": relay, "policyTypes": ["Egress"], "egress": [{}]}
+    ann.apply(thing("networking.k8s.io/v1", "NetworkPolicy", "relay", TEAM, spec=out))
+    assert ann.cli("cluster", "connect", *SHOP, "--", "kubectl", "get", "pods").returncode == 0
 
 
 def a_relay_that_cannot_start_says_why(host, ann):

@@ -109,6 +109,12 @@ def test_it_wakes_a_tenant_and_outlasts_its_api_server(host, namespace):
         eventually(lambda: not server.is_running())
         eventually(lambda: through.get("namespace", "default"))
 
+    host.patch("vc", "shop", {"spec": {"sleepAfter": "10s"}}, "-n", namespace)
+    idle = host.wait_ready("vc", "shop", namespace, status="False", reason="Asleep")
+    assert host.cli("cluster", "kubeconfig", *shop).stderr == ""
+    assert host.get("vc", "shop", namespace)["status"] == idle["status"]
+    assert cli(host, "connect", *shop, "--", KUBECTL_PATH, "get", "--raw", "/readyz") == "ok"
+
 
 def test_a_cluster_of_cluster_api_is_reached_by_its_own_kubeconfig(bare, namespace):
     """The host stands in for that cluster, and the test for the bridge."""
