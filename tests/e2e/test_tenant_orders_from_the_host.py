@@ -33,7 +33,7 @@ def example(name):
 def tenant(node):
     host = node.up(operator=True)
     configuration = example("configuration")
-    files = configuration["spec"]["source"]["files"]
+    files = configuration["spec"]["behaviors"]["source"]["files"]
     # The node has no database's image, and a web server stands in.
     stand_in = f"image: {IMAGE}\n          command: {json.dumps(['sh', '-c', SERVE])}"
     files["server.yaml.j2"] = (
