@@ -1,20 +1,17 @@
 """A tenant's Services, which have to end up with IPs that route on the host."""
 
-import json
 import random
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from decimal import Decimal
-from http import HTTPStatus
 
 from tenantry.controller.requeue import requeue_after
-from tenantry.kube.durations import seconds_since
-from tenantry.kube.kinds import ENDPOINTS, SERVICES
+from tenantry.kube.kinds import SERVICES
 from tenantry.kube.objects import Key, Object, dig, is_deleting, only
-from tenantry.kube.problems import ApiError
 from tenantry.kube.rest.client import FIELD_MANAGER
 from tenantry.syncer.kinds import CopiedKind
+from tenantry.syncer.network import recreation
 from tenantry.syncer.network.usual_services import (
     API_SERVICE,
     DNS_SERVICE,
@@ -26,15 +23,10 @@ from tenantry.syncer.tenant.config import TRANSPARENT, Refused, SyncConfig
 from tenantry.syncer.tenant.copies import Copy
 from tenantry.syncer.tenant.dependencies import ensure_namespace
 from tenantry.syncer.tenant.quota import ONE, Usage
-from tenantry.syncer.tenant.tenant import Tenant, may_pass
+from tenantry.syncer.tenant.tenant import Tenant
 
-# On the host's copy while the tenant's Service is being made again, so that a crash loses nothing.
-# It holds the Service until that is back, and its hand-written Endpoints until those are safe.
-_RECREATING = "tenantry.dev/recreating"
 _HOST_ADDRESS = f"{TRANSPARENT}/clusterIP"
 _PROMISE_SECONDS = 30
-_UNSAFE_SECONDS = 30
-_BECAUSE_IT_EXISTS = ("exceeded quota", "already allocated")
 _PASSED = (
     *("publishNotReadyAddresses", "sessionAffinity", "sessionAffinityConfig"),
     *("internalTrafficPolicy", "trafficDistribution"),
@@ -43,12 +35,14 @@ _PASSED = (
 _SUFFIX_LETTERS, _SUFFIX_LENGTH, _LONGEST_PREFIX = "bcdfghjklmnpqrstvwxz2456789", 5, 58
 _GETS_AN_ADDRESS = (
     "object.spec.type != 'ExternalName' && object.spec.?clusterIP.orValue('') != 'None'"
-    " && (oldObject == null || oldObject.spec.type == 'ExternalName')"
+    " && (oldObject == null || oldObject.spec.type == 'ExternalName'"
+    " || object.spec.?ipFamilyPolicy.orValue('SingleStack') != 'SingleStack'"
+    " && oldObject.spec.?ipFamilyPolicy.orValue('') == 'SingleStack')"
 )
 
 
-class Promises(dict[Key, float]):
-    """Services whose host copy was made ahead of them, and until when it waits."""
+class Promises(dict[Key, tuple[float, str | None]]):
+    """Services whose copy is ahead of them: until when it waits, and for which version to end."""
 
 
 class _LostAddresses(dict[Key, list[str]]):
@@ -79,7 +73,7 @@ class Services(CopiedKind):
         if not metadata.get("name") or is_from_host(service) or _is_ours(tenant, service):
             return
         try:
-            copy = await _promise(tenant, service, is_new=review.old is None)
+            copy = await _promise(tenant, service, review.old)
         except Refused:
             return  # The server's own checks come first, and say it better.
         if copy and (addresses := _addresses(copy.obj)):
@@ -123,8 +117,8 @@ class Services(CopiedKind):
         if is_from_host(service) or is_deleting(service):
             return
         spec, shares_range = service["spec"], tenant.config.shares_range
-        if spec["type"] == "ExternalName" and (left := _promised_for(tenant, key)) > 0:
-            requeue_after(left)  # It is about to get another type.
+        if (left := _promised_for(tenant, key, service)) > 0:
+            requeue_after(left)
             return
         tenant.state(Promises).pop(key, None)
         if spec["type"] == "ExternalName" and not _needs_external_name(tenant):
@@ -145,9 +139,9 @@ class Services(CopiedKind):
         address = copy.obj["spec"].get("clusterIP")
         is_astray = not set(_addresses(service)) <= set(_addresses(copy.obj))
         if shares_range and (is_astray or address != spec.get("clusterIP")):
-            await _recreate(tenant, service, copy)
+            await recreation.begin(tenant, service, copy)
             return
-        due = await _finish_recreating(tenant, service, copy)
+        due = await recreation.finish(tenant, service, copy)
         shown = copy.obj
         if not shares_range and address:
             metadata = {"annotations": {**shown["metadata"]["annotations"], _HOST_ADDRESS: address}}
@@ -184,12 +178,10 @@ def balancer_patch(obj: Object, copy: Object) -> Object:
 
 
 def _families(spec: Object, config: SyncConfig) -> Object:
-    """Nothing where the host's first family will do, which every stored Service spells out."""
-    first = "IPv6" if ":" in config.api_address else "IPv4"
-    is_single = spec.get("ipFamilyPolicy", "SingleStack") == "SingleStack"
-    if not config.is_dual_stack or (is_single and spec.get("ipFamilies", [first]) == [first]):
+    """The policy is spelled out, since a copy would otherwise keep a family that it has had."""
+    if not config.is_dual_stack:
         return {}
-    return only(spec, "ipFamilyPolicy", "ipFamilies")
+    return {"ipFamilyPolicy": "SingleStack", **only(spec, "ipFamilyPolicy", "ipFamilies")}
 
 
 def _addresses(service: Object) -> list[str]:
@@ -198,14 +190,14 @@ def _addresses(service: Object) -> list[str]:
     return [address for address in listed if address not in (None, "", "None")]
 
 
-async def _promise(tenant: Tenant, service: Object, *, is_new: bool) -> Copy | None:
+async def _promise(tenant: Tenant, service: Object, old: Object | None) -> Copy | None:
     key = Key.of(service)
-    if is_new:
+    if old is None:
         service["metadata"].pop("uid", None)
     async with tenant.lock(SERVICES, key):
-        if is_new and await tenant.client.get(SERVICES, key, metadata_only=True):
+        if old is None and await tenant.client.get(SERVICES, key, metadata_only=True):
             return None
-        tenant.state(Promises)[key] = time.monotonic() + _PROMISE_SECONDS
+        tenant.state(Promises)[key] = time.monotonic() + _PROMISE_SECONDS, _version(old)
         try:
             copy = await _put(tenant, service)
         except BaseException:
@@ -215,8 +207,15 @@ async def _promise(tenant: Tenant, service: Object, *, is_new: bool) -> Copy | N
         return await tenant.whole(copy)
 
 
-def _promised_for(tenant: Tenant, key: Key) -> float:
-    return tenant.state(Promises).get(key, 0) - time.monotonic()
+def _promised_for(tenant: Tenant, key: Key, service: Object | None) -> float:
+    """For how long the request that was admitted may still be stored."""
+    until, replaces = tenant.state(Promises).get(key, (0, None))
+    return until - time.monotonic() if replaces == _version(service) else 0
+
+
+def _version(service: Object | None) -> str | None:
+    version: str | None = dig(service, "metadata", "resourceVersion")
+    return version
 
 
 def _is_ours(tenant: Tenant, service: Object) -> bool:
@@ -266,72 +265,12 @@ async def _put(tenant: Tenant, service: Object, addresses: list[str] | None = No
 
 
 async def _without_service(tenant: Tenant, key: Key, copy: Copy | None) -> float | None:
-    if (left := _promised_for(tenant, key)) > 0:
+    if (left := _promised_for(tenant, key, None)) > 0:
         return left
     tenant.state(Promises).pop(key, None)
-    # From the server, since the watch may not have seen the note yet.
-    live = await tenant.host.client.get(SERVICES, copy.key) if copy else None
-    service, _ = _saved_on(live)
-    if not service:
-        await tenant.discard(copy)
-        return None
-    try:
-        created = await tenant.client.create(SERVICES, service)
-        message = f"created again, since its IP must be the host's: {service['spec']['clusterIP']}"
-        await tenant.warn(SERVICES, created, "Recreated", message)
-    except ApiError as error:
-        if error.code != HTTPStatus.NOT_FOUND and "being terminated" not in error.message:
-            raise
+    if not (copy and await recreation.create_again(tenant, copy)):
         await tenant.discard(copy)
     return None
-
-
-async def _recreate(tenant: Tenant, service: Object, copy: Copy) -> None:
-    """A Service's IP cannot be changed. The pass that its deletion brings creates it again."""
-    spec = service["spec"] | only(copy.obj["spec"], "clusterIP", "clusterIPs")
-    successor = {**_anew(service), "spec": spec}
-    # The server deletes a Service's Endpoints with it, even those that were written by hand.
-    is_manual = not service["spec"].get("selector")
-    endpoints = await tenant.client.get(ENDPOINTS, Key.of(service)) if is_manual else None
-    await _check_can_return(tenant, successor)
-    saved = json.dumps([successor, endpoints and _anew(endpoints)])
-    await tenant.annotate(copy, {_RECREATING: saved})
-    options = {"preconditions": {"uid": service["metadata"]["uid"]}, "propagationPolicy": "Orphan"}
-    await tenant.client.request("DELETE", SERVICES.path(Key.of(service)), body=options)
-
-
-async def _check_can_return(tenant: Tenant, successor: Object) -> None:
-    """Admission comes before the server finds the name taken, and the quota is the old one's."""
-    path = SERVICES.collection_path(Key.of(successor).namespace)
-    try:
-        await tenant.client.request("POST", path, params={"dryRun": "All"}, body=successor)
-    except ApiError as error:
-        if may_pass(error):
-            raise
-        is_in_its_own_way = any(words in error.message for words in _BECAUSE_IT_EXISTS)
-        if error.code != HTTPStatus.CONFLICT and not is_in_its_own_way:
-            message = f"its IP does not route, and it could not be created again: {error}"
-            raise Refused(message, "NotRecreated", _UNSAFE_SECONDS) from None
-
-
-async def _finish_recreating(tenant: Tenant, service: Object, copy: Copy) -> float | None:
-    """The server and a controller each delete the Endpoints by name, a little after the Service."""
-    successor, endpoints = _saved_on(copy.obj)
-    if endpoints and not await tenant.client.get(ENDPOINTS, Key.of(service)):
-        await tenant.client.create(ENDPOINTS, endpoints)
-    if endpoints and seconds_since(service["metadata"]["creationTimestamp"]) < _UNSAFE_SECONDS:
-        if successor:
-            await tenant.annotate(copy, {_RECREATING: json.dumps([None, endpoints])})
-        return 1
-    if successor or endpoints:
-        await tenant.annotate(copy, {_RECREATING: None})
-    return None
-
-
-def _saved_on(host_service: Object | None) -> tuple[Object | None, Object | None]:
-    note = dig(host_service, "metadata", "annotations", _RECREATING)
-    service, endpoints = json.loads(note) if note else (None, None)
-    return service, endpoints
 
 
 async def _pass_node_ports_up(tenant: Tenant, service: Object, copy: Copy) -> None:
@@ -354,8 +293,3 @@ def _ignored(spec: Object, config: SyncConfig) -> Iterator[str]:
     for field in ("externalIPs", "loadBalancerIP", "loadBalancerClass"):
         if spec.get(field):
             yield f"spec.{field}"
-
-
-def _anew(obj: Object) -> Object:
-    kept = ("name", "namespace", "labels", "annotations", "ownerReferences", "finalizers")
-    return {**obj, "metadata": only(obj["metadata"], *kept), "status": None}
