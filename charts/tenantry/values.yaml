@@ -19,6 +19,9 @@ priorityClassName: ""
 podLabels: {}
 podAnnotations: {}
 extraEnv: []
+serviceAccount:
+  # For a workload identity, such as {eks.amazonaws.com/role-arn: ...}.
+  annotations: {}
 
 # Together these meet the Pod Security profile "restricted".
 podSecurityContext:

@@ -8,6 +8,9 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "tenantry.metadata" . | nindent 2 }}
+  {{- with (.Values.serviceAccount).annotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

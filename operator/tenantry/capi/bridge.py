@@ -6,6 +6,7 @@ from tenantry.api.virtualcluster import VIRTUAL_CLUSTERS, Phase, VirtualCluster
 from tenantry.api.virtualcluster import VirtualClusterStatus as Status
 from tenantry.api.wellknown import CLUSTER_API, CLUSTER_API_NAME, KUBECONFIG_KEY
 from tenantry.clusters.health import HealthWatch
+from tenantry.clusters.relay_job import relay_to
 from tenantry.controller.finalizers import Finalizer
 from tenantry.controller.reconciler import Reconciler
 from tenantry.controller.status import Reconciled
@@ -106,6 +107,7 @@ class BridgeReconciler(Reconciler[VirtualCluster]):
             reason=reason,
             message=message,
             endpoint=server.server,
+            relay=relay_to(server.server, self._context.settings.helper_image),
             kubernetes_version=serving.version,
         )
         await tenant.report(_PROVISIONED, status)

@@ -75,6 +75,13 @@ def test_a_mistaken_value_is_refused(value, cause):
     assert cause in template("--set", value).stderr
 
 
+def test_the_service_account_takes_annotations():
+    assert "annotations" not in only(rendered(), "ServiceAccount")["metadata"]
+    notes = {"eks.amazonaws.com/role-arn": "arn:aws:iam::111122223333:role/a", "b": "true"}
+    objects = rendered("--set-json", f"serviceAccount.annotations={json.dumps(notes)}")
+    assert only(objects, "ServiceAccount")["metadata"]["annotations"] == notes
+
+
 def test_its_pods_pass_the_restricted_profile(cluster):
     eventually(lambda: len(cluster.list("pods", "-n", HOME)) == 2)
 
