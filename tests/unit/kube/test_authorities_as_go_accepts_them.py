@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 import pytest
+import requests
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
@@ -13,6 +14,7 @@ from tenantry.clusters.callback import OwnIdentity, server_context
 from tenantry.kube.durations import now
 from tenantry.kube.rest.tls import tls_context
 from tenantry.pki import certificates, keys
+from tenantry.render.transport import web
 
 HOUR = timedelta(hours=1)
 
@@ -70,3 +72,14 @@ def test_the_operators_own_certificate_passes_the_strict_rules():
     identity = OwnIdentity("127.0.0.1")
     pythons = ssl.create_default_context(cadata=identity.authority.decode())
     shake_hands(pythons, identity.server_context(), "127.0.0.1")
+
+
+def test_so_is_that_of_a_chart_repository_or_a_registry():
+    authority = old_authority()
+    spec = certificates.LeafSpec(
+        common_name="charts", usages=(certificates.SERVER,), lifetime=HOUR, hosts=("charts.test",)
+    )
+    adapter = web._Adapter({"ca.crt": authority.certificate_pem})
+    request = requests.Request("GET", "https://charts.test").prepare()
+    ours = adapter.build_connection_pool_key_attributes(request, True)[1]["ssl_context"]
+    shake_hands(ours, server_context(certificates.issue(spec, authority, now=now())), "charts.test")

@@ -56,6 +56,8 @@ class _Adapter(HTTPAdapter):
             return host, {}
         if not self._context:
             self._context = ssl.create_default_context(cafile=system_ca_file())
+            # From 3.13 on, Python would refuse private CAs that Helm accepts.
+            self._context.verify_flags &= ~ssl.VERIFY_X509_STRICT
             if self._ca:
                 self._context.load_verify_locations(cadata=self._ca)
         return host, {"ssl_context": self._context, "cert_reqs": "CERT_REQUIRED"}
