@@ -3,12 +3,12 @@
 import random
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from decimal import Decimal
 
 from tenantry.controller.requeue import requeue_after
 from tenantry.kube.kinds import SERVICES
 from tenantry.kube.objects import Key, Object, dig, is_deleting, only
+from tenantry.kube.problems import NotYet
 from tenantry.kube.rest.client import FIELD_MANAGER
 from tenantry.syncer.kinds import CopiedKind
 from tenantry.syncer.network import recreation
@@ -26,7 +26,7 @@ from tenantry.syncer.tenant.quota import ONE, Usage
 from tenantry.syncer.tenant.tenant import Tenant
 
 _HOST_ADDRESS = f"{TRANSPARENT}/clusterIP"
-_PROMISE_SECONDS = 30
+_PROMISE_SECONDS, _RELEASE_SECONDS = 30, 5
 _PASSED = (
     *("publishNotReadyAddresses", "sessionAffinity", "sessionAffinityConfig"),
     *("internalTrafficPolicy", "trafficDistribution"),
@@ -45,8 +45,8 @@ class Promises(dict[Key, tuple[float, str | None]]):
     """Services whose copy is ahead of them: until when it waits, and for which version to end."""
 
 
-class _LostAddresses(dict[Key, list[str]]):
-    """Of copies that have just gone, until their Service's next pass."""
+class _LostAddresses(dict[Key, tuple[list[str], float]]):
+    """Of copies that have just gone, and until when the host may still be releasing them."""
 
 
 class Services(CopiedKind):
@@ -59,7 +59,10 @@ class Services(CopiedKind):
 
     def copy_changed(self, tenant: Tenant, old: Copy | None, new: Copy | None) -> None:
         if old and not new and (addresses := _addresses(old.obj)):
-            tenant.state(_LostAddresses)[old.source] = addresses
+            tenant.state(_LostAddresses)[old.source] = (
+                addresses,
+                time.monotonic() + _RELEASE_SECONDS,
+            )
 
     async def mutate(self, tenant: Tenant, review: Review) -> None:
         """Gives it the IP of its copy, which is made now."""
@@ -108,10 +111,10 @@ class Services(CopiedKind):
 
     async def reconcile(self, tenant: Tenant, key: Key, service: Object | None) -> None:
         copy = tenant.copy_of(SERVICES, key)
-        lost = tenant.state(_LostAddresses).pop(key, None)
         if key == API_SERVICE or (key == DNS_SERVICE and not copy):
             await show_usual_service(tenant, key, service)
         if service is None:
+            tenant.state(_LostAddresses).pop(key, None)
             requeue_after(await _without_service(tenant, key, copy))
             return
         if is_from_host(service) or is_deleting(service):
@@ -125,9 +128,6 @@ class Services(CopiedKind):
             await tenant.discard(copy)
             return
         await tenant.warn_of_ignored(SERVICES, service, _ignored(spec, tenant.config))
-        if lost and not copy and shares_range and lost == _addresses(service):
-            with suppress(Refused):  # Somebody else has got it meanwhile.
-                await _put(tenant, service, lost)
         copy = await _put(tenant, service)
         if not shares_range and copy.key.namespace != f"{tenant.root}-{key.namespace}":
             message = (
@@ -253,14 +253,22 @@ def _needs_external_name(tenant: Tenant) -> bool:
     return not tenant.config.shares_range
 
 
-async def _put(tenant: Tenant, service: Object, addresses: list[str] | None = None) -> Copy:
+async def _put(tenant: Tenant, service: Object) -> Copy:
     key, manifest = Key.of(service), host_service(service, tenant.config)
     copy = tenant.copy_of(SERVICES, key)
     if copy and (copy.obj["spec"].get("clusterIP") == "None") != ("clusterIP" in manifest["spec"]):
         await tenant.discard(copy)
-    if addresses:
-        manifest["spec"] |= {"clusterIP": addresses[0], "clusterIPs": addresses}
     await ensure_namespace(tenant, key.namespace)
+    lost, until = tenant.state(_LostAddresses).get(key, ([], 0))
+    # Only an address that it has had. The tenant must not choose among the host's.
+    if lost and lost == _addresses(service) and not tenant.copy_of(SERVICES, key):
+        as_before = manifest["spec"] | {"clusterIP": lost[0], "clusterIPs": lost}
+        try:
+            await tenant.put(SERVICES, manifest | {"spec": as_before})
+        except Refused:
+            if time.monotonic() < until:
+                raise NotYet("Behind", f"the IP {lost[0]} is not free yet", retry_in=0.2) from None
+    tenant.state(_LostAddresses).pop(key, None)
     return await tenant.put(SERVICES, manifest)
 
 
