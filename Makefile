@@ -59,7 +59,7 @@ long: install
 	$(IN_PARALLEL) -m long
 
 node: install
-	$(BIN)/pytest tests/e2e
+	$(BIN)/pytest tests/e2e tests/parity
 
 FAULTS ?= 10
 SEED ?= 1

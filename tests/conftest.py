@@ -11,7 +11,7 @@ from hypothesis import settings
 from tenantry.programs import packages
 
 gc.set_threshold(20_000)
-pytest.register_assert_rewrite("tests.support", "tests.faults")
+pytest.register_assert_rewrite("tests.support", "tests.faults", "tests.parity")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -85,3 +85,21 @@ def upstream_data():
     if not folder.is_dir():
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"there is no {folder}")
     return folder
+
+
+@pytest.fixture(scope="session")
+def node(tmp_path_factory):
+    """One dev node for the whole run. With TENANTRY_E2E_DIR, that folder's, which is left running.
+
+    It has the operator's image, but no promise that the chart is installed, or is not.
+    """
+    from tests.support.host import NodeHost
+
+    kept = os.environ.get("TENANTRY_E2E_DIR")
+    node = NodeHost(Path(kept) if kept else tmp_path_factory.mktemp("node"))
+    try:
+        node.up().load_image()
+        yield node
+    finally:
+        if not kept:
+            node.down()
