@@ -8,7 +8,6 @@ from concurrent import futures
 
 import pytest
 
-from tests.parity.objects import pod
 from tests.parity.scenario import all_scenarios
 from tests.parity.side import Cluster, Side
 from tests.support.objects import cluster_version
@@ -51,9 +50,7 @@ def outcomes(node, clusters, run, request):
 
     pool = futures.ThreadPoolExecutor(_AT_ONCE)
     # The pool's threads begin here, and so stay in the node's network.
-    with node.network(), Side(clusters[1], run, {}) as resident:
-        # A tenant sees only the nodes that run its pods.
-        resident.start(pod("resident"))
+    with node.network():
         for number, scenario in enumerate(selected):
             after = [f for pair in started.values() for f in pair] if scenario.alone else []
             sides = [Side(cluster, f"{run}-{number}", {run: ""}) for cluster in clusters]

@@ -168,12 +168,17 @@ def a_tainted_node_takes_no_pod(side):
         side.patch("node", node, {"spec": {"taints": None}})
 
 
-@scenario()
+@scenario(Warned("labels", about=("placed",)))
 def a_pod_selects_a_label_that_its_user_gave_a_node(side):
     label = f"example.com/{side.namespace}"
     side.patch("node", node := the_node(side), {"metadata": {"labels": {label: "yes"}}})
     try:
-        return placed(side, pod("web", nodeSelector={label: "yes"}))
+        side.create(pod("web", nodeSelector={label: "yes"}))
+        side.start(pod("later"))
+        return {
+            "label": side.get("node", node)["metadata"]["labels"][label],
+            "placed": "nodeName" in side.get("pod", "web")["spec"],
+        }
     finally:
         side.patch("node", node, {"metadata": {"labels": {label: None}}})
 

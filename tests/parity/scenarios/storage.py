@@ -250,7 +250,7 @@ def a_claim_is_cloned_from_another(side):
     return {"spec": side.create(claim("data"), claim("copy", dataSource=source))["spec"]}
 
 
-@scenario(Warned("PersistentVolume"))
+@scenario(Warned("no pod can use it"))
 def a_user_defines_a_volume(side):
     spec = {
         "capacity": {"storage": "1Mi"},

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tenantry.dev.agent.policies import EGRESS, INGRESS, Block, Pod, Port, isolations, selects
+from tenantry.dev.agent.policies import EGRESS, INGRESS, Block, Pod, Port, isolations
+from tenantry.kube.selectors import selects
 
 NAMESPACES = {"a": {"x": "1"}, "b": {"x": "2", "y": "1"}, "kube-system": {}}
 PODS = [
@@ -77,7 +78,7 @@ def by_the_api(policies, direction, own, other, protocol, number):
             is_there = selects(peer["namespaceSelector"], NAMESPACES[other.namespace])
         else:
             is_there = other.namespace == own.namespace
-        return is_there and selects(peer.get("podSelector"), other.labels)
+        return is_there and selects(peer.get("podSelector", {}), other.labels)
 
     def fits_port(entry):
         port = entry.get("port", number)

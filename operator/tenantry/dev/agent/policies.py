@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from ipaddress import IPv4Network
 
-from tenantry.kube.objects import Object, dig
+from tenantry.kube.objects import Object
+from tenantry.kube.selectors import selects
 
 INGRESS, EGRESS = "Ingress", "Egress"
 _PEERS = {INGRESS: "from", EGRESS: "to"}
@@ -92,18 +93,6 @@ def isolations(
     ]
 
 
-def selects(selector: Object | None, labels: Labels) -> bool:
-    def holds(rule: Object) -> bool:
-        value = labels.get(rule["key"])
-        by_value = rule["operator"] in ("In", "NotIn")
-        found = value in rule["values"] if by_value else value is not None
-        return found == (rule["operator"] in ("In", "Exists"))
-
-    exact = dig(selector, "matchLabels", default={})
-    rules = dig(selector, "matchExpressions", default=())
-    return exact.items() <= labels.items() and all(map(holds, rules))
-
-
 class _Cluster:
     def __init__(
         self, pods: Sequence[Pod], namespaces: Mapping[str, Labels], stand_ins: Sequence[Pod]
@@ -125,7 +114,7 @@ class _Cluster:
             for namespace, pods in self._pods.items()
             if self._covers(peer, home, namespace)
             for pod in pods
-            if selects(peer.get("podSelector"), pod.labels)
+            if selects(peer.get("podSelector") or {}, pod.labels)
         }
 
     def allowances(self, rule: Object, direction: str, home: str) -> Iterator[Allowance]:
@@ -161,7 +150,7 @@ class _Cluster:
 
     def _finds(self, peer: Object, home: str, pod: Pod) -> bool:
         covered = self._covers(peer, home, pod.namespace)
-        return covered and selects(peer.get("podSelector"), pod.labels)
+        return covered and selects(peer.get("podSelector") or {}, pod.labels)
 
     def _covers(self, peer: Object, home: str, namespace: str) -> bool:
         if (selector := peer.get("namespaceSelector")) is None:
