@@ -1,6 +1,6 @@
 """Manifests for scenarios, and views of what comes back. They have no namespace: a side adds it."""
 
-from tenantry.kube.objects import dig
+from tenantry.kube.objects import dig, only
 from tests.support import workloads
 from tests.support.workloads import IDLE
 
@@ -120,7 +120,8 @@ def main_status(pod):
 
 
 def ending(state):
-    return {k: v for k, v in state["terminated"].items() if k in ("exitCode", "reason", "message")}
+    assert "terminated" in state, f"the container has not ended: {state}"
+    return only(state["terminated"], "exitCode", "reason", "message")
 
 
 def counts(obj):

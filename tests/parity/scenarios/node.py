@@ -212,9 +212,11 @@ def hooks_run_after_the_start_and_before_the_stop(side):
 
 @scenario()
 def a_deleted_pod_runs_on_through_its_grace_period(side):
-    script = "until test -e /tmp/done; do usleep 200000; done"
+    script = "trap 'echo told' TERM; echo up; until test -e /tmp/done; do usleep 200000; done"
     side.start(pod("web", container(script), terminationGracePeriodSeconds=PATIENCE * 2))
+    settles(lambda: side.logs("web"), "up\n")
     deleted = side.delete("pod", "web")["metadata"]
+    settles(lambda: side.logs("web"), "up\ntold\n")
     alive = side.sh("web", "echo alive")
     side.sh("web", "touch /tmp/done")
     gone = side.until_gone("pod", "web")
@@ -432,7 +434,13 @@ def kubectl_top_shows_pods_and_nodes(side):
 
 @scenario(Refused("privileged"))
 def a_container_is_privileged(side):
-    # Only asked for, since it would have the machine's devices.
+    # It fits no node, since it would have the machine's devices.
+    main = container(securityContext={"privileged": True})
+    return {"accepted": name_of(side.create(pod("root", main, nodeSelector={"no": "node"})))}
+
+
+@scenario(Refused("privileged"))
+def a_dry_run_tells_whether_a_pod_would_be_accepted(side):
     wanted = pod("root", container(securityContext={"privileged": True}))
     return {"accepted": name_of(side.create(wanted, dryRun="All"))}
 

@@ -28,5 +28,9 @@ def test_each_difference_is_listed_under_its_kind():
         assert sorted(listed) == sorted(s.name for s in SCENARIOS if type(s.in_a_tenant) is kind)
 
 
+def test_the_page_names_no_scenario_that_has_gone():
+    assert set(re.findall(r"(?m)\| `(\w+)` \|$", PAGE)) <= {s.name for s in SCENARIOS}
+
+
 def test_no_two_scenarios_share_a_name():
     assert len({scenario.name for scenario in SCENARIOS}) == len(SCENARIOS)
