@@ -76,6 +76,8 @@ def pytest_collection_modifyitems(items):
         return random.Random(f"{os.environ[_SEED]} {name}").random()
 
     items.sort(key=lambda item: (lot(item.nodeid.partition("::")[0]), lot(item.nodeid)))
+    # It leaves the node busy with the deletion of hundreds of namespaces.
+    items.sort(key=lambda item: item.nodeid.startswith("tests/parity/"))
 
 
 @pytest.fixture(scope="session")
