@@ -56,8 +56,16 @@ spec:
               message: set either kubernetesVersion, or the bundles etcd and apiServer
             - rule: has(self.kubernetesVersion) || ![has(self.imageRegistry), has(self.images), has(self.replicas),
                 has(self.expose), has(self.serviceAnnotations), has(self.storage), has(self.resources),
-                has(self.placement), has(self.extraFlags), has(self.networkPolicy)].exists(set, set)
+                has(self.placement), has(self.extraFlags), has(self.networkPolicy), has(self.oidc), has(self.imagePullSecrets)].exists(set,
+                set)
               message: bundles are used as they are; the other fields need kubernetesVersion
+            - rule: has(self.ingress) == (has(self.expose) && self.expose == 'Ingress')
+              message: 'the field ingress and expose: Ingress need each other'
+            - rule: has(self.gateway) == (has(self.expose) && self.expose == 'Gateway')
+              message: 'the field gateway and expose: Gateway need each other'
+            - rule: '!has(self.oidc) || !self.oidc.clientID.contains(''{tenant}'') || !has(self.pool)
+                || !has(self.pool.size) || self.pool.size == 0'
+              message: a pool's control planes have no tenant yet to put for {tenant}
             properties:
               kubernetesVersion:
                 description: The whole version to run, such as v1.34.3.
@@ -67,11 +75,27 @@ spec:
                 - rule: self.matches('^v?1[.](0|[1-9][0-9]*)[.](0|[1-9][0-9]*)$')
                   message: must be a whole version, such as v1.34.3
               imageRegistry:
-                description: Holds kube-apiserver, kube-controller-manager and etcd:3.6.5-0. Nodes must
-                  be able to pull from it with no pull Secret. By default registry.k8s.io.
+                description: Holds kube-apiserver, kube-controller-manager and etcd:3.6.5-0. By default
+                  registry.k8s.io.
                 type: string
                 maxLength: 253
                 pattern: ^[a-zA-Z0-9][-a-zA-Z0-9._]*(:[0-9]+)?(/[-a-z0-9._]+)*/?$
+              imagePullSecrets:
+                description: For the control plane, its DNS and restores. They are copied to each root
+                  namespace.
+                type: array
+                items:
+                  type: object
+                  required:
+                  - name
+                  properties:
+                    name:
+                      description: A Secret of the type kubernetes.io/dockerconfigjson in the operator's
+                        namespace.
+                      type: string
+                      maxLength: 200
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                maxItems: 16
               images:
                 description: Whole image references, in place of those from imageRegistry.
                 type: object
@@ -96,14 +120,79 @@ spec:
                 - 1
                 - 3
               expose:
-                description: The type of the API server's Service. By default ClusterIP.
+                description: The type of the API server's Service, or what passes TLS through to that
+                  by name. By default ClusterIP.
                 type: string
                 enum:
                 - ClusterIP
                 - NodePort
                 - LoadBalancer
+                - Ingress
+                - Gateway
+              ingress:
+                description: 'For expose: Ingress.'
+                type: object
+                required:
+                - domain
+                properties:
+                  domain:
+                    description: Each tenant is <its root namespace>.<domain>, so *.<domain> must lead
+                      to the shared address.
+                    type: string
+                    maxLength: 189
+                    pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?(\.[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)*$
+                  port:
+                    description: The port of that address. By default 443.
+                    type: integer
+                    minimum: 1
+                    maximum: 65535
+                  className:
+                    description: By default the host's default class.
+                    type: string
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                  annotations:
+                    description: For a controller that is told to pass TLS through in other words than
+                      ingress-nginx.
+                    type: object
+                    additionalProperties:
+                      type: string
+              gateway:
+                description: 'For expose: Gateway.'
+                type: object
+                required:
+                - domain
+                - name
+                - namespace
+                properties:
+                  domain:
+                    description: Each tenant is <its root namespace>.<domain>, so *.<domain> must lead
+                      to the shared address.
+                    type: string
+                    maxLength: 189
+                    pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?(\.[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)*$
+                  port:
+                    description: The port of that address. By default 443.
+                    type: integer
+                    minimum: 1
+                    maximum: 65535
+                  name:
+                    description: The Gateway, which needs a TLS listener in the mode Passthrough.
+                    type: string
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                  namespace:
+                    description: The Gateway's namespace.
+                    type: string
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                  sectionName:
+                    description: That listener. By default every one that fits.
+                    type: string
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
               serviceAnnotations:
-                description: For that Service, such as those that ask for an internal load balancer.
+                description: For the Service, such as those that ask for an internal load balancer.
                 type: object
                 additionalProperties:
                   type: string
@@ -225,13 +314,66 @@ spec:
                     description: By default true.
                     type: boolean
                   dnsEgress:
-                    description: NetworkPolicy peers that serve DNS outside kube-system.
+                    description: NetworkPolicy peers that serve DNS, beside kube-system and the host's
+                      own resolver.
                     type: array
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                   apiServerEgress:
                     description: NetworkPolicy egress rules for where else the API server may connect.
+                    type: array
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+              oidc:
+                description: An issuer whose users can sign in. They have no rights until a tenant gives
+                  them some.
+                type: object
+                required:
+                - issuerURL
+                - clientID
+                properties:
+                  issuerURL:
+                    description: As in the claim iss of its tokens, with https.
+                    type: string
+                    maxLength: 512
+                    pattern: ^https://([a-zA-Z0-9][-a-zA-Z0-9.]*|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?(/[^?#\s]*)?$
+                  clientID:
+                    description: The audience that a token must have. {tenant} stands for <namespace>.<name>,
+                      so that a token for one tenant is none for another.
+                    type: string
+                    minLength: 1
+                    maxLength: 256
+                  usernameClaim:
+                    description: By default sub.
+                    type: string
+                    minLength: 1
+                  usernamePrefix:
+                    description: Put before each user's name. By default oidc:.
+                    type: string
+                    maxLength: 64
+                    x-kubernetes-validations:
+                    - rule: self.matches('^[-a-zA-Z0-9._/]+:$') && self != 'system:'
+                      message: 'must be a word and a colon, such as oidc:, and not system:'
+                  groupsClaim:
+                    description: By default groups.
+                    type: string
+                    minLength: 1
+                  groupsPrefix:
+                    description: Put before each group's name. By default oidc:.
+                    type: string
+                    maxLength: 64
+                    x-kubernetes-validations:
+                    - rule: self.matches('^[-a-zA-Z0-9._/]+:$') && self != 'system:'
+                      message: 'must be a word and a colon, such as oidc:, and not system:'
+                  certificateAuthority:
+                    description: The issuer's CAs, as PEM. By default the public ones.
+                    type: string
+                    maxLength: 65536
+                  egress:
+                    description: NetworkPolicy egress rules to the issuer, in place of those that are
+                      made for it.
                     type: array
                     items:
                       type: object

@@ -131,6 +131,16 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [get, list, watch, create, patch, delete]
+  # For tenants that share an address.
+  - apiGroups: [networking.k8s.io]
+    resources: [ingresses]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [networking.k8s.io]
+    resources: [ingressclasses]
+    verbs: [get]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [tlsroutes]
+    verbs: [get, list, watch, create, patch, delete]
   # To rehearse an upgrade, to restore a snapshot, and to answer for a tenant that sleeps.
   - apiGroups: [""]
     resources: [persistentvolumeclaims, pods]

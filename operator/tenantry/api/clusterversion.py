@@ -8,10 +8,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from tenantry.api.markers import REQUIRED, NonEmpty, Rule, Schema, Shape
+from tenantry.api.markers import NAME, REQUIRED, NonEmpty, Rule, Schema, Shape
 from tenantry.api.model import AGE, MESSAGE, READY, Kind, Model, Status, column
 from tenantry.api.workloads import Workloads
-from tenantry.kube.objects import Object, Resource
+from tenantry.kube.objects import DNS_LABEL, Object, Resource
 
 CLUSTER_VERSIONS = Resource("tenancy.x-k8s.io/v1alpha1", "ClusterVersion", "clusterversions", False)
 
@@ -25,11 +25,29 @@ _SIZE = Rule(
 _REGISTRY = Schema(
     maxLength=253, pattern="^[a-zA-Z0-9][-a-zA-Z0-9._]*(:[0-9]+)?(/[-a-z0-9._]+)*/?$"
 )
+_EXPOSURES = Schema(enum=["ClusterIP", "NodePort", "LoadBalancer", "Ingress", "Gateway"])
 _PROGRAMS = {
     "etcd": "For etcd.",
     "apiServer": "For the API server.",
     "controllerManager": "For the controller manager.",
 }
+
+
+TENANT_PLACEHOLDER = "{tenant}"
+_LABEL = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+# With a root namespace before it, a DNS name has up to 253 characters.
+_Domain = Annotated[str, Schema(maxLength=189, pattern=rf"^{_LABEL}(\.{_LABEL})*$")]
+_Name = Annotated[str, Schema(maxLength=253), NAME]
+_ISSUER = Schema(
+    maxLength=512,
+    pattern=r"^https://([a-zA-Z0-9][-a-zA-Z0-9.]*|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?(/[^?#\s]*)?$",
+)
+# With one colon, at its end, no claim can make `system:` of it.
+_PREFIX = Rule(
+    "self.matches('^[-a-zA-Z0-9._/]+:$') && self != 'system:'",
+    "must be a word and a colon, such as oidc:, and not system:",
+)
+_Prefix = Annotated[str, Schema(maxLength=64), _PREFIX]
 
 
 class _Resources(Model):
@@ -68,9 +86,58 @@ class NetworkPolicy(Model):
     enabled: bool = True
     """By default true."""
     dns_egress: list[Object] = []
-    """NetworkPolicy peers that serve DNS outside kube-system."""
+    """NetworkPolicy peers that serve DNS, beside kube-system and the host's own resolver."""
     api_server_egress: list[Object] = []
     """NetworkPolicy egress rules for where else the API server may connect."""
+
+
+class _Route(Model):
+    domain: _Domain
+    """Each tenant is <its root namespace>.<domain>, so *.<domain> must lead to the shared
+    address."""
+    port: Annotated[int, Schema(minimum=1, maximum=65535)] = 443
+    """The port of that address. By default 443."""
+
+
+class IngressRoute(_Route):
+    class_name: _Name | None = None
+    """By default the host's default class."""
+    annotations: dict[str, str] = {}
+    """For a controller that is told to pass TLS through in other words than ingress-nginx."""
+
+
+class GatewayRoute(_Route):
+    name: _Name
+    """The Gateway, which needs a TLS listener in the mode Passthrough."""
+    namespace: Annotated[str, Schema(maxLength=63, pattern=f"^{DNS_LABEL.pattern}$")]
+    """The Gateway's namespace."""
+    section_name: _Name | None = None
+    """That listener. By default every one that fits."""
+
+
+class OIDC(Model):
+    issuer_url: Annotated[str, _ISSUER] = Field(alias="issuerURL")
+    """As in the claim iss of its tokens, with https."""
+    client_id: Annotated[NonEmpty, Schema(maxLength=256)] = Field(alias="clientID")
+    """The audience that a token must have. {tenant} stands for <namespace>.<name>, so that a token
+    for one tenant is none for another."""
+    username_claim: NonEmpty = "sub"
+    """By default sub."""
+    username_prefix: _Prefix = "oidc:"
+    """Put before each user's name. By default oidc:."""
+    groups_claim: NonEmpty = "groups"
+    """By default groups."""
+    groups_prefix: _Prefix = "oidc:"
+    """Put before each group's name. By default oidc:."""
+    certificate_authority: Annotated[str | None, Schema(maxLength=65536)] = None
+    """The issuer's CAs, as PEM. By default the public ones."""
+    egress: list[Object] | None = None
+    """NetworkPolicy egress rules to the issuer, in place of those that are made for it."""
+
+
+class PullSecret(Model):
+    name: Annotated[str, Schema(maxLength=200), NAME]
+    """A Secret of the type kubernetes.io/dockerconfigjson in the operator's namespace."""
 
 
 class PoolSpec(Model):
@@ -89,25 +156,46 @@ class ClusterVersionSpec(Model):
             "has(self.kubernetesVersion) || ![has(self.imageRegistry), has(self.images),"
             " has(self.replicas), has(self.expose), has(self.serviceAnnotations),"
             " has(self.storage), has(self.resources), has(self.placement),"
-            " has(self.extraFlags), has(self.networkPolicy)].exists(set, set)",
+            " has(self.extraFlags), has(self.networkPolicy), has(self.oidc),"
+            " has(self.imagePullSecrets)].exists(set, set)",
             "bundles are used as they are; the other fields need kubernetesVersion",
+        ),
+        Rule(
+            "has(self.ingress) == (has(self.expose) && self.expose == 'Ingress')",
+            "the field ingress and expose: Ingress need each other",
+        ),
+        Rule(
+            "has(self.gateway) == (has(self.expose) && self.expose == 'Gateway')",
+            "the field gateway and expose: Gateway need each other",
+        ),
+        Rule(
+            f"!has(self.oidc) || !self.oidc.clientID.contains('{TENANT_PLACEHOLDER}')"
+            " || !has(self.pool) || !has(self.pool.size) || self.pool.size == 0",
+            f"a pool's control planes have no tenant yet to put for {TENANT_PLACEHOLDER}",
         ),
     )
 
     kubernetes_version: Annotated[str | None, Schema(maxLength=16), _WHOLE_VERSION] = None
     """The whole version to run, such as v1.34.3."""
     image_registry: Annotated[str, _REGISTRY] = "registry.k8s.io"
-    """Holds kube-apiserver, kube-controller-manager and etcd:3.6.5-0. Nodes must be able to pull
-    from it with no pull Secret. By default registry.k8s.io."""
+    """Holds kube-apiserver, kube-controller-manager and etcd:3.6.5-0. By default
+    registry.k8s.io."""
+    image_pull_secrets: Annotated[list[PullSecret], Schema(maxItems=16)] = []
+    """For the control plane, its DNS and restores. They are copied to each root namespace."""
     images: Annotated[dict[str, str], Shape(NonEmpty, under=_PROGRAMS)] = {}
     """Whole image references, in place of those from imageRegistry."""
     replicas: Annotated[int, Schema(enum=[1, 3])] = 1
     """Of each of the three programs. Three are spread over nodes and zones where possible, and get
     PodDisruptionBudgets. By default 1."""
-    expose: Annotated[str, Schema(enum=["ClusterIP", "NodePort", "LoadBalancer"])] = "ClusterIP"
-    """The type of the API server's Service. By default ClusterIP."""
+    expose: Annotated[str, _EXPOSURES] = "ClusterIP"
+    """The type of the API server's Service, or what passes TLS through to that by name. By default
+    ClusterIP."""
+    ingress: IngressRoute | None = None
+    """For expose: Ingress."""
+    gateway: GatewayRoute | None = None
+    """For expose: Gateway."""
     service_annotations: dict[str, str] = {}
-    """For that Service, such as those that ask for an internal load balancer."""
+    """For the Service, such as those that ask for an internal load balancer."""
     storage: Storage = Field(default_factory=Storage)
     """The volume of each etcd member."""
     resources: Annotated[dict[str, Object], Shape(_ProgramResources, under=_PROGRAMS)] = {}
@@ -118,6 +206,8 @@ class ClusterVersionSpec(Model):
     """For each program, flags (without dashes) to add or to override."""
     network_policy: NetworkPolicy = Field(default_factory=NetworkPolicy)
     """The NetworkPolicies around the control plane."""
+    oidc: OIDC | None = None
+    """An issuer whose users can sign in. They have no rights until a tenant gives them some."""
     pool: PoolSpec | None = None
     """Control planes that are started ahead of time. An edit holds at once."""
     workloads: Workloads = Field(default_factory=Workloads)
@@ -129,6 +219,10 @@ class ClusterVersionSpec(Model):
     """Upstream's bundle for the API server."""
     controller_manager: Object | None = None
     """Upstream's bundle for the controller manager."""
+
+    @property
+    def route(self) -> IngressRoute | GatewayRoute | None:
+        return self.ingress or self.gateway
 
     @property
     def has_controller_manager(self) -> bool:

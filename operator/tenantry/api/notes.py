@@ -4,6 +4,8 @@ It is a stored format, so a field's name on the wire never changes. One that has
 stored, and one that this release does not know is kept.
 """
 
+from enum import StrEnum
+
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
@@ -56,6 +58,23 @@ class _OfAnInstance(_Notes):
     """The root namespace of the tenant that it is applied to."""
 
 
+class Stage(StrEnum):
+    """Of etcd's way from one member to three."""
+
+    ALONE = "alone"
+    """The lone member is being given the flags and the certificate of one that has peers."""
+    STARTING = "starting"
+    """The other two have pods, which are turned away. Up to here it can be taken back."""
+    JOINING = "joining"
+    GROWN = "grown"
+
+
+class Growth(_Notes):
+    stage: Stage
+    members: int = 1
+    """How many etcd has listed, learners included. One that joins must be told exactly those."""
+
+
 class _OfAControlPlane(_Notes):
     addresses: dict[str, str] = {}
     """Of its Services, which running pods have in their files."""
@@ -65,8 +84,11 @@ class _OfAControlPlane(_Notes):
     """It has been given the data of `spec.restoreFrom`."""
     restores: list[str] = []
     """When it was restored in place."""
+    restore_tool: tuple[str, bool] | None = None
+    """An image of etcd, and whether it has the program that restores a snapshot."""
     raised_etcd_quota: int | None = Field(None, alias="raised etcd quota")
     admitted_etcd_member: str = Field("", alias="etcd-admission")
+    etcd_growth: Growth | None = None
 
 
 class TrustInputs(_Notes):

@@ -85,7 +85,7 @@ class Credentials:
     def connection(self, layout: Addresses) -> Connection:
         """By the inner address, but verifying the name that users will."""
         kubeconfig = self.admin_kubeconfig(name="tenant", server=layout.inner_url)
-        return replace(from_inline(kubeconfig, source=ADMIN), server_name=URL(layout.url).host)
+        return replace(from_inline(kubeconfig, source=ADMIN), server_name=URL(layout.url).raw_host)
 
 
 def profile_of(plane: PlaneSpec) -> Profile:
@@ -115,6 +115,8 @@ def plan_credentials(
     trust = {f"{purpose}.crt": ca.certificate_pem for purpose, ca in authorities.items()}
     successor = KeyPair.from_data(secrets[NEXT_CA]) if NEXT_CA in secrets else None
     trust["cluster.crt"] += successor.certificate_pem if successor else b""
+    if (oidc := plane.version.oidc) and oidc.certificate_authority:
+        trust["oidc.crt"] = oidc.certificate_authority.encode()
     secrets[TRUST_BUNDLE] = trust
     secrets[AUDIT_POLICY] = {"policy.yaml": _audit_policy()}
     renewals, ends = [], []

@@ -51,6 +51,7 @@ def kubernetes_server(version: str) -> Package:
 ETCD = Package("etcd", "3.4.16")
 COREDNS = Package("coredns", "1.8.4")
 KUBECTL = Package("kubernetes-client", KUBERNETES_VERSION.removeprefix("v"))
+TRAEFIK = Package("traefik", "3.7.1")
 HELM = Package("kubernetes-helm", "4.2.0")
 
 

@@ -29,7 +29,11 @@ RELEASED = [
 REWRITTEN = {
     "cidr(self) == cidr(self).masked()": "string(cidr(self).masked()) == self.lowerAscii()",
     "'secrets']": "'secrets', 'networkpolicies', 'poddisruptionbudgets']",
+    "has(self.networkPolicy)]": "has(self.networkPolicy), has(self.oidc),"
+    " has(self.imagePullSecrets)]",
 }
+# How the new rules begin that hold for whatever lacks a field and a value which were not released.
+ABOUT_NEW_FIELDS = ("has(self.ingress) == (", "has(self.gateway) == (", "!has(self.oidc) || ")
 
 
 def rewritten(rule):
@@ -63,6 +67,7 @@ def is_wider(keyword, before, after):
     if keyword == RULES:
         # A new rule has to let a stored value stay.
         strict = {rule["rule"] for rule in after or () if not rule.get("optionalOldSelf")}
+        strict = {rule for rule in strict if not rule.startswith(ABOUT_NEW_FIELDS)}
         return strict == {rewritten(rule["rule"]) for rule in before or ()}
     if keyword == "required":
         return set(after or ()) <= set(before or ())

@@ -31,7 +31,8 @@ _NOT_REASONS = {
         FailedAttachVolume FailedMount ImagePullBackOff InvalidImageName OOMKilled StartError""",
     "values of Kubernetes' fields": """
         ClusterFirst ClusterIP Delete DoesNotExist Exists ExternalIP ExternalName IPv4 IPv6
-        IfAvailable IfNotPresent InternalIP Manual None Normal Opaque Retain Warning Egress""",
+        IfAvailable IfNotPresent InternalIP Manual None Normal Opaque Retain Warning Egress
+        Gateway LoadBalancer NodePort""",
     "kinds that the source names without their API": """
         ControlPlane NodeMetrics VirtualMachine VirtualMachineInstance
         VirtualMachineInstanceReplicaSet""",

@@ -33,10 +33,17 @@ class Status:
     in_use: int
     alarms: frozenset[str] = frozenset()
     version: str = ""
+    is_learner: bool = False
 
     @property
     def leads(self) -> bool:
         return self.leader == self.id
+
+
+@dataclass(frozen=True)
+class Peer:
+    id: str
+    is_learner: bool
 
 
 @dataclass(frozen=True)
@@ -67,6 +74,7 @@ class Gateway(Client):
         return Status(
             id=header["member_id"],
             version=reply["version"],
+            is_learner=reply.get("isLearner", False),
             cluster=header["cluster_id"],
             leader=reply.get("leader"),
             revision=int(header.get("revision", 0)),
@@ -111,16 +119,26 @@ class Gateway(Client):
     async def defragment(self) -> None:
         await self._wait_for("maintenance/defragment")
 
-    async def member_ids(self) -> dict[str, str]:
+    async def peers(self) -> dict[str, Peer]:
         """By peer URL, since one that has never started has no name."""
         members = (await self._call("cluster/member/list"))["members"]
-        return {member["peerURLs"][0]: member["ID"] for member in members}
+        return {m["peerURLs"][0]: Peer(m["ID"], m.get("isLearner", False)) for m in members}
+
+    async def member_ids(self) -> dict[str, str]:
+        return {url: peer.id for url, peer in (await self.peers()).items()}
 
     async def remove_member(self, member_id: str) -> None:
         await self._call("cluster/member/remove", ID=member_id)
 
-    async def add_member(self, peer_url: str) -> None:
-        await self._call("cluster/member/add", peerURLs=[peer_url])
+    async def add_member(self, peer_url: str, *, is_learner: bool = False) -> None:
+        await self._call("cluster/member/add", peerURLs=[peer_url], isLearner=is_learner)
+
+    async def move_member(self, member_id: str, peer_url: str) -> None:
+        await self._call("cluster/member/update", ID=member_id, peerURLs=[peer_url])
+
+    async def promote_member(self, member_id: str) -> None:
+        """It is refused until the learner has caught up."""
+        await self._call("cluster/member/promote", ID=member_id)
 
     async def _call(self, path: str, **body: object) -> Object:
         return await self.request("POST", f"/v3/{path}", body=body)

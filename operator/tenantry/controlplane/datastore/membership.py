@@ -7,8 +7,8 @@ never a member's silence, is what gets it replaced.
 
 import asyncio
 import re
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -29,6 +29,8 @@ class Fault(Enum):
     """It began a new log under its old ID, which has never held a write."""
     DAMAGED = auto()
     """It has a log, which the others cannot use."""
+    MISCOUNTED = auto()
+    """It found no log and was admitted, but its peers list another number of members."""
 
 
 _LAST_WORDS = {
@@ -37,6 +39,7 @@ _LAST_WORDS = {
     # A new log starts with an entry for each member.
     Fault.BLANK: r"is out of range \[lastIndex\([0-3]\)\]",
     Fault.DAMAGED: r"is out of range \[lastIndex|has been permanently removed",
+    Fault.MISCOUNTED: r"member count is unequal",
 }
 
 
@@ -66,6 +69,10 @@ class Member:
     """It has been started since."""
     obeys_admission: bool = True
 
+    @property
+    def is_turned_away(self) -> bool:
+        return self.fault is Fault.EMPTY and not self.is_running
+
 
 @dataclass(frozen=True)
 class Step:
@@ -76,16 +83,24 @@ class Step:
     message: str | None = None
 
 
-async def next_step(
-    members: Sequence[Member], admitted: str, connect: Callable[[str], Gateway], *, may_lose: bool
-) -> Step:
-    """Also changes the cluster's list of members, in ways that are safe to repeat."""
+@asynccontextmanager
+async def survey(
+    members: Sequence[Member], connect: Callable[[str], Gateway]
+) -> AsyncIterator[tuple[dict[str, Gateway], dict[str, Status]]]:
+    """By name: a way to each member that has an address, and the status of each that answers."""
     async with AsyncExitStack() as stack:
         gateways = {
             m.name: await stack.enter_async_context(connect(m.url)) for m in members if m.url
         }
         replies = await asyncio.gather(*(gateway.status() for gateway in gateways.values()))
-        answers = {name: reply for name, reply in zip(gateways, replies, strict=True) if reply}
+        yield gateways, {name: one for name, one in zip(gateways, replies, strict=True) if one}
+
+
+async def next_step(
+    members: Sequence[Member], admitted: str, connect: Callable[[str], Gateway], *, may_lose: bool
+) -> Step:
+    """Also changes the cluster's list of members, in ways that are safe to repeat."""
+    async with survey(members, connect) as (gateways, answers):
         step, lost = decide(members, answers, admitted, may_lose=may_lose)
         if lost is None:
             return step
@@ -110,7 +125,7 @@ def decide(
     silent = [m for m in members if m.name not in answers]
     empty = [m for m in silent if m.fault in (Fault.EMPTY, Fault.ALONE, Fault.BLANK)]
     exited = [m for m in members if m.fault and not m.is_running]
-    turned_away = [m.name for m in exited if m.fault is Fault.EMPTY]
+    turned_away = [m.name for m in members if m.is_turned_away]
     has_quorum = len(answers) > len(members) / 2 and any(s.leads for s in answers.values())
 
     if stale := [m.name for m in empty if not m.obeys_admission and m.name in turned_away]:

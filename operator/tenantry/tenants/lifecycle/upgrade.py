@@ -10,21 +10,17 @@ from tenantry.controller.requeue import requeue_after
 from tenantry.kube.durations import seconds_since
 from tenantry.kube.objects import Key, dig, digest
 from tenantry.kube.problems import NeedsChange, NotYet, Problem, Transient
-from tenantry.tenants.provisioners.operations import PREFLIGHT
+from tenantry.tenants.provisioners.operations import PREFLIGHT, refuse_change
 from tenantry.tenants.runtime.tenant import StatusPatch, Tenant
 from tenantry.tenants.runtime.versions import check_step, dated, named_version, upgradable_digest
 from tenantry.tenants.snapshots.backup import safety
 
-_FIXED = ("replicas", "storage", "expose")
+_WAITS = (*safety.WAITS, "WaitingForAddress")
 
 
 def check_upgrade(old: ClusterVersionSpec, new: ClusterVersionSpec, running: str) -> None:
     if bool(old.kubernetes_version) != bool(new.kubernetes_version):
         raise NeedsChange("Invalid", "a tenant cannot move between bundles and the short form")
-    for field in _FIXED:
-        if getattr(old, field) != getattr(new, field):
-            message = f"spec.{field} cannot be changed; restore a snapshot instead"
-            raise NeedsChange("Invalid", message)
     path = ("statefulset", "spec", "template", "spec", "containers")
     image = dig(next(iter(dig(new.api_server, *path, default=[])), None), "image")
     check_step(running, new.kubernetes_version or image)
@@ -48,9 +44,13 @@ async def begin(tenant: Tenant) -> None:
         else:
             instead = "" if old == name else f" in place of {old}"
             _note_failure(tenant, problem, f"ClusterVersion {name} was not applied{instead}")
+            tenant.when_ready["message"] = _still_runs(tenant)
         return
     # One that was just adopted has to serve first, or a downgrade would go unnoticed.
     if running := tenant.status.kubernetes_version:
+        if tenant.provisioner.has_operations:
+            new = ClusterVersionSpec.model_validate(version.spec)
+            await tenant.provisioner.operations.begin_change(tenant.build, new)
         version = dated(version)
         upgrade = UpgradeStatus.model_validate({"from": running, "startedAt": version.recorded_at})
         await tenant.update_status(StatusPatch(cluster_version=version, upgrade=upgrade))
@@ -64,22 +64,32 @@ async def report_wait(tenant: Tenant) -> None:
 
 async def finish(tenant: Tenant, serving: str) -> None:
     if upgrade := tenant.status.upgrade:
-        await tenant.update_status(StatusPatch(upgrade=None, kubernetes_version=serving))
+        endpoint = tenant.build.layout.url
+        done = StatusPatch(upgrade=None, kubernetes_version=serving, endpoint=endpoint)
+        await tenant.update_status(done)
         seconds = seconds_since(upgrade.started_at) if upgrade.started_at else 0
         tenant.metrics.upgraded.labels(*_labels(tenant)).inc()
         tenant.metrics.upgrade_seconds.labels(*_labels(tenant)).observe(seconds)
         message = f"upgraded from {upgrade.from_} to {serving}"
+        if upgrade.from_ == serving:
+            message = f"upgraded to ClusterVersion {tenant.version.name}"
         await tenant.emit("TenantControlPlaneUpgradeCompleted", message)
 
 
 def explain(tenant: Tenant, problem: Problem) -> Problem:
     """Of one that keeps the new programs from serving."""
     what = f"ClusterVersion {tenant.version.name}"
-    if problem.reason in safety.WAITS:
+    if problem.reason in _WAITS:
         return NotYet(UPDATING, f"moving to {what}: {problem}", retry_in=problem.retry_in)
     if isinstance(problem, NotYet | NeedsChange):
         _note_failure(tenant, problem, f"{what} does not start")
     return problem
+
+
+def _still_runs(tenant: Tenant) -> str:
+    name = tenant.version.name
+    as_it_was = " as it was" * (name == tenant.spec.cluster_version_name)
+    return f"the upgrade was refused, and it still runs ClusterVersion {name}{as_it_was}"
 
 
 def _note_failure(tenant: Tenant, problem: Problem, what: str) -> None:
@@ -122,7 +132,9 @@ async def _preflight(tenant: Tenant, version: RecordedVersion) -> None:
     check_upgrade(build.plane.version, new, await _running(tenant))
     await provisioner.prepare(new)
     if not provisioner.has_operations:
+        refuse_change(build.plane.version, new, provisioner.name)
         return
+    await provisioner.operations.check_change(build, new)
     attempt = digest([tenant.uid, version.wire(), tenant.version.wire()])
     if build.owned.inventory.notes.preflight != attempt:
         trial = replace(build, plane=replace(build.plane, version=new))

@@ -7,6 +7,7 @@ from typing import TypeVar, cast
 
 from tenantry.api.clusterversion import ClusterVersionSpec
 from tenantry.apply.applier import OwnedObjects
+from tenantry.controlplane import oidc
 from tenantry.controlplane.spec import Secrets
 from tenantry.kube.durations import format_duration
 from tenantry.kube.problems import NeedsChange, Transient
@@ -47,6 +48,7 @@ class ConfiguredProvisioner:
         self.on_change(root)
 
     async def prepare(self, version: ClusterVersionSpec) -> None:
+        oidc.check(version)
         await self._in_time(self._provisioner.prepare(version))
 
     async def reserve(self, plane: ControlPlane, owned: OwnedObjects) -> Layout:

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Protocol
 
+from tenantry.api.clusterversion import ClusterVersionSpec
 from tenantry.apply.applier import OwnedObjects
 from tenantry.controlplane.spec import Secrets
+from tenantry.kube.problems import NeedsChange
 from tenantry.tenants.provisioners.protocol import ControlPlane, Layout
 
 # Opens a snapshot's etcd database, each time from its start.
@@ -16,8 +18,18 @@ Listen = Callable[[str, int], Awaitable[int]]
 
 PREFLIGHT, REDIRECT = "rehearsal", "diversion"
 """Parts of the inventory, which the caller removes when they have served."""
+CANNOT_RESTORE = "CannotRestore"
+"""The type of a condition."""
 RESTORE_FLAGS = ("name", "initial-cluster", "initial-cluster-token", "initial-advertise-peer-urls")
 """Those of etcd's flags that its tool needs to restore a member."""
+
+
+def refuse_change(old: ClusterVersionSpec, new: ClusterVersionSpec, provisioner: str) -> None:
+    """For a provisioner that runs a control plane in one shape only."""
+    for field in ("replicas", "storage", "expose"):
+        if getattr(old, field) != getattr(new, field):
+            message = f"spec.{field} cannot be changed under the provisioner {provisioner}"
+            raise NeedsChange("Invalid", message)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +45,12 @@ class Operations(Protocol):
 
     async def preflight(self, build: DesiredPlane) -> None:
         """Return if this version's programs start and take their flags. Touch none that run."""
+
+    async def check_change(self, build: DesiredPlane, new: ClusterVersionSpec) -> None:
+        """Return if it can get the replicas, storage and exposure of `new`. Change nothing."""
+
+    async def begin_change(self, build: DesiredPlane, new: ClusterVersionSpec) -> None:
+        """Note what it has now, since `new` is about to be recorded. That may yet fail."""
 
     async def etcd_url(self, root: str) -> str: ...
 

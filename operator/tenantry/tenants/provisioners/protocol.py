@@ -10,6 +10,8 @@ from tenantry.controlplane.service_range import is_within
 from tenantry.controlplane.spec import Addresses, PlaneSpec, Secrets
 from tenantry.manager.context import ControllerContext
 
+NON_ROOT = (65532, 65532)
+
 
 @dataclass(frozen=True, kw_only=True)
 class ControlPlane(PlaneSpec):
@@ -32,6 +34,8 @@ class Layout(Addresses):
 
     host_service_cidr: str | None = None
     """Set where Services should have the same IPs on the host as in the tenant."""
+    run_as: tuple[int, int] = NON_ROOT
+    """The user and the group of its pods."""
     warnings: Mapping[str, str] = field(default_factory=dict)
     """What is amiss without keeping it from running: from a condition's type to its message."""
 

@@ -20,6 +20,7 @@ from tenantry.kube.conditions import READY, is_true
 from tenantry.kube.durations import now, timestamp
 from tenantry.kube.objects import DNS_NAME, Key, digest
 from tenantry.kube.problems import NeedsChange, NotYet, Problem
+from tenantry.tenants.provisioners.operations import CANNOT_RESTORE
 from tenantry.tenants.restore import source
 from tenantry.tenants.runtime.tenant import StatusPatch, Tenant
 from tenantry.tenants.runtime.versions import check_step
@@ -144,6 +145,8 @@ async def _take_up(tenant: Tenant, request: str, accepts_loss: bool) -> None:
 async def _check(tenant: Tenant, request: str) -> None:
     if not tenant.provisioner.has_operations or not tenant.status.is_short_form:
         raise NeedsChange("NotSupported", "this tenant cannot have snapshots")
+    if cause := tenant.status.message_of(CANNOT_RESTORE):
+        raise NeedsChange(CANNOT_RESTORE, cause)
     if tenant.spec.sleep:
         raise NeedsChange("Asleep", "it is asleep; wake it first")
     manifest = (await _open(tenant, request)).manifest

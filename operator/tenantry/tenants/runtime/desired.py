@@ -8,6 +8,7 @@ from tenantry.api.clusterversion import ClusterVersionSpec
 from tenantry.api.virtualcluster import VIRTUAL_CLUSTERS, VirtualCluster, VirtualClusterStatus
 from tenantry.api.wellknown import PREFIX
 from tenantry.apply.objects.ownership import Owner
+from tenantry.controlplane import oidc
 from tenantry.controlplane.spec import Rotation
 from tenantry.kube.durations import parse_duration
 from tenantry.kube.kinds import NAMESPACES
@@ -50,7 +51,7 @@ def wanted_plane(tenant: VirtualCluster, root: str, version: ClusterVersionSpec)
         raise NeedsChange("Invalid", f"the label {_EXTERNAL_DOMAIN} is not a DNS name")
     return ControlPlane(
         root=root,
-        version=version,
+        version=oidc.for_tenant(version, tenant.key),
         cluster_domain=spec.cluster_domain,
         service_cidr=spec.service_cidr,
         leaf_lifetime=lifetime or timedelta(days=spec.pki_expire_days),

@@ -4,83 +4,16 @@ import asyncio
 from dataclasses import replace
 from datetime import timedelta
 
-import pytest
-
-from tenantry.api.clusterversion import ClusterVersionSpec
-from tenantry.apply.objects.ownership import Owner
-from tenantry.controller.tasks import Tasks
-from tenantry.controlplane.credentials import plan_credentials
 from tenantry.kube import kinds
 from tenantry.kube.durations import now, timestamp
 from tenantry.kube.objects import Key
-from tenantry.kube.problems import NotYet
-from tenantry.kube.rest.client import Selection
-from tenantry.manager.context import ControllerContext
-from tenantry.manager.metrics import Metrics
-from tenantry.manager.settings import Settings
 from tenantry.tenants.provisioners.local.provisioner import LocalProvisioner
 from tenantry.tenants.provisioners.native import manifests
-from tenantry.tenants.provisioners.native.provisioner import NativeProvisioner
 from tenantry.tenants.provisioners.operations import DesiredPlane
-from tenantry.tenants.provisioners.protocol import ControlPlane
 from tests.support.etcd_cluster import until
+from tests.support.native import Native, plane_of
 from tests.support.objects import cluster_version
 from tests.support.upstream import sample
-
-
-@pytest.fixture
-async def context(bare, client, tmp_path):
-    tasks = Tasks()
-    context = ControllerContext(
-        settings=Settings(state_dir=tmp_path, namespace="default"),
-        enabled=(),
-        connection=client.connection,
-        tasks=tasks,
-        metrics=Metrics(),
-    )
-    await context.discovery.refresh()
-    context.informers.start()
-    yield context
-    await tasks.cancel()
-    await context.cleanup.aclose()
-    await context.client.close()
-
-
-def plane_of(root, version):
-    return ControlPlane(root=root, version=ClusterVersionSpec.model_validate(version["spec"]))
-
-
-class Native:
-    def __init__(self, context, plane):
-        self.client, self.plane, self.secrets = context.client, plane, {}
-        self._context = context
-        self._provisioner = NativeProvisioner(context, lambda root: None)
-
-    async def prepare(self, at):
-        root = self.plane.root
-        owned = await self._context.applier.open(Owner("Test", Key(root, root), root))
-        layout = await self._provisioner.reserve(self.plane, owned)
-        self.secrets = plan_credentials(self.plane, layout, self.secrets, now=at).secrets
-        return DesiredPlane(plane=self.plane, layout=layout, secrets=self.secrets, owned=owned)
-
-    async def make_a_pass(self):
-        build = await self.prepare(now())
-        with pytest.raises(NotYet):
-            await self._provisioner.run(build.plane, build.layout, build.secrets, build.owned)
-
-    async def pods(self, count):
-        async def all_exist():
-            pods = await self.client.list(Selection(kinds.PODS, self.plane.root))
-            return len(pods) == count and {Key.of(pod).name: pod for pod in pods}
-
-        return await until(all_exist)
-
-    async def successor_of(self, pod):
-        async def replaced():
-            new = await self.client.get(kinds.PODS, Key.of(pod))
-            return new and new["metadata"]["uid"] != pod["metadata"]["uid"] and new
-
-        return await until(replaced)
 
 
 def uids(pods):

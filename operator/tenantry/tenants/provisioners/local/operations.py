@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from datetime import datetime
 
+from tenantry.api.clusterversion import ClusterVersionSpec
 from tenantry.controlplane.components import API_SERVER, COMPONENTS, ETCD
 from tenantry.kube.problems import NeedsChange
 from tenantry.programs import packages
@@ -13,7 +14,13 @@ from tenantry.programs.ports import LOOPBACK
 from tenantry.programs.tools import ToolFailed, run_tool
 from tenantry.render.flags import command_line
 from tenantry.tenants.provisioners.local.loopback import LoopbackPlane, program_path
-from tenantry.tenants.provisioners.operations import RESTORE_FLAGS, Database, DesiredPlane, Listen
+from tenantry.tenants.provisioners.operations import (
+    RESTORE_FLAGS,
+    Database,
+    DesiredPlane,
+    Listen,
+    refuse_change,
+)
 
 AUDIT_LOG = "logs/audit.log"
 _AT_A_TIME = 256 * 2**10
@@ -33,6 +40,12 @@ class LocalOperations:
                 await run_tool(argv, env={})
             except ToolFailed as failure:
                 raise NeedsChange("ProgramExited", f"{name} would exit: {failure}") from None
+
+    async def check_change(self, build: DesiredPlane, new: ClusterVersionSpec) -> None:
+        refuse_change(build.plane.version, new, "local")
+
+    async def begin_change(self, build: DesiredPlane, new: ClusterVersionSpec) -> None:
+        pass
 
     async def etcd_url(self, root: str) -> str:
         return f"https://{LOOPBACK}:{(await self._plane_at(root)).port(ETCD)}"

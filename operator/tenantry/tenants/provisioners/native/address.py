@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable
+from ipaddress import ip_address, ip_network
 
 from yarl import URL
 
@@ -22,6 +23,18 @@ def pinned(service: Object, url: str | None) -> Object:
     elif kind == "ClusterIP":
         service["spec"].setdefault("clusterIP", known.host)
     return service
+
+
+def could_be_of(url: str, service: Object, service_cidr: str) -> bool:
+    """Whether a Service of this type can have had that address, as against one of another type."""
+    known, kind = URL(url), service["spec"].get("type", "ClusterIP")
+    try:
+        host = ip_address(known.raw_host or "")
+    except ValueError:
+        return False
+    if kind == "NodePort":
+        return bool(known.port != api_port(service)["port"])
+    return any(host in ip_network(network) for network in service_cidr.split(","))
 
 
 def service_names(service: Object) -> tuple[str, ...]:

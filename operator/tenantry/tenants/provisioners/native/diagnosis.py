@@ -18,9 +18,9 @@ def assess(
     # In the order in which they depend on each other, so that a cause comes before its effects.
     for name in filter(by_name.__contains__, (c.name for c in COMPONENTS.values())):
         stateful_set, replicas = by_name[name], by_name[name]["spec"]["replicas"]
-        faults = list(_faults(stateful_set, pods, warnings))
+        faults = list(faults_of(stateful_set, pods, warnings))
         spare = 0 if not has_run else (replicas - 1) // 2 if name == "etcd" else replicas - 1
-        if not faults and _is_rolling(stateful_set):
+        if not faults and is_rolling(stateful_set):
             faults = [NotYet(STARTING, f"StatefulSet {Key.of(stateful_set)} is being updated")]
         (blocking if len(faults) > max(spare, 0) else tolerable).extend(faults)
     if blocking:
@@ -28,7 +28,7 @@ def assess(
     return tolerable[0].message if tolerable else None
 
 
-def _faults(stateful_set: Object, pods: list[Object], warnings: list[Object]) -> Iterator[NotYet]:
+def faults_of(stateful_set: Object, pods: list[Object], warnings: list[Object]) -> Iterator[NotYet]:
     by_key, key = {Key.of(pod): pod for pod in pods}, Key.of(stateful_set)
     for ordinal in range(stateful_set["spec"]["replicas"]):
         pod_key = Key(key.namespace, f"{key.name}-{ordinal}")
@@ -43,7 +43,7 @@ def _faults(stateful_set: Object, pods: list[Object], warnings: list[Object]) ->
         yield NotYet(reason, f"pod {pod_key} {cause}")
 
 
-def _is_rolling(stateful_set: Object) -> bool:
+def is_rolling(stateful_set: Object) -> bool:
     if dig(stateful_set, "spec", "updateStrategy", "type") == "OnDelete":
         return False
     status = dig(stateful_set, "status", default={})

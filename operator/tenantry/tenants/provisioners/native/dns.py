@@ -12,6 +12,7 @@ from tenantry.kube.problems import NotYet
 from tenantry.kube.rest.client import Client
 from tenantry.tenants.provisioners.native.address import api_port
 from tenantry.tenants.provisioners.native.manifests import blueprint_of, placed, revision_of
+from tenantry.tenants.provisioners.native.short_form import pod_values
 from tenantry.tenants.provisioners.operations import DesiredPlane
 from tenantry.tenants.provisioners.protocol import ControlPlane, Layout
 
@@ -45,6 +46,7 @@ async def ensure_support(
     values = await _values(client, plane, owned)
     config = corefile(plane, layout, policy, values["addresses"][API_SERVICE])
     values |= {
+        **pod_values(plane, layout),
         "image": policy.dns.image or f"{plane.version.image_registry.rstrip('/')}/{DNS_IMAGE}",
         "shares_range": layout.shares_range,
         "corefile": config,

@@ -2,22 +2,27 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from tenantry.api.clusterversion import ClusterVersionSpec
+from tenantry.api.notes import Stage
 from tenantry.api.wellknown import POD_SECURITY
 from tenantry.apply.applier import OwnedObjects
 from tenantry.apply.objects.health import why_unhealthy
-from tenantry.controlplane.components import api_clients
+from tenantry.controlplane.components import API_SERVER, COMPONENTS, ETCD, api_clients
 from tenantry.controlplane.flags import files_digest
 from tenantry.kube.kinds import STATEFUL_SETS
 from tenantry.kube.objects import Key, Object, digest
 from tenantry.kube.rest.client import Client
+from tenantry.tenants.provisioners.native import volumes
 from tenantry.tenants.provisioners.native.bundles import Bundles
 from tenantry.tenants.provisioners.native.short_form import ShortForm
 from tenantry.tenants.provisioners.operations import DesiredPlane
 from tenantry.tenants.provisioners.protocol import ControlPlane
 
 _WORKLOADS = "workloads"
+# By this a Gateway takes routes from root namespaces, and from none that a tenant can write to.
+_CONTROL_PLANE = "tenantry.dev/control-plane"
 
 
 def blueprint_of(version: ClusterVersionSpec) -> ShortForm | Bundles:
@@ -33,8 +38,19 @@ def labelled_root(namespace: Object, version: ClusterVersionSpec) -> Object:
     """There is no telling what a bundle's pods need."""
     if not version.kubernetes_version:
         return namespace
-    labels = {f"{POD_SECURITY}enforce": "restricted"}
+    labels = {f"{POD_SECURITY}enforce": "restricted", _CONTROL_PLANE: "true"}
     return {**namespace, "metadata": {**namespace["metadata"], "labels": labels}}
+
+
+def growth_stage(plane: ControlPlane, owned: OwnedObjects) -> Stage | None:
+    """None unless etcd has fewer members than the version asks for."""
+    growth = owned.inventory.notes.etcd_growth
+    is_growing = growth and growth.stage is not Stage.GROWN and plane.version.replicas > 1
+    return growth.stage if growth and is_growing else None
+
+
+def with_one_replica(plane: ControlPlane) -> ControlPlane:
+    return replace(plane, version=plane.version.model_copy(update={"replicas": 1}))
 
 
 def revision_of(plane: ControlPlane, inputs: object) -> str:
@@ -64,9 +80,12 @@ async def ensure_workloads(client: Client, build: DesiredPlane) -> bool:
         (name, key): text for name, data in build.secrets.items() for key, text in data.items()
     }
     inputs = [layout.service_cidr, plane.cluster_domain, files_digest(files), plane.is_asleep]
+    inputs += filter(None, [growth_stage(plane, owned)])
     if await owned.is_current(_WORKLOADS, revision := revision_of(plane, inputs)):
         return True
     manifests = await asyncio.to_thread(_workloads, build)
+    if plane.is_upgrading and plane.version.kubernetes_version:
+        await volumes.make_way(client, plane)
     if plane.is_upgrading and not plane.is_asleep:
         later = {client.name for client in api_clients().values()}
         first = [manifest for manifest in manifests if Key.of(manifest).name not in later]
@@ -97,7 +116,21 @@ async def renew_without_restart(client: Client, build: DesiredPlane, stateful_se
 def _workloads(build: DesiredPlane) -> list[Object]:
     plane = build.plane
     manifests = blueprint_of(plane.version).workloads(plane, build.layout, build.secrets)
+    if stage := growth_stage(plane, build.owned):
+        _keep_to_one(manifests, build, stage)
     for manifest in manifests:
         if plane.is_asleep and manifest["kind"] == STATEFUL_SETS.kind:
             manifest["spec"]["replicas"] = 0
     return placed(manifests, plane.root)
+
+
+def _keep_to_one(manifests: list[Object], build: DesiredPlane, stage: Stage) -> None:
+    """The API server stays as it was. Its clients elect a leader before there are three of them."""
+    lone = with_one_replica(build.plane)
+    alone = ShortForm(lone.version).workloads(lone, build.layout, build.secrets)
+    for manifest in (m for m in manifests if m["kind"] == STATEFUL_SETS.kind):
+        name = Key.of(manifest).name
+        if name == COMPONENTS[API_SERVER].name:
+            manifest["spec"] = next(m["spec"] for m in alone if Key.of(m).name == name)
+        elif name != COMPONENTS[ETCD].name or stage is Stage.ALONE:
+            manifest["spec"]["replicas"] = 1

@@ -7,9 +7,12 @@ from datetime import datetime
 
 from yarl import URL
 
+from tenantry.api.clusterversion import ClusterVersionSpec
+from tenantry.api.notes import Growth, Stage
 from tenantry.api.wellknown import CLUSTER_LABEL
 from tenantry.apply.objects.pods import STARTING, is_ready, why_not_ready
 from tenantry.clusters.callback import own_address_towards
+from tenantry.controlplane.datastore.membership import EVERYBODY, bootstrap_flags
 from tenantry.controlplane.datastore.space import room_on
 from tenantry.kube import kinds
 from tenantry.kube.durations import timestamp
@@ -18,19 +21,27 @@ from tenantry.kube.problems import NeedsChange, NotYet
 from tenantry.kube.quantities import parse_quantity
 from tenantry.kube.rest.client import Selection
 from tenantry.manager.context import ControllerContext
-from tenantry.tenants.provisioners.native import address
-from tenantry.tenants.provisioners.native.manifests import blueprint_of, ensure_workloads, placed
+from tenantry.tenants.provisioners.native import address, volumes
+from tenantry.tenants.provisioners.native.host.pull_secrets import PullSecrets, references
+from tenantry.tenants.provisioners.native.manifests import (
+    blueprint_of,
+    ensure_workloads,
+    growth_stage,
+    placed,
+)
 from tenantry.tenants.provisioners.native.members import client_url
 from tenantry.tenants.provisioners.native.restore import Restorer
 from tenantry.tenants.provisioners.operations import PREFLIGHT, REDIRECT, DesiredPlane, Listen
 
 
 class NativeOperations:
-    def __init__(self, context: ControllerContext) -> None:
+    def __init__(self, context: ControllerContext, pull_secrets: PullSecrets) -> None:
         self._context = context
         self._client = context.client
+        self._pull_secrets = pull_secrets
         self._own_pod: Object | None = None
-        self.restore = Restorer(context).restore
+        self.restorer = Restorer(context)
+        self.restore = self.restorer.restore
 
     async def preflight(self, build: DesiredPlane) -> None:
         """In a pod of its own, which also gets the images onto a node before anything stops."""
@@ -40,20 +51,39 @@ class NativeOperations:
         render = blueprint_of(plane.version).workloads
         manifests = await asyncio.to_thread(render, plane, build.layout, build.secrets)
         specs = [m["spec"]["template"]["spec"] for m in manifests if m["kind"] == "StatefulSet"]
-        kept = ("name", "image", "command", "env", "securityContext", "terminationMessagePolicy")
+        kept = ("name", "image", "command", "securityContext", "terminationMessagePolicy")
         containers = [
-            {**{field: c[field] for field in kept}, "args": [*c["args"], "--version"]}
+            {field: c[field] for field in kept}
+            | {"args": [*c["args"], "--version"], "env": [*map(_without_secret, c["env"])]}
             for c in (spec["containers"][0] for spec in specs)
         ]
         spec = {**specs[0], "containers": containers, "volumes": [], "restartPolicy": "OnFailure"}
+        if copies := await self._pull_secrets.copies(plane, PREFLIGHT):
+            spec["imagePullSecrets"] = references(plane, PREFLIGHT)
         key = Key(plane.root, f"rehearsal-{digest(spec)[:8]}")
-        await build.owned.apply(PREFLIGHT, [kinds.PODS.new(key, spec=spec)])
+        await build.owned.apply(PREFLIGHT, [*copies, kinds.PODS.new(key, spec=spec)])
         pod = await self._client.get(kinds.PODS, key)
         if pod and pod["status"]["phase"] == "Succeeded":
             return
         reason, cause = why_not_ready(pod, []) if pod else (STARTING, "is starting")
         kind = NotYet if reason == STARTING else NeedsChange
         raise kind(reason, f"pod {key} {cause}", retry_in=1 if reason == STARTING else 10)
+
+    async def check_change(self, build: DesiredPlane, new: ClusterVersionSpec) -> None:
+        plane = build.plane
+        is_lone = growth_stage(plane, build.owned) in (Stage.ALONE, Stage.STARTING)
+        if new.replicas < plane.version.replicas and not is_lone:
+            message = (
+                "spec.replicas cannot go from 3 to 1, which would give up two copies of the data;"
+                " restore a snapshot into a new tenant instead"
+            )
+            raise NeedsChange("Invalid", message)
+        await volumes.check(self._client, plane, new.storage)
+
+    async def begin_change(self, build: DesiredPlane, new: ClusterVersionSpec) -> None:
+        if new.replicas > build.plane.version.replicas:
+            build.owned.inventory.notes.etcd_growth = Growth(stage=Stage.ALONE)
+            await build.owned.save()
 
     async def etcd_url(self, root: str) -> str:
         pods = await self._etcd_pods(root)
@@ -119,3 +149,10 @@ class NativeOperations:
 
     async def _pods(self, root: str, labels: str) -> list[Object]:
         return await self._client.list(Selection(kinds.PODS, root, labels=labels))
+
+
+def _without_secret(variable: Object) -> Object:
+    """A lone member has no Secret with its peers yet. Any will do for etcd to take the flags."""
+    key = dig(variable, "valueFrom", "secretKeyRef", "key")
+    flags = bootstrap_flags({"etcd-0": "https://127.0.0.1:2380"}, EVERYBODY)
+    return {"name": variable["name"], "value": flags[key]} if key else variable

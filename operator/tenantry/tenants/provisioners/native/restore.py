@@ -5,6 +5,7 @@ neither the store's credentials nor the key get into the root namespace.
 """
 
 import asyncio
+import re
 import secrets
 from dataclasses import dataclass
 
@@ -12,20 +13,26 @@ from aiohttp import web
 from yarl import URL
 
 from tenantry.api.wellknown import RESTORING
+from tenantry.apply.applier import OwnedObjects
 from tenantry.apply.objects.pods import first_stuck
 from tenantry.clusters.callback import OwnIdentity, own_address_towards
-from tenantry.controlplane.components import control_plane_templates
+from tenantry.controller.requeue import requeue_after
+from tenantry.controlplane.components import COMPONENTS, ETCD, control_plane_templates
+from tenantry.controlplane.datastore.growth import GROWN
+from tenantry.controlplane.datastore.membership import NOBODY
 from tenantry.kube import kinds
-from tenantry.kube.objects import Key, Object, digest, is_deleting
+from tenantry.kube.objects import Key, Object, dig, digest, is_deleting
 from tenantry.kube.problems import NeedsChange, NotYet
 from tenantry.kube.rest.client import Selection
 from tenantry.manager.context import ControllerContext
 from tenantry.tenants.provisioners.native.address import bind_address
-from tenantry.tenants.provisioners.native.manifests import placed
+from tenantry.tenants.provisioners.native.manifests import growth_stage, placed
 from tenantry.tenants.provisioners.native.short_form import ShortForm
-from tenantry.tenants.provisioners.operations import Database, DesiredPlane
+from tenantry.tenants.provisioners.operations import CANNOT_RESTORE, Database, DesiredPlane
+from tenantry.tenants.provisioners.protocol import ControlPlane
 
-_JOBS, _CLAIMS = "restore", "restored claims"
+_JOBS, _CLAIMS, _TRIAL = "restore", "restored claims", "restore check"
+_TRIAL_RECHECK_SECONDS = 15
 
 
 @dataclass(frozen=True)
@@ -34,12 +41,32 @@ class _Offer:
     database: Database
 
 
+def tool_warnings(plane: ControlPlane, owned: OwnedObjects) -> dict[str, str]:
+    image, tool = ShortForm(plane.version).restore_tool()
+    if owned.inventory.notes.restore_tool != (image, False):
+        return {}
+    message = f"the image {image} lacks {tool}, which restores snapshots; change images.etcd"
+    return {CANNOT_RESTORE: message}
+
+
+def has_tool(pod: Object | None) -> bool | None:
+    """None while the pod has told nothing of its image. It may have been evicted, for instance."""
+    for container in dig(pod, "status", "containerStatuses", default=[]):
+        for state in container.get("state", {}).values():
+            if state.get("exitCode") == 0:
+                return True
+            if re.search("executable file.* not found", state.get("message", "")):
+                return False
+    return None
+
+
 class Restorer:
     def __init__(self, context: ControllerContext) -> None:
         self._context = context
         self._offers: dict[str, _Offer] = {}
         self._serving: tuple[URL, bytes] | None = None
         self._starting = asyncio.Lock()
+        self._has_tool: dict[str, bool] = {}
 
     async def restore(
         self, build: DesiredPlane, database: Database, revision_bump: int = 0
@@ -48,6 +75,10 @@ class Restorer:
         if not (image := self._context.settings.helper_image):
             message = "restoring needs the operator's image in the setting helper-image"
             raise NeedsChange("BadSetting", message)
+        if growth_stage(plane, owned):  # The snapshot makes three members of them.
+            owned.inventory.notes.etcd_growth = GROWN
+            owned.inventory.notes.admitted_etcd_member = NOBODY
+            await owned.save()
         url, authority = await self._serve(build)
         offer = self._offers.get(plane.root)
         if offer is None or offer.database is not database:
@@ -74,6 +105,34 @@ class Restorer:
             raise NotYet(RESTORING, f"{ref} restores the snapshot, and {cause}", retry_in=5)
         del self._offers[plane.root]
         await owned.prune(_JOBS)
+
+    async def try_tool(self, build: DesiredPlane) -> None:
+        """Runs etcd's tool once for each image, so that its lack shows before it is needed."""
+        plane, owned, notes = build.plane, build.owned, build.owned.inventory.notes
+        form = ShortForm(plane.version)
+        image, tool = form.restore_tool()
+        # The usual image has it, and every image has etcdctl.
+        if COMPONENTS[ETCD].field not in plane.version.images or tool == "etcdctl":
+            pass
+        elif notes.restore_tool and notes.restore_tool[0] == image:
+            self._has_tool.setdefault(*notes.restore_tool)
+        elif image in self._has_tool:
+            notes.restore_tool = image, self._has_tool[image]
+            await owned.save()
+            requeue_after(None if self._has_tool[image] else 0)
+        elif plane.has_run:
+            values = {"plane": plane, **form.restore_values(plane, build.layout)}
+            [pod] = control_plane_templates().render("restore-check.yaml.j2", values)
+            key = Key(plane.root, f"{tool}-check-{digest(pod)[:8]}")
+            await owned.apply(_TRIAL, [kinds.PODS.new(key, spec=pod["spec"])])
+            live = await self._context.client.get(kinds.PODS, key)
+            if (found := has_tool(live)) is not None:
+                self._has_tool[image] = found
+                requeue_after(0)
+            else:
+                requeue_after(_TRIAL_RECHECK_SECONDS)
+            return
+        await owned.prune(_TRIAL)
 
     async def _ensure_claims(self, build: DesiredPlane, claims: list[Object]) -> None:
         """One that exists is used as it is: it may have been enlarged."""

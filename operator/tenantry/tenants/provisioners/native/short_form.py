@@ -20,6 +20,7 @@ from tenantry.controlplane.flags import (
 from tenantry.controlplane.spec import Secrets
 from tenantry.kube.objects import Object
 from tenantry.render.flags import command_line
+from tenantry.tenants.provisioners.native.host import pull_secrets
 from tenantry.tenants.provisioners.operations import RESTORE_FLAGS
 from tenantry.tenants.provisioners.protocol import ControlPlane, Layout
 
@@ -59,6 +60,7 @@ class ShortForm:
             variables = _ADMISSION_FLAGS if has_peers else {}
             fixed = {n: v for n, v in flags[program].items() if n not in variables}
             values = {
+                **pod_values(plane, layout),
                 "plane": plane,
                 "component": component,
                 "program": program,
@@ -82,12 +84,13 @@ class ShortForm:
     def restore_values(self, plane: ControlPlane, layout: Layout, revision_bump: int = 0) -> Object:
         flags, image = self._flags(plane, layout)[ETCD], self._image(ETCD)
         arguments = command_line({name: flags[name] for name in (*RESTORE_FLAGS, "data-dir")})
-        # etcdutl has these flags from 3.5.10.
+        # The tools have these flags from 3.5.10.
         if revision_bump and not re.search(r":v?3\.(4\.|5\.\d\b)", image):
             arguments += command_line({"bump-revision": revision_bump, "mark-compacted": True})
         return {
+            **pod_values(plane, layout),
             "image": image,
-            "tool": "etcdctl" if re.search(r":v?3\.4\.", image) else "etcdutl",
+            "tool": self.restore_tool()[1],
             "data": flags["data-dir"],
             "member_hosts": list(self._members().values()),
             "members": {
@@ -95,6 +98,11 @@ class ShortForm:
                 for member in self._members()
             },
         }
+
+    def restore_tool(self) -> tuple[str, str]:
+        """An image and a program. Many images lack etcdutl, which only 3.6 cannot do without."""
+        image = self._image(ETCD)
+        return image, "etcdctl" if re.search(r":v?3\.[45]\.", image) else "etcdutl"
 
     def peers(self) -> dict[str, str]:
         return {name: f"https://{host}:{_PEER_PORT}" for name, host in self._members().items()}
@@ -140,6 +148,11 @@ class ShortForm:
         tag = ETCD_IMAGE_TAG if program == ETCD else release
         usual = f"{self.version.image_registry.rstrip('/')}/{program}:{tag}"
         return self.version.images.get(COMPONENTS[program].field, usual)
+
+
+def pod_values(plane: ControlPlane, layout: Layout) -> Object:
+    """What every template of a pod needs."""
+    return {"run_as": layout.run_as, "pull_secrets": pull_secrets.references(plane)}
 
 
 def _literal(argument: str) -> str:

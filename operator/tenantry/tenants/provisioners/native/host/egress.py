@@ -4,15 +4,30 @@ A CNI judges a packet after a Service's address has been replaced by a pod's, an
 pod by its address. So the rules name both the address and the pods.
 """
 
+import asyncio
+import socket
 from collections.abc import Sequence
-from ipaddress import ip_network
+from ipaddress import ip_address, ip_network
 from pathlib import Path
+
+from yarl import URL
 
 from tenantry.kube.kinds import ENDPOINT_SLICES, SERVICES
 from tenantry.kube.objects import Key, Object, dig
 from tenantry.kube.rest.client import Client, Selection
 
 RESOLV_CONF = Path("/etc/resolv.conf")
+_LOOKUP_SECONDS = 5
+_INSIDE = {
+    "0.0.0.0/0": [
+        "10.0.0.0/8",
+        "172.16.0.0/12",
+        "192.168.0.0/16",
+        "100.64.0.0/10",
+        "169.254.0.0/16",
+    ],
+    "::/0": ["fc00::/7", "fe80::/10"],
+}
 
 
 def cluster_resolvers(resolv_conf: str) -> list[str]:
@@ -27,6 +42,24 @@ def cluster_resolvers(resolv_conf: str) -> list[str]:
 async def rules_to_resolvers(client: Client) -> list[Object]:
     addresses = cluster_resolvers(RESOLV_CONF.read_text()) if RESOLV_CONF.exists() else []
     return await rules_to(client, addresses, 53, ("UDP", "TCP"))
+
+
+async def rules_to_server(client: Client, url: str) -> list[Object]:
+    """Raises OSError if its name does not resolve."""
+    server = URL(url)
+    port, loop = server.port or 443, asyncio.get_running_loop()
+    async with asyncio.timeout(_LOOKUP_SECONDS):
+        found = await loop.getaddrinfo(server.raw_host, port, type=socket.SOCK_STREAM)
+    addresses = [str(entry[4][0]) for entry in found]
+    return rules_if_public(server, addresses) + await rules_to(client, addresses, port)
+
+
+def rules_if_public(server: URL, addresses: Sequence[str]) -> list[Object]:
+    """A public name has other addresses from one minute to the next, and a policy names none."""
+    if server.raw_host in addresses or not any(ip_address(a).is_global for a in addresses):
+        return []
+    peers = [{"ipBlock": {"cidr": cidr, "except": inside}} for cidr, inside in _INSIDE.items()]
+    return [{"to": peers, "ports": [{"protocol": "TCP", "port": server.port}]}]
 
 
 async def rules_to(
