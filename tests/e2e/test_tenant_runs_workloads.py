@@ -235,8 +235,7 @@ def test_a_pod_believes_that_it_lives_in_the_tenant(tenant):
     assert not accepts(tenant.host, token)
 
     # What an in-cluster client does, from the pod's own variables and files.
-    name = shell(tenant, "inside", "echo $KUBERNETES_SERVICE_HOST")
-    address = shell(tenant, "inside", f"awk '/{name}/ {{print $1}}' /etc/hosts")
+    address = shell(tenant, "inside", "echo $KUBERNETES_SERVICE_HOST")
     assert address != tenant.host.get("service", "kubernetes")["spec"]["clusterIP"]
     assert address in shell(
         tenant, "inside", "nslookup -type=a kubernetes.default.svc.cluster.local"
@@ -250,7 +249,6 @@ def test_a_pod_believes_that_it_lives_in_the_tenant(tenant):
         f"--server=https://{address}:443",
     )
     flags = (
-        f"--tls-server-name={name}",
         f"--certificate-authority={authority}",
         f"--token={token}",
     )

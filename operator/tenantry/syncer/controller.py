@@ -2,6 +2,9 @@
 
 import asyncio
 from dataclasses import dataclass
+from ipaddress import ip_address
+
+from cryptography import x509
 
 from tenantry.api.clusterversion import CLUSTER_VERSIONS
 from tenantry.api.virtualcluster import VIRTUAL_CLUSTERS, VirtualCluster
@@ -10,7 +13,7 @@ from tenantry.api.workloads import workloads_of
 from tenantry.clusters.conditions import TenantConditions
 from tenantry.clusters.connections import Clusters
 from tenantry.controller.problems import as_problem
-from tenantry.controlplane.credentials import TRUST_BUNDLE
+from tenantry.controlplane.credentials import SERVING, TRUST_BUNDLE
 from tenantry.controlplane.dns import API_SERVICE, DNS_NAME, dns_fault
 from tenantry.controlplane.service_range import HostRange
 from tenantry.kube import clock
@@ -25,6 +28,7 @@ from tenantry.kube.rest.client import Selection
 from tenantry.kube.rest.connection import from_inline
 from tenantry.manager import Controller
 from tenantry.manager.context import ControllerContext
+from tenantry.pki.bundles import read_bundle
 from tenantry.syncer.custom.offers import Offers
 from tenantry.syncer.engine.condition import PERIOD, SyncCondition
 from tenantry.syncer.engine.syncer import NOTHING_IS_SYNCED, Syncer
@@ -154,11 +158,12 @@ class SyncerController:
             return None
         self._tenant_at[root] = obj.key
         self._watch_control_planes()
-        api, dns, admin, trust = await asyncio.gather(
+        api, dns, admin, trust, serving = await asyncio.gather(
             self._client.get(SERVICES, Key(root, API_SERVICE)),
             self._client.get(SERVICES, Key(root, DNS_NAME)),
             self._client.get(SECRETS, Key(root, ADMIN)),
             self._client.get(SECRETS, Key(root, TRUST_BUNDLE)),
+            self._client.get(SECRETS, Key(root, SERVING)),
         )
         if not (api and dns and admin and trust):
             parts = {f"Service {API_SERVICE}": api, f"Service {DNS_NAME}": dns}
@@ -177,6 +182,7 @@ class SyncerController:
             ),
             is_dual_stack="," in (status.service_cidr or ""),
             api_address=api["spec"]["clusterIP"],
+            is_api_address_certified=_names(serving, api["spec"]["clusterIP"]),
             api_selector=api["spec"]["selector"],
             dns_address=dns["spec"]["clusterIP"],
             data_id=status.data_id or "",
@@ -223,6 +229,13 @@ class SyncerController:
     def _control_plane_changed(self, key: Key, *_: object) -> None:
         if tenant := self._tenant_at.get(key.namespace):
             self.queue.add(tenant)
+
+
+def _names(serving: Object | None, address: str) -> bool:
+    certificates, _ = read_bundle(secret_data(serving or {}).get("tls.crt", b"").decode())
+    extensions = (extension.value for found in certificates[:1] for extension in found.extensions)
+    names = (n for e in extensions if isinstance(e, x509.SubjectAlternativeName) for n in e)
+    return x509.IPAddress(ip_address(address)) in names
 
 
 def _availability(deployment: Object) -> Object:

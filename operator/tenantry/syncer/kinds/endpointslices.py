@@ -47,7 +47,7 @@ class EndpointSlices(CopiedKind):
     async def validate(self, tenant: Tenant, review: Review) -> None:
         service = dig(review.obj, "metadata", "labels", SERVICE_NAME)
         if service and Key(Key.of(review.obj).namespace, service) != API_SERVICE:
-            manifest, refused = host_endpoints(review.obj, tenant.config, _own_addresses(tenant))
+            manifest, refused = host_endpoints(review.obj, tenant.config, tenant.copies.addresses())
             review.warn_of_ignored(_not_ours(refused))
             self.check_fits(tenant, manifest)
 
@@ -65,7 +65,7 @@ class EndpointSlices(CopiedKind):
         if endpoints is None or is_automatic or not service_key.name or service_key == API_SERVICE:
             return await tenant.remove(copy)
         await ensure_namespace(tenant, key.namespace)
-        manifest, refused = host_endpoints(endpoints, tenant.config, _own_addresses(tenant))
+        manifest, refused = host_endpoints(endpoints, tenant.config, tenant.copies.addresses())
         if copy:
             named = (a for entry in endpoints.get("endpoints") or [] for a in entry["addresses"])
             tenant.state(_Filters)[key] = _address_filter(named)
@@ -93,13 +93,9 @@ class Endpoints(SyncedKind):
     async def validate(self, tenant: Tenant, review: Review) -> None:
         subsets = review.obj.get("subsets") or []
         named = [entry["ip"] for subset in subsets for entry in subset.get("addresses", [])]
-        own = _own_addresses(tenant)
+        own = tenant.copies.addresses()
         refused = [a for a in named if not _is_allowed(a, tenant.config, own)]
         review.warn_of_ignored(_not_ours(refused))
-
-
-def _own_addresses(tenant: Tenant) -> set[str]:
-    return {address for pod in tenant.copies.of(PODS) for address in pod.addresses}
 
 
 def _not_ours(addresses: list[str]) -> list[str]:

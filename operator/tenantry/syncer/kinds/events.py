@@ -86,7 +86,9 @@ def _tenant_event(event: Object, about: Object) -> Object:
     return EVENTS.new(
         Key(about["namespace"], key.name),
         involvedObject=about | only(event["involvedObject"], "fieldPath"),
-        message=event.get("message", "").replace(key.namespace, about["namespace"]),
+        message=event.get("message", "")
+        .replace(key.namespace, about["namespace"])
+        .replace(event["involvedObject"]["uid"], about["uid"]),
         source={"component": dig(event, "source", "component") or event.get("reportingComponent")},
         firstTimestamp=event.get("firstTimestamp") or moment,
         lastTimestamp=moment,

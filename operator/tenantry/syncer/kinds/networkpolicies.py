@@ -36,7 +36,9 @@ class NetworkPolicies(CopiedKind):
     async def validate(self, tenant: Tenant, review: Review) -> None:
         around = await _surroundings(tenant)
         self.check_fits(tenant, self._to_host(review.obj, around))
-        review.warn_of_ignored(translate.out_of_reach(review.obj, around))
+        review.warn_of_ignored(
+            translate.out_of_reach(review.obj, around, tenant.copies.addresses())
+        )
 
     async def reconcile(self, tenant: Tenant, key: Key, policy: Object | None) -> None:
         try:
@@ -51,7 +53,7 @@ class NetworkPolicies(CopiedKind):
             raise
         finally:
             selection.note_policy(tenant, key, policy)
-        ignored = translate.out_of_reach(policy, around)
+        ignored = translate.out_of_reach(policy, around, tenant.copies.addresses())
         return await tenant.warn_of_ignored(NETWORK_POLICIES, policy, ignored)
 
     async def too_large(self, tenant: Tenant, key: Key) -> None:
@@ -75,5 +77,5 @@ async def _surroundings(tenant: Tenant) -> translate.Surroundings:
         config=config,
         allowance=isolation.allowance(config, node_addresses(tenant)),
         kube_system=dig(namespace, "metadata", "labels", default={}),
-        api_addresses=(config.api_address, *(a for server in servers for a in server["addresses"])),
+        api_pods=tuple(address for server in servers for address in server["addresses"]),
     )

@@ -29,11 +29,13 @@ from tenantry.syncer.tenant.edits import covers
 from tenantry.syncer.tenant.quota import ONE, Usage
 from tenantry.syncer.tenant.tenant import NO_DNS, Tenant
 
-# It holds the pod's own UID, so a manifest that was exported from another pod does not have it.
-_BOUND = "tenantry.dev/bound"
 # With none at all, the host would forget the pod while it still runs.
 _SHORTEST_GRACE = 1
 _MOST_REMEMBERED_ENDS = 1000
+
+
+class _LastSeen(dict[Key, Copy]):
+    """Copies that have gone, until their pod's next pass."""
 
 
 class Pods(CopiedKind):
@@ -82,10 +84,14 @@ class Pods(CopiedKind):
     def copy_changed(self, tenant: Tenant, old: Copy | None, new: Copy | None) -> None:
         if old and (not new or new.uid != old.uid):
             tenant.state(_ended_on_host).append(old.source_uid)
+            tenant.state(_LastSeen)[old.source] = old
 
     async def reconcile(self, tenant: Tenant, key: Key, pod: Object | None) -> None:
         # A pod that has gone before its copy was deleted by force, or had no node yet.
         copy = await tenant.remove_stale(PODS, key, pod, grace=_SHORTEST_GRACE)
+        if last := tenant.state(_LastSeen).get(key):
+            pod = pod and await _show_how_it_ended(tenant, pod, last)
+            del tenant.state(_LastSeen)[key]
         if pod is None:
             return
         if copy:
@@ -152,15 +158,10 @@ class Pods(CopiedKind):
                 return
         elif (node := copy.node) and not pod["spec"].get("nodeName"):
             await ensure_node(tenant, node)
-            metadata = {"name": key.name, "uid": uid, "annotations": {_BOUND: uid}}
+            metadata = {"name": key.name, "uid": uid}
             binding = {"metadata": metadata, "target": {"kind": "Node", "name": node}}
             await tenant.client.request("POST", f"{PODS.path(key)}/binding", body=binding)
             return  # That is a change, and so brings another pass.
-        elif copy.node and not _was_bound(pod):
-            await tenant.client.patch(
-                PODS, key, {"metadata": {"uid": uid, "annotations": {_BOUND: uid}}}
-            )
-            return
         copy = await tenant.whole(copy)
         manifest = await _completed(tenant, pod, host_pod(pod, tenant.config))
         is_current = manifest["metadata"]["annotations"][DIGEST] == copy.note(DIGEST)
@@ -229,7 +230,10 @@ def _is_from_before_waking(tenant: Tenant, obj: Object) -> bool:
 
 
 def _was_bound(pod: Object) -> bool:
-    return bool(dig(pod, "metadata", "annotations", _BOUND) == pod["metadata"]["uid"])
+    """By us. It may also name its node from the start, or be bound by a scheduler of its own."""
+    spec, is_scheduled = pod["spec"], dig(find_condition(pod, "PodScheduled"), "status") == "True"
+    is_ours = is_scheduled and spec["schedulerName"] == rules.DEFAULT_SCHEDULER
+    return bool(spec.get("nodeName") and (is_ours or dig(pod, "status", "startTime")))
 
 
 def _resumed(tenant: Tenant, pod: Object) -> Object | None:
@@ -248,6 +252,15 @@ async def _pass_gates_down(tenant: Tenant, pod: Object, copy: Copy) -> None:
     if gates := gates_to_pass_down(pod, copy.obj):
         patch = {"metadata": {"uid": copy.uid}, "status": {"conditions": gates}}
         await tenant.host.client.patch(PODS, copy.key, patch, subresource="status", strategic=True)
+
+
+async def _show_how_it_ended(tenant: Tenant, pod: Object, last: Copy) -> Object:
+    """The kubelet removes a pod right after its last status, too soon for a pass between."""
+    is_its_own = last.source_uid == pod["metadata"]["uid"] and last.cut_from is None
+    if is_its_own and is_deleting(pod) and (status := pod_status_patch(pod, last.obj)):
+        await tenant.pass_up(PODS, pod, last.obj, status)
+        return pod | {"status": pod["status"] | status}
+    return pod
 
 
 async def _finish(tenant: Tenant, pod: Object) -> None:

@@ -73,8 +73,9 @@ def _a_pod_of(controller: Object) -> Object:
     claims = [claim["metadata"]["name"] for claim in given.get("volumeClaimTemplates", [])]
     volumes = [v for v in template["spec"].get("volumes", []) if v["name"] not in claims]
     volumes += [{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in claims]
+    subdomain = {"subdomain": given["serviceName"]} if given.get("serviceName") else {}
     own = {"name": metadata["uid"], "namespace": metadata["namespace"], "uid": metadata["uid"]}
     return {
         "metadata": template.get("metadata", {}) | own,
-        "spec": template["spec"] | {"volumes": volumes},
+        "spec": template["spec"] | {"volumes": volumes} | subdomain,
     }

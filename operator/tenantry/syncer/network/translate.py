@@ -1,7 +1,7 @@
 """A tenant's NetworkPolicy for the host: what it allows, as far as the isolation allows it too."""
 
 import ipaddress
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 
@@ -9,6 +9,7 @@ from tenantry.api.wellknown import SYNCED_LABEL
 from tenantry.kube.objects import Object, dig
 from tenantry.kube.selectors import both, selects
 from tenantry.syncer.tenant.config import SyncConfig, disguised, rename_keys
+from tenantry.syncer.tenant.isolation import INSIDE
 
 _PEERS = {"Ingress": "from", "Egress": "to"}
 # A rule with no peers, or no ports, is for all of them.
@@ -28,7 +29,20 @@ class Surroundings:
     """From `isolation.allowance`."""
     kube_system: Mapping[str, str]
     """The labels of that namespace, where policies expect the DNS server."""
-    api_addresses: tuple[str, ...]
+    api_pods: tuple[str, ...]
+    """The addresses of its API servers, which also tell where the host has its pods."""
+
+    def is_everybody(self, peer: Object) -> bool:
+        """A pod's address may be another tenant's next, so a block has all pods or none."""
+        if not (block := peer.get("ipBlock")):
+            return not peer
+        whole, left_out = _network(block["cidr"]), [*map(_network, block.get("except", []))]
+        pods = [ipaddress.ip_address(address) for address in self.api_pods]
+        ranges = [network for network in INSIDE if any(pod in network for pod in pods)]
+        return (not whole.prefixlen and not left_out) or any(
+            _holds(whole, network) and not any(network.overlaps(part) for part in left_out)
+            for network in ranges
+        )
 
     def others(self, direction: str) -> list[Object]:
         is_isolated = self.config.policy.network_policy.enabled
@@ -49,28 +63,39 @@ def host_spec(policy: Object, around: Surroundings) -> Object:
     return spec
 
 
-def out_of_reach(policy: Object, around: Surroundings) -> Iterator[str]:
-    """The blocks that it names in vain."""
+def out_of_reach(policy: Object, around: Surroundings, own_pods: Collection[str]) -> Iterator[str]:
+    """What its blocks name in vain. `own_pods` are addresses."""
     for direction in policy["spec"]["policyTypes"]:
         for rule in policy["spec"].get(direction.lower(), []):
             for peer in rule.get(_PEERS[direction], []):
-                alone = {_PEERS[direction]: [peer]}
-                if "ipBlock" in peer and not any(_host_rules(alone, direction, "", around)):
-                    yield f"{direction.lower()} for the ipBlock {peer['ipBlock']['cidr']}"
+                if "ipBlock" not in peer or around.is_everybody(peer):
+                    continue
+                block = f"{direction.lower()} for the ipBlock {peer['ipBlock']['cidr']}"
+                if not any(_host_rules({_PEERS[direction]: [peer]}, direction, "", around)):
+                    yield block
+                elif _has_address(peer, *own_pods) or _has_pods_in_part(peer, around):
+                    yield f"the pods in {block}, which only a selector can match"
+
+
+def _has_pods_in_part(peer: Object, around: Surroundings) -> bool:
+    """A block for just the API servers is meant for them."""
+    return (
+        _has_address(peer, *around.api_pods) and _network(peer["ipBlock"]["cidr"]).num_addresses > 1
+    )
 
 
 def _host_rules(
     rule: Object, direction: str, namespace: str, around: Surroundings
 ) -> Iterator[Object]:
-    field, config = _PEERS[direction], around.config
+    field = _PEERS[direction]
     peers, ports = rule.get(field) or [_ANY], rule.get("ports") or [_ANY]
 
     def made(peers: list[Object], ports: list[Object]) -> list[Object]:
         parts = ((field, peers), ("ports", ports))
         return [{name: part for name, part in parts if _ANY not in part}] if peers and ports else []
 
-    yield from made([own for peer in peers for own in _own_pods(peer, config)], ports)
-    if any(_has_address(peer, *around.api_addresses) for peer in peers):
+    yield from made([own for peer in peers for own in _own_pods(peer, around)], ports)
+    if any(_has_address(peer, around.config.api_address, *around.api_pods) for peer in peers):
         if direction == "Ingress":
             yield from made([around.allowance["api"]], ports)
         elif any(_has_port(port, "TCP", n, "https") for port in ports for n in _API_PORTS):
@@ -85,14 +110,20 @@ def _host_rules(
     for allowed in around.others(direction):
         their_peers, their_ports = allowed.get(field) or [_ANY], allowed.get("ports") or [_ANY]
         yield from made(
-            [peer for ours in peers for theirs in their_peers for peer in _common(ours, theirs)],
+            [
+                peer
+                for ours in peers
+                for theirs in their_peers
+                for peer in _common(ours, theirs, around)
+            ],
             [port for ours in ports for theirs in their_ports for port in _overlap(ours, theirs)],
         )
 
 
-def _own_pods(peer: Object, config: SyncConfig) -> Iterator[Object]:
-    if "ipBlock" in peer and not _is_everybody(peer):
+def _own_pods(peer: Object, around: Surroundings) -> Iterator[Object]:
+    if "ipBlock" in peer and not around.is_everybody(peer):
         return
+    config = around.config
     pods = deepcopy(peer.get("podSelector", {}))
     rename_keys(pods, config.label)
     if "podSelector" in peer and "namespaceSelector" not in peer:
@@ -102,14 +133,6 @@ def _own_pods(peer: Object, config: SyncConfig) -> Iterator[Object]:
     rename_keys(namespaces, disguised)
     namespaces.setdefault("matchLabels", {})[SYNCED_LABEL] = config.root
     yield {"namespaceSelector": namespaces, "podSelector": pods}
-
-
-def _is_everybody(peer: Object) -> bool:
-    """Whether a smaller block holds pods is left to each CNI, so none is taken to."""
-    block = peer.get("ipBlock")
-    return not peer or bool(
-        block and not _network(block["cidr"]).prefixlen and "except" not in block
-    )
 
 
 def _has_address(peer: Object, *addresses: str) -> bool:
@@ -132,12 +155,12 @@ def _is_dns(peer: Object, namespace: str, around: Surroundings) -> bool:
     return is_there and selects(peer.get("podSelector", {}), _DNS_LABELS)
 
 
-def _common(ours: Object, theirs: Object) -> Iterator[Object]:
+def _common(ours: Object, theirs: Object, around: Surroundings) -> Iterator[Object]:
     """Of the tenant's peer and the administrator's. The tenant's own pods are dealt with apart."""
     if "ipBlock" in ours and ("ipBlock" in theirs or not theirs):
         block = _common_block(ours["ipBlock"], (theirs or ours)["ipBlock"])
         yield from [{"ipBlock": block}] if block else []
-    elif _is_everybody(ours):
+    elif around.is_everybody(ours):
         yield theirs
     elif "namespaceSelector" in ours and "namespaceSelector" in theirs:
         # Such as an ingress controller, which the tenant names as it is on the host.

@@ -7,7 +7,7 @@ from collections import deque
 from http import HTTPStatus
 
 from tenantry.kube import clock
-from tenantry.kube.kinds import NAMESPACES, NODES, PODS
+from tenantry.kube.kinds import NODES, PODS
 from tenantry.kube.objects import Key, Object, digest, only
 from tenantry.kube.problems import NotYet, ignoring
 from tenantry.syncer.pods import changes, rules
@@ -32,14 +32,17 @@ async def check_pod(tenant: Tenant, pod: Object, review: Review) -> None:
     if (node := spec.get("nodeName")) and not tenant.uid_of(NODES, Key("", node)):
         raise Refused(f"spec.nodeName is {node}, which is no Node of this cluster")
     review.warn_of_ignored(rules.ignored(pod, config.policy))
+    if spec.get("subdomain"):
+        review.warnings.append(
+            f"in a pod, `hostname -f` has {config.host_namespace(namespace)} for the namespace;"
+            " the name resolves in both forms"
+        )
     manifest = host_pod(pod, config)
     rules.check_limits_are_set(manifest["spec"], tenant.quota)
     period = clock.monotonic() // _SECONDS_REMEMBERED
     asked = [period, namespace, only(pod["metadata"], "labels", "annotations"), spec]
     mark, accepted = digest(_TOKEN_VOLUME.sub("", json.dumps(asked))), tenant.state(_accepted)
-    if mark in accepted or (
-        review.is_dry_run and not tenant.copy_of(NAMESPACES, Key("", namespace))
-    ):
+    if mark in accepted:
         return
     await ensure_namespace(tenant, namespace)
     await _try_creating(tenant, manifest)

@@ -18,6 +18,7 @@ _VOLUMES = {
 _PROJECTIONS = {"configMap", "secret", "downwardAPI", "serviceAccountToken"}
 # The tenant's API server adds these to every pod, and so will the host's.
 _USUAL_TOLERATIONS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+DEFAULT_SCHEDULER = "default-scheduler"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -66,7 +67,7 @@ def ignored(pod: Object, policy: Workloads) -> Iterator[str]:
         yield "spec.tolerations"
     if spec.get("priorityClassName") not in (None, policy.pods.priority_class_name):
         yield "spec.priorityClassName"
-    if spec.get("schedulerName") not in (None, "default-scheduler"):
+    if spec.get("schedulerName") not in (None, DEFAULT_SCHEDULER):
         yield "spec.schedulerName"
 
 

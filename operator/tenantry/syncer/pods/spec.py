@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from functools import cache, partial
 
+from yarl import URL
+
 from tenantry.api.wellknown import CLUSTER_LABEL, KEEPS_AWAKE, SYNCED_LABEL
 from tenantry.clusters.copies.eviction import (
     SAFE_TO_EVICT,
@@ -27,16 +29,7 @@ _PASSED = (
     *("hostname", "subdomain", "setHostnameAsFQDN", "hostAliases", "dnsPolicy", "dnsConfig"),
     *("nodeSelector", "affinity", "topologySpreadConstraints", "enableServiceLinks"),
 )
-# A name, since the address behind it is not in the API server's certificate.
-_API_HOST = "kubernetes.default.svc"
-_API_VARIABLES = {
-    "KUBERNETES_SERVICE_HOST": _API_HOST,
-    "KUBERNETES_SERVICE_PORT": "443",
-    "KUBERNETES_SERVICE_PORT_HTTPS": "443",
-    "KUBERNETES_PORT": f"tcp://{_API_HOST}:443",
-    "KUBERNETES_PORT_443_TCP": f"tcp://{_API_HOST}:443",
-    "KUBERNETES_PORT_443_TCP_ADDR": _API_HOST,
-}
+_API_NAME = "kubernetes.default.svc"
 _ONE_KEY = re.compile(r"metadata\.(labels|annotations)\['(.*)'\]")
 _MOST_NAMESERVERS = 3
 DAEMON = "cluster-autoscaler.kubernetes.io/daemonset-pod"
@@ -162,15 +155,24 @@ def _tenants_value(pod: Object, path: str) -> str | None:
 
 
 def _point_at_the_tenant(spec: Object, namespace: str, config: SyncConfig) -> None:
+    # A certificate from before it had to name that address is used until it is renewed.
+    host = config.api_address if config.is_api_address_certified else _API_NAME
+    url = str(URL.build(scheme="tcp", host=host, port=443))
+    variables = {
+        "KUBERNETES_SERVICE_HOST": host,
+        "KUBERNETES_SERVICE_PORT": "443",
+        "KUBERNETES_SERVICE_PORT_HTTPS": "443",
+        "KUBERNETES_PORT": url,
+        "KUBERNETES_PORT_443_TCP": url,
+        "KUBERNETES_PORT_443_TCP_ADDR": host,
+    }
     for container in every_container(spec):
         own = container.get("env", [])
-        unset = _API_VARIABLES.keys() - {variable["name"] for variable in own}
-        container["env"] = [*({"name": n, "value": _API_VARIABLES[n]} for n in sorted(unset)), *own]
-    alias = {
-        "ip": config.api_address,
-        "hostnames": [_API_HOST, f"{_API_HOST}.{config.cluster_domain}"],
-    }
-    spec["hostAliases"] = [*spec.get("hostAliases", []), alias]
+        unset = variables.keys() - {variable["name"] for variable in own}
+        container["env"] = [*({"name": n, "value": variables[n]} for n in sorted(unset)), *own]
+    if host == _API_NAME:
+        alias = {"ip": config.api_address, "hostnames": [host, f"{host}.{config.cluster_domain}"]}
+        spec["hostAliases"] = [*spec.get("hostAliases", []), alias]
     if spec.get("dnsPolicy", "ClusterFirst").startswith("ClusterFirst"):
         own, domain = spec.get("dnsConfig", {}), config.cluster_domain
         searches = [f"{namespace}.svc.{domain}", f"svc.{domain}", domain, *own.get("searches", [])]

@@ -1,5 +1,7 @@
 """What a tenant sees of its pods' status on the host, and the readiness gates that it sets."""
 
+from copy import deepcopy
+
 from tenantry.kube.conditions import READY, find_condition, new_condition
 from tenantry.kube.objects import Object, dig
 
@@ -14,7 +16,7 @@ def pod_status_patch(pod: Object, copy: Object, *, is_current: bool = False) -> 
 
     `is_current` says that the copy has all of the pod's spec.
     """
-    old, theirs, gates = pod.get("status", {}), copy.get("status", {}), _gates(pod)
+    old, theirs, gates = pod.get("status", {}), _in_own_words(pod, copy), _gates(pod)
     new = {field: theirs.get(field) for field in _POD_STATUS}
     for field, containers in (
         ("containerStatuses", "containers"),
@@ -38,6 +40,18 @@ def pod_status_patch(pod: Object, copy: Object, *, is_current: bool = False) -> 
             )
     new["conditions"] = list(conditions.values()) or None
     return {field: value for field, value in new.items() if old.get(field) != value}
+
+
+def _in_own_words(pod: Object, copy: Object) -> Object:
+    """The copy's status. The kubelet's messages name a pod by its namespace and UID."""
+    status: Object = deepcopy(copy.get("status", {}))
+    containers = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+    waiting = (dig(container, "state", "waiting", default={}) for container in containers)
+    for holder in (status, *status.get("conditions", []), *waiting):
+        for field in ("namespace", "uid") if holder.get("message") else ():
+            if on_host := dig(copy, "metadata", field):
+                holder["message"] = holder["message"].replace(on_host, pod["metadata"][field])
+    return status
 
 
 def _is_observed(copy: Object) -> bool:

@@ -55,6 +55,8 @@ class SyncConfig:
     """Whether a Service can have the same IP in the tenant as on the host."""
     is_dual_stack: bool = False
     api_address: str
+    is_api_address_certified: bool = False
+    """Whether the API server's certificate names it."""
     api_selector: Mapping[str, str]
     dns_address: str
     data_id: str = ""

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from tenantry.clusters.copies.marks import HostCopy, outline_of
+from tenantry.kube.kinds import PODS
 from tenantry.kube.objects import Key, Object, Resource
 from tenantry.syncer.tenant.quota import Quota, QuotaTracker, Usage
 
@@ -77,6 +78,10 @@ class Copies:
 
     def __len__(self) -> int:
         return sum(map(len, self._objects.values()))
+
+    def addresses(self) -> set[str]:
+        """Of the pods."""
+        return {address for copy in self.of(PODS) for address in copy.addresses}
 
     def users(self, reference: Reference) -> int:
         return self._users[reference]

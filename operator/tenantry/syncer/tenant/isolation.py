@@ -20,7 +20,7 @@ DENY_ALL = "tenantry"
 # The deny-all comes last, so that pods which are there already are never cut off.
 POLICY_NAMES = ("tenantry-ingress", "tenantry-egress", DENY_ALL)
 # Where nodes, other tenants' pods and a cloud's metadata service are.
-_INSIDE = [
+INSIDE = [
     ipaddress.ip_network(network)
     for network in (
         *("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "169.254.0.0/16"),
@@ -32,12 +32,12 @@ _INSIDE = [
 def allowance(config: SyncConfig, node_addresses: Iterable[str]) -> Object:
     """For each direction, the rules for the tenant's `own` pods, API and DNS, and for `others`."""
     nodes = {ipaddress.ip_network(address) for address in node_addresses}
-    public = sorted((n for n in nodes if not any(n.overlaps(known) for known in _INSIDE)), key=str)
+    public = sorted((n for n in nodes if not any(n.overlaps(known) for known in INSIDE)), key=str)
     values = {
         "config": config,
         "own": {SYNCED_LABEL: config.root},
-        "inside_v4": [str(n) for n in (*_INSIDE, *public) if n.version == 4],
-        "inside_v6": [str(n) for n in (*_INSIDE, *public) if n.version == 6],
+        "inside_v4": [str(n) for n in (*INSIDE, *public) if n.version == 4],
+        "inside_v6": [str(n) for n in (*INSIDE, *public) if n.version == 6],
     }
     return dict(control_plane_templates().render("workload-network.yaml.j2", values)[0])
 

@@ -182,6 +182,17 @@ def test_a_pods_resolver(given, policy, config):
     assert (spec["dnsPolicy"], spec.get("dnsConfig")) == (policy, config)
 
 
+@pytest.mark.parametrize(
+    ("is_certified", "host"), [(True, "10.96.0.2"), (False, "kubernetes.default.svc")]
+)
+def test_a_pod_is_sent_to_the_api_by_what_its_certificate_names(is_certified, host):
+    spec = host_pod(own_pod(), replace(CONFIG, is_api_address_certified=is_certified))["spec"]
+    assert {"name": "KUBERNETES_SERVICE_HOST", "value": host} in spec["containers"][0]["env"]
+    assert [alias["ip"] for alias in spec.get("hostAliases", [])] == ["10.96.0.2"] * (
+        not is_certified
+    )
+
+
 def test_affinity_sees_only_the_tenant():
     term = {
         "labelSelector": {"matchLabels": {"hidden.example/a": "1"}},

@@ -33,7 +33,7 @@ CONFIG = SyncConfig(
     dns_address="10.96.0.3",
 )
 AROUND = translate.Surroundings(
-    CONFIG, isolation.allowance(CONFIG, ["203.0.113.9"]), {NAME: "kube-system"}, ("10.96.0.2",)
+    CONFIG, isolation.allowance(CONFIG, ["203.0.113.9"]), {NAME: "kube-system"}, ("10.244.1.2",)
 )
 
 
@@ -208,6 +208,27 @@ def test_the_usual_rules_for_dns_and_the_api_find_the_tenants_own(rule, reaches_
         reaches_dns,
         reaches_api,
     )
+
+
+@pytest.mark.parametrize(
+    ("block", "has_pods", "is_warned_of"),
+    [
+        ({"cidr": "0.0.0.0/0", "except": ["169.254.169.254/32"]}, True, False),
+        ({"cidr": "10.0.0.0/8"}, True, False),
+        ({"cidr": "0.0.0.0/0", "except": ["10.0.0.0/8"]}, False, False),
+        ({"cidr": "0.0.0.0/0", "except": ["10.244.0.6/32"]}, False, True),
+        ({"cidr": "10.244.0.0/16"}, False, True),
+        ({"cidr": "10.244.0.5/32"}, False, True),
+        ({"cidr": "10.244.1.2/32"}, False, False),
+    ],
+)
+def test_a_block_has_all_pods_or_none_and_says_if_some_were_meant(block, has_pods, is_warned_of):
+    rules = [{"to": [{"ipBlock": block}]}]
+    assert {allows(translated("Egress", rules), on_host(end), "TCP", 80) for end in OWN} == {
+        has_pods
+    }
+    policy = {"spec": {"policyTypes": ["Egress"], "egress": rules}}
+    assert any(translate.out_of_reach(policy, AROUND, [end.address for end in OWN])) == is_warned_of
 
 
 def test_with_no_isolation_any_namespace_is_still_only_the_tenants_own():
