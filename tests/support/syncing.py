@@ -284,7 +284,9 @@ class Syncing:
         """The messages of the warning events about an object of the tenant."""
         fields = f"type=Warning,involvedObject.name={name}"
         events = await self.tenant.list(Selection(kinds.EVENTS, fields=fields))
-        return [event["message"] for event in events]
+        # An earlier test's namespace may still be there, with an object of the same name.
+        own = (e for e in events if e["involvedObject"].get("namespace") in (None, self.namespace))
+        return [event["message"] for event in own]
 
     async def run_pod(self, name):
         """Does what a scheduler and a kubelet would, and returns the tenant's running pod."""
