@@ -77,13 +77,14 @@ def _tenant_row(tenant: VirtualCluster, with_namespace: bool, wide: bool) -> dic
         "CLUSTERNAMESPACE": status.cluster_namespace or "-",
         "ENDPOINT": status.endpoint or "-",
     }
+    running = status.cluster_version.name if status.cluster_version else ""
     message = "; ".join(filter(None, (status.message, *map(status.message_of, _UNMET))))
     return {
         **({"NAMESPACE": metadata.namespace} if with_namespace else {}),
         "NAME": metadata.name,
         "READY": str(tenant.is_true(READY)),
         "PHASE": "Terminating" if metadata.deletion_timestamp else status.phase or "-",
-        "CLUSTERVERSION": tenant.spec.cluster_version_name,
+        "CLUSTERVERSION": running or tenant.spec.cluster_version_name,
         "KUBERNETES": status.kubernetes_version or "-",
         "AGE": _age(seconds_since(metadata.creation_timestamp)),
         "EXPIRES": "protected" if tenant.is_protected else status.expires_at or "-",

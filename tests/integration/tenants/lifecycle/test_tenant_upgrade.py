@@ -45,7 +45,8 @@ def what_cannot_work_touches_nothing_and_can_be_taken_back(tenant, spec, says):
     assert result.returncode == 1
     assert says in result.stderr
     assert f"ClusterVersion {name} was not applied in place of old" in result.stderr
-    assert says in cli(host, "list")
+    assert says in (table := cli(host, "list"))
+    assert table.splitlines()[1].split()[3] == "old"
     assert host.wait_ready("vc", "shop")["status"]["kubernetesVersion"] == OLD
     point_at(tenant, "old")
     assert len(host.wait_ready("vc", "shop")["status"]["conditions"]) == 1
