@@ -35,8 +35,9 @@ class Namespaces(CopiedKind):
             self.check_fits(tenant, host_namespace(review.obj, tenant.config))
 
     async def reconcile(self, tenant: Tenant, key: Key, namespace: Object | None) -> None:
-        tenant.enqueue(LIMIT_RANGES, Key(key.name, DEFAULTS_NAME))
-        tenant.enqueue(RESOURCE_QUOTAS, Key(key.name, QUOTA_NAME))
+        if not (namespace and is_deleting(namespace)):
+            tenant.enqueue(LIMIT_RANGES, Key(key.name, DEFAULTS_NAME))
+            tenant.enqueue(RESOURCE_QUOTAS, Key(key.name, QUOTA_NAME))
         if key == KUBE_SYSTEM:  # Its labels say which policies allow DNS.
             for policy in tenant.watches[NETWORK_POLICIES].objects:
                 tenant.enqueue(NETWORK_POLICIES, policy)
