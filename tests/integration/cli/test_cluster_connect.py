@@ -6,6 +6,7 @@ import pty
 import re
 import signal
 import subprocess
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -85,8 +86,10 @@ def test_ctrl_c_in_the_shell_leaves_the_connection_open(host, shared_tenant):
         os.close(theirs)
         try:
             # With no job control, the key's signal reaches `tenantry` too.
-            type_until(b"set +m; sh -c 'echo $((6 * 7))nd; exec sleep 60'\n", b"42nd")
-            type_until(b"\x03", b"^C")
+            # One program, since a shell loses a signal that comes just before its `exec`.
+            waiting = f"{sys.executable} -c 'print(6 * 7, end=\"nd\", flush=True); input()'"
+            type_until(f"set +m; {waiting}\n".encode(), b"42nd")
+            type_until(b"\x03", b"KeyboardInterrupt")
             type_until(b"kubectl get namespace default -o name; exit 3\n", b"namespace/default")
             assert process.wait(60) == 3
         finally:

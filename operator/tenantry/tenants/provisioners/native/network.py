@@ -22,6 +22,7 @@ from tenantry.tenants.provisioners.native.manifests import ensure
 from tenantry.tenants.provisioners.protocol import ControlPlane
 
 _PART, _TO_ISSUER = "network", "issuer"
+_NO_ISSUER = "IssuerNotFound"
 _REMEMBERED_SECONDS, _FAILURE_REMEMBERED_SECONDS = 300, 15
 
 
@@ -62,7 +63,7 @@ class Network:
             requeue_after(self._found[oidc.issuer_url][0] - clock.monotonic())
         if rules is None:  # The policy that it has may still be right.
             message = f"the name in {oidc.issuer_url} does not resolve, so signing in may fail"
-            return {"IssuerNotFound": message}
+            return {_NO_ISSUER: message}
         await ensure(owned, _TO_ISSUER, plane, rules, partial(_to_issuer, rules))
         return {}
 
