@@ -15,7 +15,7 @@ from tests.parity.objects import (
     thing,
     workload,
 )
-from tests.parity.scenario import scenario
+from tests.parity.scenario import Warned, scenario
 from tests.parity.side import refusal, settles, wait
 from tests.support.workloads import IDLE
 
@@ -87,7 +87,7 @@ def a_replica_set_adopts_a_pod_and_lets_it_go(side):
     return {"owners": owners(adopted), "undisturbed": undisturbed}
 
 
-@scenario()
+@scenario(Warned("hostname -f"))
 def a_stateful_set_starts_its_pods_in_order(side):
     side.create(workload("StatefulSet", "db", replicas=2, serviceName="db"))
     done = side.until_status("statefulset", "db", availableReplicas=2)

@@ -215,7 +215,7 @@ def an_external_name_becomes_a_cluster_ip_and_back(side):
     return {"by name": page, "by address": by_address, "alias": alias}
 
 
-@scenario()
+@scenario(Warned("hostname -f"))
 def a_headless_service_names_its_pods(side):
     side.create(service("db", clusterIP="None"))
     member = side.start(server("db", hostname="first", subdomain="db"))
@@ -227,7 +227,7 @@ def a_headless_service_names_its_pods(side):
     }
 
 
-@scenario()
+@scenario(Warned("hostname -f", about=("name",)))
 def a_pod_knows_its_full_host_name(side):
     side.create(service("db", clusterIP="None"))
     return {"name": side.output("hostname -f", hostname="first", subdomain="db")}
@@ -395,15 +395,16 @@ def a_policy_lets_in_one_port(side):
     return {"one policy": seen, "two add up": side.fetch("client", web, 8081)}
 
 
-@scenario()
+@scenario(Warned("ipBlock", about=("friend let in",)))
 def a_policy_lets_in_a_block_of_addresses(side):
     side.create(pod("friend"), server("web"))
     stranger = side.start(pod("stranger"))
     side.ready("friend")
     block = {"cidr": "0.0.0.0/0", "except": [f"{ip(stranger)}/32"]}
-    targets = {n: (side, n, f"{ip(side.ready('web'))} 8080") for n in ("friend", "stranger")}
+    web = f"{ip(side.ready('web'))} 8080"
     by_block = policy("web", app("web"), ingress=[{"from": [{"ipBlock": block}]}])
-    return {"seen": closes(side, [by_block], targets, ["stranger"])}
+    seen = closes(side, [by_block], {"stranger": (side, "stranger", web)}, ["stranger"])
+    return seen | {"friend let in": side.connections("friend", web=web) == {"web": "open"}}
 
 
 @scenario()
