@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 
+from tenantry.api.clusterversion import CLUSTER_VERSIONS
+from tenantry.api.virtualcluster import VIRTUAL_CLUSTERS
 from tenantry.clusters.copies.marks import HostCopy
-from tenantry.kube.objects import Object, Resource
+from tenantry.kube.objects import Object, Resource, dig
 from tenantry.kube.rest.client import Selection
 from tenantry.syncer.tenant.config import Refused, SyncConfig
 from tenantry.syncer.tenant.copies import Copy
@@ -35,8 +37,19 @@ async def hosts_taken(
             taken.update(filter(is_wanted, hosts_of(other) - held))
 
     if not hosts_of(obj) <= held:
+        taken.update(filter(is_wanted, _api_server_hosts(tenant)))
         await tenant.host.client.scan(Selection(resource), look_at)
     return taken
+
+
+def _api_server_hosts(tenant: Tenant) -> set[str]:
+    """Whole domains: a name may be routed by another kind, or be that of a tenant yet to come."""
+    feed = tenant.host.context.informers.feed
+    specs = [version.get("spec") for version in feed(CLUSTER_VERSIONS).objects.values()]
+    tenants = feed(VIRTUAL_CLUSTERS).objects.values()
+    specs += [dig(other, "status", "clusterVersion", "spec") for other in tenants]
+    domains = (dig(spec, way, "domain") for spec in specs for way in ("ingress", "gateway"))
+    return {f"*.{domain}" for domain in domains if domain}
 
 
 def overlap_with(hosts: Collection[str]) -> Callable[[str], bool]:

@@ -1,8 +1,13 @@
 """An Ingress takes the default way down and up, with its Secret and its events."""
 
+import pytest
+
+from tenantry.api.clusterversion import CLUSTER_VERSIONS
 from tenantry.controller.events import record_event, reference_to
 from tenantry.kube import kinds
 from tenantry.kube.objects import Key, dig
+from tenantry.kube.problems import ApiError
+from tests.support.objects import cluster_version
 from tests.support.syncing import until
 
 
@@ -32,3 +37,20 @@ async def test_an_ingress_is_served_for_as_long_as_ingresses_are_enabled(syncing
     syncing.publish()
     await until(lambda: syncing.lacks_copy(kinds.INGRESSES, "web"))
     await until(lambda: syncing.lacks_copy(kinds.SECRETS, "web"))
+
+
+async def test_no_name_of_an_api_server_can_be_taken(syncing):
+    await syncing.start(ingresses={"enabled": True})
+    gateway = {"domain": "tenants.api.example", "name": "shared", "namespace": "edge"}
+    version = cluster_version("another", expose="Gateway", gateway=gateway)
+    version["metadata"] |= {"uid": "another", "resourceVersion": "1"}
+    syncing.context.informers.feed(CLUSTER_VERSIONS).observe(None, version)
+
+    def ingress(host):
+        return kinds.INGRESSES.new(syncing.key("web"), spec={"rules": [{"host": host}]})
+
+    for host in ("a-123456-b.tenants.api.example", "*.tenants.api.example", "*.api.example"):
+        with pytest.raises(ApiError, match="in use outside this tenant"):
+            await syncing.create(kinds.INGRESSES, ingress(host))
+    await syncing.create(kinds.INGRESSES, ingress("web.api.example"))
+    await until(lambda: syncing.copy(kinds.INGRESSES, "web"))
