@@ -18,6 +18,10 @@ def record_of(resource: Resource) -> dict[str, str]:
     return {f"{_HOLDS}{digest(resource.qualified_name)}": resource.qualified_name}
 
 
+def has_held_any(namespace: Object) -> bool:
+    return any(note.startswith(_HOLDS) for note in namespace["metadata"].get("annotations", ()))
+
+
 def served_as(crd: Object, version: str | None = None) -> Resource | None:
     """By default in the version that is stored."""
     spec = crd["spec"]

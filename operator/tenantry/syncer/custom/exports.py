@@ -33,7 +33,7 @@ async def export(tenant: Tenant, obj: Object, live: Object, rules: CustomResourc
             found[resource, key] = made
         else:
             is_whole = False
-    uids = {named: made["metadata"]["uid"] for named, made in found.items()}
+    uids = {(r, Key.of(made)): made["metadata"]["uid"] for (r, _), made in found.items()}
     tenant.state(_Exported)[_owner_key(obj)] = uids
     for (resource, key), made in found.items():
         await _show(tenant, resource, key, made, obj)
@@ -45,6 +45,10 @@ def forget(tenant: Tenant, obj: Object) -> None:
     tenant.state(_Exported).pop(_owner_key(obj), None)
 
 
+def is_provided(tenant: Tenant, on_host: tuple[Resource, Key]) -> bool:
+    return any(on_host in uids for uids in tenant.state(_Exported).values())
+
+
 async def is_exported(tenant: Tenant, resource: Resource, obj: Object) -> bool:
     """Whether a pod can use the host's own object of that name, in place of a copy."""
     if not dig(obj, "metadata", "labels", FROM_HOST):
@@ -52,7 +56,7 @@ async def is_exported(tenant: Tenant, resource: Resource, obj: Object) -> bool:
     key = Key.of(obj)
     hosts = await tenant.host.client.get(resource, tenant.config.host_key(key), metadata_only=True)
     if hosts and hosts["metadata"]["uid"] in (
-        uids.get((resource, key)) for uids in tenant.state(_Exported).values()
+        uids.get((resource, Key.of(hosts))) for uids in tenant.state(_Exported).values()
     ):
         return True
     # A copy would take the name from whoever on the host is about to make it again.

@@ -13,6 +13,7 @@ from tenantry.kube.kinds import CLAIMS, NAMESPACES, STORAGE_CLASSES, VOLUMES
 from tenantry.kube.objects import Key, Object, dig, is_deleting, only
 from tenantry.kube.problems import NotYet
 from tenantry.kube.quantities import parse_quantity
+from tenantry.syncer.custom import names
 from tenantry.syncer.kinds import CopiedKind, merge_patch, volumes
 from tenantry.syncer.storage import rebinding, translate
 from tenantry.syncer.storage.conditions import KEPT_SINCE, ClaimConditions, ticket_of
@@ -97,6 +98,7 @@ async def _without_original(tenant: Tenant, copy: Copy, successor: Object | None
     is_discarded = ticket_of(copy) in tenant.state(ClaimConditions).discards
     if copy.note(_DELETED) == copy.source_uid or is_discarded or copy.is_deleting:
         await retention.settle_as_marked(tenant.host.client, tenant.client, copy)
+        names.check_can_go(tenant, copy)
         await tenant.remove(copy)
         if successor:
             await rebinding.wait_for_end_of(tenant, successor, copy)

@@ -13,14 +13,15 @@ from tenantry.clusters.copies.custom import FINALIZER, record_of
 from tenantry.controller.requeue import requeue_after
 from tenantry.controller.status import Reconciled
 from tenantry.kube.kinds import CONFIG_MAPS, CRDS, NAMESPACES, SECRETS, SERVICES
-from tenantry.kube.objects import Key, Object, Resource, dig, is_deleting, only
+from tenantry.kube.objects import Key, Object, Resource, dig, digest, is_deleting, only
 from tenantry.kube.problems import NotYet
-from tenantry.syncer.custom import exports, translate
+from tenantry.syncer.custom import exports, names, translate
 from tenantry.syncer.kinds import CopiedKind, merge_patch
 from tenantry.syncer.kinds.crds import Installed
 from tenantry.syncer.network.hostnames import check_hosts, hosts_taken
 from tenantry.syncer.tenant.admission import SPEC_CHANGES, Hook, Review
 from tenantry.syncer.tenant.config import Refused, SyncConfig, data_name
+from tenantry.syncer.tenant.copies import DIGEST
 from tenantry.syncer.tenant.dependencies import ensure_namespace, ensure_references
 from tenantry.syncer.tenant.quota import ONE, Usage
 from tenantry.syncer.tenant.tenant import NEEDS_ADMINISTRATOR, Tenant
@@ -101,7 +102,11 @@ class CustomResources(CopiedKind):
         with tenant.copies.referring(self.references(manifest)):
             await self._prepare_namespace(tenant, key.namespace)
             named = translate.named_by(obj, offer.rules)
-            await ensure_references(tenant, [one for one in named if one[0] != SERVICES])
+            await ensure_references(tenant, data := [one for one in named if one[0] != SERVICES])
+            await names.hold(tenant, dict.fromkeys(data))
+            known = tenant.copy_of(self.resource, key)
+            if not known or known.note(DIGEST) != digest(manifest):
+                names.check_all_are_held(tenant, key.namespace)
             async with self._hosts if offer.rules.hostnames else nullcontext():
                 await self._check_names(tenant, obj)
                 copy = await tenant.put(self.resource, manifest)

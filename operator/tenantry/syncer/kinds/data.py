@@ -2,6 +2,7 @@
 
 from tenantry.kube.kinds import CONFIG_MAPS, SECRETS
 from tenantry.kube.objects import Key, Object, Resource, dig, only
+from tenantry.syncer.custom import names
 from tenantry.syncer.custom.exports import is_exported
 from tenantry.syncer.kinds import CopiedKind
 from tenantry.syncer.kinds.tokens import RENEW_AT, TOKENS, tokens_key
@@ -29,15 +30,17 @@ class _Data(CopiedKind):
 
     async def reconcile(self, tenant: Tenant, key: Key, obj: Object | None) -> None:
         copy = tenant.copy_of(self.resource, key)
-        if obj is None or not tenant.is_referenced(self.resource, key):
+        is_held = copy and names.is_shared(tenant, key.namespace)
+        if not tenant.is_referenced(self.resource, key) or not (obj or is_held):
             await tenant.discard(copy)
-            return
-        if not copy and await is_exported(tenant, self.resource, obj):
-            return
-        # A Secret's type cannot be changed.
-        if copy and copy.source_uid != obj["metadata"]["uid"]:
-            await tenant.discard(copy)
-        await tenant.put(self.resource, self.to_host(obj, tenant.config))
+        elif obj and (copy or not await is_exported(tenant, self.resource, obj)):
+            manifest = self.to_host(obj, tenant.config)
+            # A Secret's type cannot be changed.
+            if copy and is_held:
+                manifest |= only(await tenant.live(copy), "type")
+            elif copy and copy.source_uid != obj["metadata"]["uid"]:
+                await tenant.discard(copy)
+            await tenant.put(self.resource, manifest)
 
 
 class ConfigMaps(_Data):

@@ -11,6 +11,7 @@ from tenantry.kube.conditions import find_condition, new_condition
 from tenantry.kube.kinds import CLAIMS, NAMESPACES, NODES, PODS
 from tenantry.kube.objects import Key, Object, Resource, dig, is_deleting, only
 from tenantry.kube.problems import NotYet
+from tenantry.syncer.custom import names
 from tenantry.syncer.kinds import CopiedKind
 from tenantry.syncer.kinds.limitranges import gives_our_defaults
 from tenantry.syncer.kinds.nodes import ensure_node
@@ -19,11 +20,11 @@ from tenantry.syncer.network.selection import policy_labels
 from tenantry.syncer.pods import changes, rules
 from tenantry.syncer.pods.admission import check_change, check_pod
 from tenantry.syncer.pods.defaults import NEEDS_DEFAULTS, as_written, with_defaults
-from tenantry.syncer.pods.spec import DAEMON, claim_names, host_pod, mentions
+from tenantry.syncer.pods.spec import DAEMON, claim_names, host_pod, if_absent, mentions
 from tenantry.syncer.pods.status import gates_to_pass_down, not_ready, pod_status_patch, waiting
 from tenantry.syncer.tenant.admission import Hook, Review
 from tenantry.syncer.tenant.config import Refused
-from tenantry.syncer.tenant.copies import DIGEST, Copy
+from tenantry.syncer.tenant.copies import DIGEST, Copy, Reference
 from tenantry.syncer.tenant.dependencies import ensure_namespace, ensure_references
 from tenantry.syncer.tenant.edits import covers
 from tenantry.syncer.tenant.quota import ONE, Usage
@@ -64,7 +65,16 @@ class Pods(CopiedKind):
         self.check_fits(tenant, host_pod(review.obj, tenant.config))
 
     def needs(self, obj: Object) -> Iterable[tuple[Resource, str]]:
-        return ((kind, holder[field]) for kind, holder, field in mentions(obj["spec"]))
+        data = ((kind, holder[field]) for kind, holder, field in mentions(obj["spec"]))
+        return (*data, *((CLAIMS, name) for name in claim_names(obj["spec"])))
+
+    def _data_of(self, pod: Object) -> list[Reference]:
+        """Claims have passes of their own."""
+        return [named for named in self.references(pod) if named[0] != CLAIMS]
+
+    async def _bring_data(self, tenant: Tenant, pod: Object) -> None:
+        await ensure_references(tenant, self._data_of(pod))
+        await names.hold(tenant, if_absent(pod))
 
     def usage(self, copy: Object) -> Usage:
         if has_ended(copy):
@@ -133,7 +143,9 @@ class Pods(CopiedKind):
                 raise NotYet("Replacing", f"an earlier claim {name} has to go first", retry_in=1)
         with tenant.copies.reserving(self.as_copy(manifest), tenant.quota):
             await ensure_namespace(tenant, key.namespace)
-            await ensure_references(tenant, self.references(pod))
+            await self._bring_data(tenant, pod)
+            claims = claim_names(manifest["spec"])
+            await names.hold(tenant, {(CLAIMS, Key(key.namespace, n)): None for n in claims})
             await ensure_tokens(tenant, pod)
             manifest = await _completed(tenant, pod, manifest)
             manifest["spec"].pop("ephemeralContainers", None)
@@ -183,7 +195,7 @@ class Pods(CopiedKind):
                 or "ephemeralContainers" in pod["spec"]
             ):
                 # If the reply to its creation was lost, these were taken for unused.
-                lacking = [named for named in self.references(pod) if not tenant.copy_of(*named)]
+                lacking = [named for named in self._data_of(pod) if not tenant.copy_of(*named)]
                 await ensure_references(tenant, lacking)
 
     async def _update(self, tenant: Tenant, pod: Object, copy: Copy, manifest: Object) -> None:
@@ -195,7 +207,7 @@ class Pods(CopiedKind):
         await _patch_copy(tenant, copy, patch)
         if more:
             with tenant.copies.reserving(self.as_copy(manifest), tenant.quota):
-                await ensure_references(tenant, self.references(pod))
+                await self._bring_data(tenant, pod)
                 for subresource, change in more.items():
                     await _patch_copy(tenant, copy, change, subresource)
                 await tenant.annotate(copy, done)

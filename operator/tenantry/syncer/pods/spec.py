@@ -15,7 +15,7 @@ from tenantry.clusters.copies.eviction import (
     why_it_keeps_awake,
 )
 from tenantry.kube.kinds import CONFIG_MAPS, PODS, SECRETS
-from tenantry.kube.objects import Object, Resource, dig, digest, only
+from tenantry.kube.objects import Key, Object, Resource, dig, digest, encode_data, only
 from tenantry.syncer.pods.defaults import with_defaults
 from tenantry.syncer.pods.rules import REQUIRED, every_container
 from tenantry.syncer.tenant.config import SyncConfig, data_name, disguised, rename_keys
@@ -30,6 +30,10 @@ _PASSED = (
     *("nodeSelector", "affinity", "topologySpreadConstraints", "enableServiceLinks"),
 )
 _API_NAME = "kubernetes.default.svc"
+_NO_CREDENTIALS = {
+    "type": "kubernetes.io/dockerconfigjson",
+    "data": encode_data({".dockerconfigjson": b'{"auths": {}}'}),
+}
 _ONE_KEY = re.compile(r"metadata\.(labels|annotations)\['(.*)'\]")
 _MOST_NAMESERVERS = 3
 DAEMON = "cluster-autoscaler.kubernetes.io/daemonset-pod"
@@ -100,6 +104,23 @@ def mentions(spec: Object) -> list[Mention]:
             found += [(maps, dig(variable, "valueFrom", "configMapKeyRef"), "name")]
             found += [(secrets, dig(variable, "valueFrom", "secretKeyRef"), "name")]
     return [(resource, holder, field) for resource, holder, field in found if dig(holder, field)]
+
+
+def if_absent(pod: Object) -> dict[tuple[Resource, Key], Object | None]:
+    """For each of those, the content that is as good as none. None if the pod cannot do without."""
+    pulling, found = (
+        pod["spec"].get("imagePullSecrets", []),
+        dict[tuple[Resource, Key], Object | None](),
+    )
+    for resource, holder, field in mentions(pod["spec"]):
+        named = resource, Key(pod["metadata"]["namespace"], holder[field])
+        if any(holder is entry for entry in pulling):
+            found.setdefault(named, _NO_CREDENTIALS)
+        elif holder.get("optional"):
+            found.setdefault(named, {})
+        else:
+            found[named] = None
+    return found
 
 
 def _tokens(spec: Object) -> Iterator[tuple[Object, Object]]:

@@ -11,6 +11,7 @@ from tenantry.kube.kinds import CLAIMS, STORAGE_CLASSES, VOLUMES
 from tenantry.kube.objects import Key, Object, dig
 from tenantry.kube.problems import NeedsChange, NotYet
 from tenantry.kube.quantities import parse_quantity
+from tenantry.syncer.custom import names
 from tenantry.syncer.storage import translate
 from tenantry.syncer.tenant.config import Refused
 from tenantry.syncer.tenant.copies import Copy
@@ -133,8 +134,8 @@ async def _check_handed_over(tenant: Tenant, volume: Retained) -> None:
 
 async def _let_the_tenant_choose(tenant: Tenant, claim: Object, own: list[Retained]) -> None:
     """Returns only if no volume is Available to the claim, so that it needs a new one."""
-    names = (Key("", volume.record.shown_as) for volume in own)
-    stand_ins = [await tenant.client.get(VOLUMES, name) for name in names]
+    shown = (Key("", volume.record.shown_as) for volume in own)
+    stand_ins = [await tenant.client.get(VOLUMES, name) for name in shown]
     if (chosen := translate.best_match(claim, filter(None, stand_ins))) is None:
         return
     named = Key("", claim["spec"].get("storageClassName", ""))
@@ -150,6 +151,7 @@ async def _let_the_tenant_choose(tenant: Tenant, claim: Object, own: list[Retain
 async def _set_aside(tenant: Tenant, claim: Object, other: Copy) -> NoReturn:
     """Deletes a claim of the host that is in the way, but retains its volume."""
     if not other.is_deleting:
+        names.check_can_go(tenant, other)
         await retention.settle(tenant.host.client, other, RETAIN)
         # Of the version that was read: it may have got a volume since.
         live = await tenant.host.client.get(CLAIMS, other.key)

@@ -157,6 +157,72 @@ async def test_what_the_host_makes_for_it_comes_up_and_nothing_else(syncing, kin
 
 
 @pytest.mark.long
+async def test_no_pod_can_wait_for_a_name_that_the_hosts_controller_will_use(syncing, kind, disks):
+    def mounting(name, **source):
+        return pod(name, volumes=[{"name": "v", **source}])
+
+    async def is_held(resource, name):
+        copy = await syncing.copy(resource, name)
+        return copy and not is_deleting(copy)
+
+    async def warned(name, says):
+        return any(says in warning for warning in await syncing.warnings(name))
+
+    async def delete(resource, name):
+        await syncing.tenant.delete_object(resource, await syncing.get(resource, name))
+
+    await disks.start()
+    await syncing.create(kinds.PODS, mounting("early", secret={"secretName": "db-root"}))
+    await until(lambda: syncing.copy(kinds.PODS, "early"))
+    await syncing.stop()
+    await offer(syncing, kind)
+    await syncing.create(kind, thing(kind, "db"))
+    await until(lambda: warned("db", "the pod early"))
+    assert await syncing.lacks_copy(kind, "db")
+    await delete(kinds.PODS, "early")
+    await until(lambda: syncing.copy(kind, "db"))
+
+    waiting = {
+        "secret": mounting("secret", secret={"secretName": "db-root"}),
+        "claim": mounting("claim", persistentVolumeClaim={"claimName": "db-data"}),
+    }
+    for name, manifest in waiting.items():
+        await syncing.create(kinds.PODS, manifest)
+        await until(lambda name=name: warned(name, "it waits for the"))
+        assert await syncing.lacks_copy(kinds.PODS, name)
+
+    optional = mounting("optional", secret={"secretName": "later", "optional": True})
+    optional["spec"]["imagePullSecrets"] = [{"name": "pull"}]
+    await syncing.create(kinds.PODS, optional)
+    await until(lambda: syncing.copy(kinds.PODS, "optional"))
+    assert await is_held(kinds.SECRETS, "later") and await is_held(kinds.SECRETS, "pull")
+    empty = await syncing.copy(kinds.SECRETS, "later")
+    await syncing.create(
+        kinds.SECRETS, kinds.SECRETS.new(syncing.key("later"), stringData={"a": "b"})
+    )
+
+    async def is_filled():
+        copy = await syncing.copy(kinds.SECRETS, "later")
+        assert copy["metadata"]["uid"] == empty["metadata"]["uid"]
+        return secret_data(copy) == {"a": b"b"}
+
+    await until(is_filled)
+
+    # Nor by giving a name up again once the pod is there.
+    await disks.new("db-data")
+    await until(lambda: syncing.copy(kinds.PODS, "claim"))
+    for resource, name in ((kinds.SECRETS, "later"), (kinds.CLAIMS, "db-data")):
+        await delete(resource, name)
+        await until(lambda r=resource, n=name: syncing.lacks(r, n))
+        await syncing.settled()
+        assert await is_held(resource, name)
+    for name in ("claim", "optional"):
+        await delete(kinds.PODS, name)
+    await until(lambda: syncing.lacks_copy(kinds.SECRETS, "later"))
+    await until(lambda: syncing.lacks_copy(kinds.CLAIMS, "db-data"))
+
+
+@pytest.mark.long
 async def test_a_copy_goes_only_when_its_deletion_was_seen(syncing, kind):
     await offer(syncing, kind)
     for name in ("vanishing", "deleted"):
