@@ -42,11 +42,11 @@ async def check_pod(tenant: Tenant, pod: Object, review: Review) -> None:
     period = clock.monotonic() // _SECONDS_REMEMBERED
     asked = [period, namespace, only(pod["metadata"], "labels", "annotations"), spec]
     mark, accepted = digest(_TOKEN_VOLUME.sub("", json.dumps(asked))), tenant.state(_accepted)
-    if mark in accepted:
-        return
-    await ensure_namespace(tenant, namespace)
-    await _try_creating(tenant, manifest)
-    accepted.append(mark)
+    async with tenant.lock(PODS, Key("", mark)):  # A controller creates many at once.
+        if mark not in accepted:
+            await ensure_namespace(tenant, namespace)
+            await _try_creating(tenant, manifest)
+            accepted.append(mark)
 
 
 async def check_change(tenant: Tenant, pod: Object) -> None:
