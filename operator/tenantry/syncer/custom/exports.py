@@ -45,6 +45,15 @@ def forget(tenant: Tenant, obj: Object) -> None:
     tenant.state(_Exported).pop(_owner_key(obj), None)
 
 
+def beyond_policies(resource: Resource, rules: CustomResource) -> list[str]:
+    """The warning for a namespace that has both such an object and a NetworkPolicy."""
+    message = (
+        f"NetworkPolicies here do not select the pods that the host runs for a {resource.kind};"
+        " to keep pods from it, close their egress"
+    )
+    return [message] * any(wanted.kind == SERVICES.kind for wanted in rules.exports)
+
+
 def is_provided(tenant: Tenant, on_host: tuple[Resource, Key]) -> bool:
     return any(on_host in uids for uids in tenant.state(_Exported).values())
 

@@ -12,7 +12,7 @@ from functools import partial
 from tenantry.clusters.copies.custom import FINALIZER, record_of
 from tenantry.controller.requeue import requeue_after
 from tenantry.controller.status import Reconciled
-from tenantry.kube.kinds import CONFIG_MAPS, CRDS, NAMESPACES, SECRETS, SERVICES
+from tenantry.kube.kinds import CONFIG_MAPS, CRDS, NAMESPACES, NETWORK_POLICIES, SECRETS, SERVICES
 from tenantry.kube.objects import Key, Object, Resource, dig, digest, is_deleting, only
 from tenantry.kube.problems import NotYet
 from tenantry.syncer.custom import exports, names, translate
@@ -23,7 +23,7 @@ from tenantry.syncer.tenant.admission import SPEC_CHANGES, Hook, Review
 from tenantry.syncer.tenant.config import Refused, SyncConfig, data_name
 from tenantry.syncer.tenant.copies import DIGEST
 from tenantry.syncer.tenant.dependencies import ensure_namespace, ensure_references
-from tenantry.syncer.tenant.quota import ONE, Usage
+from tenantry.syncer.tenant.quota import EXCEEDED, ONE, Usage
 from tenantry.syncer.tenant.tenant import NEEDS_ADMINISTRATOR, Tenant
 
 # On a copy, the ConfigMaps and Secrets that it names. Tenants' rules for one kind may differ.
@@ -74,6 +74,13 @@ class CustomResources(CopiedKind):
             raise Refused("the host would delete it all the same, so it cannot be orphaned")
         await super().validate(tenant, review)
         await self._check_names(tenant, review.obj)
+        if review.old is None:
+            key, rules = Key.of(review.obj), tenant.config.offers[self.resource].rules
+            # Those that wait count too, or a later one would take their place.
+            if len(tenant.watches[self.resource].objects.keys() - {key}) >= rules.limit:
+                raise Refused(f"the tenant may have {rules.limit} {rules.name}", EXCEEDED)
+            if any(p.namespace == key.namespace for p in tenant.watches[NETWORK_POLICIES].objects):
+                review.warnings.extend(exports.beyond_policies(self.resource, rules))
 
     async def reconcile(self, tenant: Tenant, key: Key, obj: Object | None) -> None:
         if self.resource not in tenant.state(Installed):

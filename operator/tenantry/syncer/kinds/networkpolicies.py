@@ -3,6 +3,7 @@
 from tenantry.clusters.identity import KUBE_SYSTEM
 from tenantry.kube.kinds import ENDPOINT_SLICES, NAMESPACES, NETWORK_POLICIES
 from tenantry.kube.objects import Key, Object, Resource, dig
+from tenantry.syncer.custom.exports import beyond_policies
 from tenantry.syncer.kinds import CopiedKind
 from tenantry.syncer.network import selection, translate
 from tenantry.syncer.network.usual_services import API_SERVICE
@@ -39,6 +40,12 @@ class NetworkPolicies(CopiedKind):
         review.warn_of_ignored(
             translate.out_of_reach(review.obj, around, tenant.copies.addresses())
         )
+        for resource, offer in tenant.config.offers.items():
+            if any(
+                k.namespace == Key.of(review.obj).namespace
+                for k in tenant.watches[resource].objects
+            ):
+                review.warnings.extend(beyond_policies(resource, offer.rules))
 
     async def reconcile(self, tenant: Tenant, key: Key, policy: Object | None) -> None:
         try:

@@ -85,6 +85,8 @@ def _limits(tenant: Tenant, namespaces: Iterable[str]) -> dict[str, dict[str, st
 def hard_limits(policy: Workloads, used: Mapping[str, Usage], namespace: str) -> dict[str, str]:
     names = {name: name for name in policy.limits if _SAME_MEANING.fullmatch(name)}
     names |= {resource.plural: f"count/{resource.qualified_name}" for resource in _BY_COUNT}
+    if not policy.ingresses.enabled:
+        del names["ingresses"]
     # A type that is not allowed has no effect, and so takes nothing.
     if "NodePort" in policy.service_types:
         names["services.nodeports"] = "services.nodeports"

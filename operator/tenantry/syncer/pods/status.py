@@ -6,6 +6,7 @@ from tenantry.kube.conditions import READY, find_condition, new_condition
 from tenantry.kube.objects import Object, dig
 
 _POD_STATUS = ("phase", "reason", "message", "hostIP", "hostIPs", "podIP", "podIPs", "startTime")
+_OF_CONTAINERS = ("initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses")
 # Those that the kubelet removes again.
 _WHILE_RESIZING = ("PodResizePending", "PodResizeInProgress")
 _GONE = {"terminated": {"exitCode": 137, "reason": "ContainerStatusUnknown"}}
@@ -45,7 +46,7 @@ def pod_status_patch(pod: Object, copy: Object, *, is_current: bool = False) -> 
 def _in_own_words(pod: Object, copy: Object) -> Object:
     """The copy's status. The kubelet's messages name a pod by its namespace and UID."""
     status: Object = deepcopy(copy.get("status", {}))
-    containers = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+    containers = (container for field in _OF_CONTAINERS for container in status.get(field, []))
     waiting = (dig(container, "state", "waiting", default={}) for container in containers)
     for holder in (status, *status.get("conditions", []), *waiting):
         for field in ("namespace", "uid") if holder.get("message") else ():

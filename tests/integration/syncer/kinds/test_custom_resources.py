@@ -156,6 +156,19 @@ async def test_what_the_host_makes_for_it_comes_up_and_nothing_else(syncing, kin
     assert await syncing.lacks_copy(kinds.PODS, "hosts")
 
 
+async def test_one_that_waits_counts_and_a_policy_beside_it_is_warned_of(syncing, kind):
+    await offer(syncing, kind, limit=1, **DATABASE_RULES)
+    closed = kinds.NETWORK_POLICIES.new(Key("", "closed"), spec={"podSelector": {}})
+    assert (await syncing.submit(kinds.NETWORK_POLICIES, closed)).warnings == ""
+    await until(lambda: syncing.copy(kinds.NETWORK_POLICIES, "closed"))
+    reply = await syncing.submit(kind, thing(kind, "waiting", seed="absent"))
+    assert "do not select the pods that the host runs" in reply.warnings
+    await until(lambda: syncing.warnings("waiting"))
+    assert "exceeded quota" in (await syncing.submit(kind, thing(kind, "second"))).refusal
+    another = closed | {"metadata": {"name": "another"}}
+    assert "do not select" in (await syncing.submit(kinds.NETWORK_POLICIES, another)).warnings
+
+
 @pytest.mark.long
 async def test_no_pod_can_wait_for_a_name_that_the_hosts_controller_will_use(syncing, kind, disks):
     def mounting(name, **source):

@@ -210,6 +210,16 @@ def test_affinity_sees_only_the_tenant():
     ]
 
 
+@pytest.mark.parametrize("field", ["containerStatuses", "ephemeralContainerStatuses"])
+def test_the_kubelets_messages_name_the_tenants_pod(field):
+    def waiting(message):
+        return [{"name": "main", "state": {"waiting": {"message": message}}}]
+
+    metadata = {"namespace": "root-shop", "uid": "uid-2"}
+    hosts = {"metadata": metadata, "status": {field: waiting("web_root-shop(uid-2)")}}
+    assert status.pod_status_patch(own_pod(), hosts) == {field: waiting("web_shop(uid-1)")}
+
+
 def test_status_keeps_the_tenants_class_and_gates_and_hides_the_hosts_sidecar():
     gate = {"type": "example.com/ok", "status": "True"}
     tenants = own_pod(readinessGates=[{"conditionType": gate["type"]}])
