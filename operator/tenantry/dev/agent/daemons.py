@@ -1,5 +1,6 @@
 """The programs that turn a control plane into a cluster with a node, and their configuration."""
 
+import asyncio
 import json
 import os
 import shutil
@@ -18,7 +19,7 @@ from tenantry.programs.supervisor import Check, Program, always
 from tenantry.render.flags import command_line
 from tenantry.render.jinja import Templates
 
-_SOCKET = Path("/run/containerd/containerd.sock")
+_STREAMS_PORT = 10010  # As in containerd.toml.
 
 
 def configure(folder: DevFolder) -> list[Program]:
@@ -55,7 +56,7 @@ def configure(folder: DevFolder) -> list[Program]:
         return Program(path.name, [*argv, *command_line(flags[path.name])], "", is_ready)
 
     return [
-        program(Path("containerd"), _has_socket),
+        program(Path("containerd"), _has_recovered),
         program(server / "kubelet", partial(answers, 10248, "/healthz")),
         program(server / "kube-scheduler", always),
         program(server / "kube-proxy", partial(answers, 10256, "/healthz")),
@@ -63,5 +64,11 @@ def configure(folder: DevFolder) -> list[Program]:
     ]
 
 
-async def _has_socket() -> bool:
-    return _SOCKET.exists()
+async def _has_recovered() -> bool:
+    """Its socket is there before it has read its old containers, and a kubelet would exit then."""
+    try:
+        _, writer = await asyncio.open_connection("127.0.0.1", _STREAMS_PORT)
+    except OSError:
+        return False
+    writer.close()
+    return True
