@@ -66,6 +66,9 @@ async def measure(node: NodeHost, host: Client, scale: float = 1) -> None:
     async def fill(tenant: Client) -> None:
         await each(holdings(scale), lambda obj: tenant.create(_KINDS[obj["kind"]], obj), 4)
 
+    # Gated pods get no copy, so this only keeps the tenant's own server from refusing them.
+    quota = {"pods": 3000, "count/pods": 3000, "requests.cpu": 64, "requests.memory": "128Gi"}
+    node.patch("cv", "default", {"spec": {"workloads": {"quota": quota}}})
     async with AsyncExitStack() as clients:
         tenants = await asyncio.gather(*(open_tenant(host, f"large-{n}") for n in range(TENANTS)))
         for tenant, _ in tenants:

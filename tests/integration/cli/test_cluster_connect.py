@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import re
+import select
 import signal
 import subprocess
 import sys
@@ -72,7 +73,9 @@ def test_the_port_and_the_kubeconfig_are_private_and_go_at_a_signal(host, shared
 
 def test_ctrl_c_in_the_shell_leaves_the_connection_open(host, shared_tenant):
     terminal, theirs = pty.openpty()
-    command = ["setsid", "--ctty", "--wait", BIN / "tenantry", "cluster", "connect", *PLAIN]
+    # Tests that run in the background have inherited that the signal is ignored.
+    in_terminal = ["setsid", "--ctty", "--wait", "env", "--default-signal=INT"]
+    command = [*in_terminal, BIN / "tenantry", "cluster", "connect", *PLAIN]
     env = host.folder.environment() | {"SHELL": "/bin/sh"}
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
 
@@ -80,6 +83,7 @@ def test_ctrl_c_in_the_shell_leaves_the_connection_open(host, shared_tenant):
         os.write(terminal, keys)
         seen = b""
         while shown not in seen:
+            assert select.select([terminal], [], [], 60)[0], seen
             seen += os.read(terminal, 1024)
 
     with subprocess.Popen(command, env=env, **streams) as process:
