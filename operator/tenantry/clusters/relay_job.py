@@ -15,15 +15,14 @@ from yarl import URL
 from tenantry.api.virtualcluster import RelayStatus, VirtualCluster
 from tenantry.apply.objects.pods import STARTING, has_ended, is_ready, latest_event, why_not_ready
 from tenantry.clusters import relay
-from tenantry.kube.kinds import EVENTS, JOBS, PODS
-from tenantry.kube.objects import Key, Object, Resource, dig, is_deleting
+from tenantry.kube.kinds import EVENTS, JOBS, LIMIT_RANGES, PODS
+from tenantry.kube.objects import Key, Object, dig, is_deleting
 from tenantry.kube.problems import ApiError, NeedsChange, NotYet, Problem
 from tenantry.kube.quantities import parse_quantity
 from tenantry.kube.rest.client import Client, Selection
 from tenantry.programs.ports import LOOPBACK
 
 NAME = "tenantry-relay"
-_LIMIT_RANGES = Resource("v1", "LimitRange", "limitranges")
 _SIZE = {"cpu": "200m", "memory": "64Mi"}
 _LEASE_SECONDS, _RENEW_SECONDS = 60, 15
 # Long enough to pull the image. A refusal may pass too, as when the last relay still holds a quota.
@@ -114,7 +113,7 @@ class RelayJob:
     async def _start(self) -> Object:
         ranges: list[Object] = []
         with suppress(ApiError):
-            ranges = await self._host.list(Selection(_LIMIT_RANGES, self._tenant.namespace))
+            ranges = await self._host.list(Selection(LIMIT_RANGES, self._tenant.namespace))
         began = time.time()
         try:
             job = await self._host.create(JOBS, job_for(self._tenant, self.program, ranges))

@@ -150,17 +150,22 @@ def is_current(leaf: KeyPair, spec: LeafSpec, authority: KeyPair, *, now: dateti
         leaf.is_whole
         and is_signed_by(leaf.certificate, authority.certificate)
         and set(leaf.certificate.subject) == set(_subject(spec.common_name, spec.organizations))
-        and _listed(leaf, x509.SubjectAlternativeName) in allowed_names
-        and _listed(leaf, x509.ExtendedKeyUsage) == set(spec.usages)
+        and _listed(leaf.certificate, x509.SubjectAlternativeName) in allowed_names
+        and _listed(leaf.certificate, x509.ExtendedKeyUsage) == set(spec.usages)
         and leaf.expires == min(leaf.issued + spec.lifetime, authority.expires)
         and now < renewal_time(leaf, authority)
     )
 
 
+def is_for(certificate: x509.Certificate, host: str) -> bool:
+    return set(_names(host)) <= _listed(certificate, x509.SubjectAlternativeName)
+
+
 def _listed(
-    leaf: KeyPair, extension: type[x509.SubjectAlternativeName] | type[x509.ExtendedKeyUsage]
+    certificate: x509.Certificate,
+    extension: type[x509.SubjectAlternativeName] | type[x509.ExtendedKeyUsage],
 ) -> set[object]:
-    found = (e.value for e in leaf.certificate.extensions if isinstance(e.value, extension))
+    found = (e.value for e in certificate.extensions if isinstance(e.value, extension))
     return set(next(found, ()))
 
 

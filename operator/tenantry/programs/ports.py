@@ -1,5 +1,6 @@
 """Loopback ports that a program can keep across restarts."""
 
+import asyncio
 import errno
 import os
 import random
@@ -46,4 +47,13 @@ def _claim(port: int) -> bool:
         _claims.append(claim.detach())
     if len(_claims) > _MOST_CLAIMS:
         os.close(_claims.popleft())
+    return True
+
+
+async def listens(port: int) -> bool:
+    try:
+        _, writer = await asyncio.open_connection(LOOPBACK, port)
+    except OSError:
+        return False
+    writer.close()
     return True

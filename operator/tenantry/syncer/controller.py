@@ -2,9 +2,6 @@
 
 import asyncio
 from dataclasses import dataclass
-from ipaddress import ip_address
-
-from cryptography import x509
 
 from tenantry.api.clusterversion import CLUSTER_VERSIONS
 from tenantry.api.virtualcluster import VIRTUAL_CLUSTERS, VirtualCluster
@@ -29,6 +26,7 @@ from tenantry.kube.rest.connection import from_inline
 from tenantry.manager import Controller
 from tenantry.manager.context import ControllerContext
 from tenantry.pki.bundles import read_bundle
+from tenantry.pki.certificates import is_for
 from tenantry.syncer.custom.offers import Offers
 from tenantry.syncer.engine.condition import PERIOD, SyncCondition
 from tenantry.syncer.engine.syncer import NOTHING_IS_SYNCED, Syncer
@@ -233,9 +231,7 @@ class SyncerController:
 
 def _names(serving: Object | None, address: str) -> bool:
     certificates, _ = read_bundle(secret_data(serving or {}).get("tls.crt", b"").decode())
-    extensions = (extension.value for found in certificates[:1] for extension in found.extensions)
-    names = (n for e in extensions if isinstance(e, x509.SubjectAlternativeName) for n in e)
-    return x509.IPAddress(ip_address(address)) in names
+    return any(is_for(certificate, address) for certificate in certificates[:1])
 
 
 def _availability(deployment: Object) -> Object:

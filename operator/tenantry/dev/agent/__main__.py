@@ -5,6 +5,7 @@ import os
 import sys
 from pathlib import Path
 
+from tenantry.api.wellknown import METRICS_API
 from tenantry.controlplane.credentials import TRUST_BUNDLE
 from tenantry.dev.agent import daemons, sandbox
 from tenantry.dev.agent.enforcer import Enforcer
@@ -96,7 +97,7 @@ async def _takes_pods(client: Client, programs: Supervisor) -> bool:
 
 async def _serves_metrics(client: Client) -> bool:
     """Until then, kubectl complains at every call, and no namespace can be deleted."""
-    service = await client.get(API_SERVICES, Key("", "v1beta1.metrics.k8s.io"))
+    service = await client.get(API_SERVICES, METRICS_API)
     return is_true(service or {}, "Available")
 
 

@@ -1,6 +1,5 @@
 """The programs that turn a control plane into a cluster with a node, and their configuration."""
 
-import asyncio
 import json
 import os
 import shutil
@@ -15,6 +14,7 @@ from tenantry.dev.embedded.waiting import answers
 from tenantry.dev.node import layout
 from tenantry.programs import packages
 from tenantry.programs.files import write_private
+from tenantry.programs.ports import listens
 from tenantry.programs.supervisor import Check, Program, always
 from tenantry.render.flags import command_line
 from tenantry.render.jinja import Templates
@@ -56,19 +56,10 @@ def configure(folder: DevFolder) -> list[Program]:
         return Program(path.name, [*argv, *command_line(flags[path.name])], "", is_ready)
 
     return [
-        program(Path("containerd"), _has_recovered),
+        # Its socket is there before it has read its old containers, and a kubelet would exit then.
+        program(Path("containerd"), partial(listens, _STREAMS_PORT)),
         program(server / "kubelet", partial(answers, 10248, "/healthz")),
         program(server / "kube-scheduler", always),
         program(server / "kube-proxy", partial(answers, 10256, "/healthz")),
         program(packages.COREDNS.bin / "coredns", partial(answers, 8181, "/ready")),
     ]
-
-
-async def _has_recovered() -> bool:
-    """Its socket is there before it has read its old containers, and a kubelet would exit then."""
-    try:
-        _, writer = await asyncio.open_connection("127.0.0.1", _STREAMS_PORT)
-    except OSError:
-        return False
-    writer.close()
-    return True

@@ -52,7 +52,7 @@ class Jobs(_Controllers):
 
 
 class CronJobs(_Controllers):
-    resource = Resource("batch/v1", "CronJob", "cronjobs")
+    resource = kinds.CRON_JOBS
 
 
 class RuntimeClasses(SyncedKind):

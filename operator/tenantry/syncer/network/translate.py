@@ -6,10 +6,10 @@ from copy import deepcopy
 from dataclasses import dataclass
 
 from tenantry.api.wellknown import SYNCED_LABEL
+from tenantry.controlplane.networks import INSIDE
 from tenantry.kube.objects import Object, dig
 from tenantry.kube.selectors import both, selects
 from tenantry.syncer.tenant.config import SyncConfig, disguised, rename_keys
-from tenantry.syncer.tenant.isolation import INSIDE
 
 _PEERS = {"Ingress": "from", "Egress": "to"}
 # A rule with no peers, or no ports, is for all of them.

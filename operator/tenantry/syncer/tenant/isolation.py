@@ -10,6 +10,7 @@ from collections.abc import Iterable
 
 from tenantry.api.wellknown import SYNCED_LABEL
 from tenantry.controlplane.components import control_plane_templates
+from tenantry.controlplane.networks import INSIDE
 from tenantry.kube.kinds import NETWORK_POLICIES
 from tenantry.kube.objects import Key, Object
 from tenantry.syncer.tenant.config import SyncConfig
@@ -19,14 +20,6 @@ NARROWED = {direction: f"tenantry.dev/own-{direction.lower()}-policy" for direct
 DENY_ALL = "tenantry"
 # The deny-all comes last, so that pods which are there already are never cut off.
 POLICY_NAMES = ("tenantry-ingress", "tenantry-egress", DENY_ALL)
-# Where nodes, other tenants' pods and a cloud's metadata service are.
-INSIDE = [
-    ipaddress.ip_network(network)
-    for network in (
-        *("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "169.254.0.0/16"),
-        *("fc00::/7", "fe80::/10"),
-    )
-]
 
 
 def allowance(config: SyncConfig, node_addresses: Iterable[str]) -> Object:

@@ -9,11 +9,10 @@ from tenantry.clusters.copies.marks import HostCopy
 from tenantry.clusters.copies.removal import NOT_ENDED
 from tenantry.kube import kinds
 from tenantry.kube.durations import now
-from tenantry.kube.objects import Key, Object, Resource, dig, is_deleting
+from tenantry.kube.objects import Key, Object, dig, is_deleting
 from tenantry.kube.rest.client import Client, Selection
 from tenantry.tenants.sleep.cron_jobs import next_run
 
-_CRON_JOBS = Resource("batch/v1", "CronJob", "cronjobs")
 _JOB_ENDS = ("Complete", "Failed")
 _MOST_NAMED = 6
 
@@ -67,5 +66,5 @@ async def in_tenant(tenant: Client) -> Unfinished:
     if not found.work:
         await tenant.scan(Selection(kinds.PODS, fields=NOT_ENDED), take_pod)
     if not found.work:
-        await tenant.scan(Selection(_CRON_JOBS), take_cron_job)
+        await tenant.scan(Selection(kinds.CRON_JOBS), take_cron_job)
     return found

@@ -20,7 +20,7 @@ from tenantry.kube.rest import connection
 from tenantry.kube.rest.client import Client
 from tenantry.programs import packages
 from tenantry.programs.files import write_private
-from tenantry.programs.ports import LOOPBACK, free_port, is_free
+from tenantry.programs.ports import LOOPBACK, free_port, is_free, listens
 from tenantry.programs.supervisor import Check, Program, Supervisor, always
 from tenantry.render.flags import command_line
 from tenantry.tenants.provisioners.protocol import ControlPlane, Layout
@@ -141,9 +141,7 @@ class LoopbackPlane:
                 write_private(pki / secret / key, content)
             argv = [str(program_path(plane, name)), *command_line(flags[name])]
             port, path = self.ports[name], COMPONENTS[name].readiness
-            check = (
-                partial(_listens, port) if name == ETCD else partial(_answers, admin, port, path)
-            )
+            check = partial(listens, port) if name == ETCD else partial(_answers, admin, port, path)
             return Program(name, argv, digest([argv, files_digest(files)]), check)
 
         return [program(name) for name in COMPONENTS]
@@ -165,15 +163,6 @@ def _recorded_ports(folder: Path) -> dict[str, int]:
     except FileNotFoundError:
         return {}
     return dict(ports)
-
-
-async def _listens(port: int) -> bool:
-    try:
-        _, writer = await asyncio.open_connection(LOOPBACK, port)
-    except OSError:
-        return False
-    writer.close()
-    return True
 
 
 async def _answers(admin: connection.Connection, port: int, path: str) -> bool:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from yarl import URL
 
+from tenantry.controlplane.networks import INSIDE
 from tenantry.kube.kinds import ENDPOINT_SLICES, SERVICES
 from tenantry.kube.objects import Key, Object, dig
 from tenantry.kube.rest.client import Client, Selection
@@ -19,14 +20,8 @@ from tenantry.kube.rest.client import Client, Selection
 RESOLV_CONF = Path("/etc/resolv.conf")
 _LOOKUP_SECONDS = 5
 _INSIDE = {
-    "0.0.0.0/0": [
-        "10.0.0.0/8",
-        "172.16.0.0/12",
-        "192.168.0.0/16",
-        "100.64.0.0/10",
-        "169.254.0.0/16",
-    ],
-    "::/0": ["fc00::/7", "fe80::/10"],
+    everything: [str(network) for network in INSIDE if network.version == family]
+    for everything, family in (("0.0.0.0/0", 4), ("::/0", 6))
 }
 
 
