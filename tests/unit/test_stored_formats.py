@@ -9,7 +9,7 @@ from tenantry.kube.kinds import CONFIG_MAPS
 from tenantry.kube.objects import Key, digest, encode_data
 from tenantry.stacks.delivery.output import RenderInputs, render_instance
 from tenantry.stacks.records.revisions import Revision
-from tenantry.stacks.spec.plan import Behavior
+from tenantry.stacks.spec.behavior import Behavior
 from tenantry.tenants.pool.spares import Spare
 
 
@@ -58,7 +58,7 @@ def test_a_revision_opens_under_the_id_that_inventories_name():
         "origin": "o1",
     }
     revision = Revision.from_document(stored)
-    assert asdict(revision) == stored
+    assert revision.to_document() == stored
     assert revision.id == "c67de0b4c097"
 
 

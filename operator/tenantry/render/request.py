@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from tenantry.kube.objects import Object
 
 if TYPE_CHECKING:
+    from tenantry.kube.rest.client import Client
     from tenantry.kube.rest.connection import Connection
 
 
@@ -35,7 +36,10 @@ class Request:
     directory: str
     """Within the source, as the configuration's author wrote it. Empty means the root."""
     instance: Object
-    """`apiVersion`, `kind`, `spec`, and of `metadata` the names, uid, labels and annotations."""
+    """`apiVersion`, `kind`, `spec`, and of `metadata` the names, uid, labels and annotations.
+
+    It may also have `values`, which a chart then gets in place of `spec`, and `children`.
+    """
     namespace: str
     """Where objects go that name none."""
     options: Object = field(default_factory=dict)
@@ -43,6 +47,14 @@ class Request:
     capabilities: Capabilities | None = None
     lookup: Lookup | None = None
     is_upgrade: bool = False
+    cluster: "Client | None" = None
+    """The target. A chart is told its version and its kinds, and nothing else by this way."""
+    release: str = ""
+    """The name of a chart's release. By default the instance's."""
+    revision: int = 1
+    """Of the release. The first is an install, and any other an upgrade."""
+    optional_values: tuple[str, ...] = ()
+    """Paths in the values that are ours, and are left out if the chart's schema refuses them."""
     kind: str = ""
     """Neither a kind nor a namespace can take all the capacity, however slow it is."""
     shows_values: bool = False
@@ -56,3 +68,5 @@ class Rendered:
     """Helm's, with their annotations. Test hooks are left out."""
     crds: list[Object] = field(default_factory=list)
     """From a chart's `crds/`."""
+    record: Object | None = None
+    """What Helm would store of the release, as the JSON in its Secret."""

@@ -35,8 +35,8 @@ async def _init(context: ControllerContext) -> None:
     def config_map_changed(changed: Key, *_: object) -> None:
         for key, configuration in configurations.objects.items():
             if key.namespace == changed.namespace:
-                named = StackConfiguration.of(configuration).spec.behaviors.source.config_map
-                if named and named.name == changed.name:
+                sources = StackConfiguration.of(configuration).spec.behaviors.sources
+                if any(s.config_map and s.config_map.name == changed.name for s in sources):
                     queue.add(key)
 
     context.cleanup.push_async_callback(engines.close)

@@ -17,8 +17,8 @@ from tenantry.kube.objects import Key, Resource
 from tenantry.kube.problems import ApiError, Unreachable
 from tenantry.kube.rest.client import Client, Selection
 from tenantry.render.transport.spec import Pinned
-from tenantry.stacks.records.revisions import Revision, Revisions
-from tenantry.stacks.spec.plan import Behavior
+from tenantry.stacks.records.revisions import PinnedSource, Revision, Revisions
+from tenantry.stacks.spec.behavior import Behavior
 from tests.support.objects import cluster_version, config_map, crd, virtual_cluster
 from tests.support.stacks import HOME, Stack, config_map_template
 from tests.support.waiting import eventually
@@ -69,7 +69,9 @@ async def test_a_revision_whose_write_went_unanswered_is_deleted_all_the_same(cl
     async with Client(proxy.connection) as proxied:
         revisions = Revisions(proxied, "default", owner)
         with pytest.raises(Unreachable):
-            await revisions.add(Revision(Behavior([]), Pinned("sha256:0", {}), None, ""))
+            await revisions.add(
+                Revision(Behavior([]), {"": PinnedSource(Pinned("sha256:0", {}), None, "")})
+            )
         assert await client.list(stored)
         await revisions.keep_only(())
     assert await client.list(stored) == []

@@ -61,6 +61,10 @@ spec:
               allowClusterScope:
                 description: Let children be cluster-scoped, or in other namespaces.
                 type: boolean
+              allowAdoption:
+                description: Let an instance with tenantry.dev/adopt take over objects that have no owner
+                  at all.
+                type: boolean
               rollout:
                 description: Without it, a change reaches all instances at once.
                 type: object
@@ -137,6 +141,10 @@ spec:
                                       to:
                                         description: A path in the object.
                                         type: string
+                          keepNames:
+                            description: Give names no prefix. An instance keeps the choice with which
+                              it was first applied.
+                            type: boolean
                   source:
                     description: Where the templates are. Exactly one of files, configMap, git, chart
                       and image.
@@ -188,6 +196,11 @@ spec:
                           version:
                             description: Exact, or a range. By default the newest release.
                             type: string
+                          versionFrom:
+                            description: A field, such as spec.version, in which an instance may choose
+                              a version of that range.
+                            type: string
+                            minLength: 1
                       image:
                         description: An image that holds the files under /.registry/.
                         type: string
@@ -268,10 +281,10 @@ spec:
                                             to:
                                               description: A path in the object.
                                               type: string
-                        schema:
-                          description: The OpenAPI schema of spec. With it, the CRD is created.
-                          type: object
-                          x-kubernetes-preserve-unknown-fields: true
+                                keepNames:
+                                  description: Give names no prefix. An instance keeps the choice with
+                                    which it was first applied.
+                                  type: boolean
                         target:
                           description: Applies the children into a tenant.
                           type: object
@@ -282,8 +295,66 @@ spec:
                               description: The instance's field that names the tenant, such as spec.cluster.
                               type: string
                               minLength: 1
+                            namespace:
+                              description: In the tenant, for the release and for objects that name none.
+                                By default `default`.
+                              type: string
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              maxLength: 63
+                            namespaceFrom:
+                              description: A field, such as spec.namespace, in which an instance may choose
+                                another.
+                              type: string
+                              minLength: 1
+                        values:
+                          description: Jinja2 that gives the values. A chart then gets nothing else of
+                            the instance.
+                          type: string
+                        valuesFrom:
+                          description: Secrets and ConfigMaps with more values. A later one wins, and
+                            `values` or the spec last.
+                          type: array
+                          items:
+                            type: object
+                            required:
+                            - kind
+                            - name
+                            properties:
+                              kind:
+                                description: What it is.
+                                type: string
+                                enum:
+                                - Secret
+                                - ConfigMap
+                              name:
+                                description: Its name in the instance's namespace, as Jinja2 over the
+                                  instance.
+                                type: string
+                                minLength: 1
+                              valuesKey:
+                                description: The key that is read. By default values.yaml.
+                                type: string
+                                minLength: 1
+                              targetPath:
+                                description: Where the key's text goes, such as auth.password. Without
+                                  it, the text is YAML values.
+                                type: string
+                                minLength: 1
+                              optional:
+                                description: Go on without it if the object or the key is missing.
+                                type: boolean
+                        schema:
+                          description: The OpenAPI schema of spec. With it, the CRD is created.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        versions:
+                          description: More versions for that CRD to serve, with the same schema.
+                          type: array
+                          items:
+                            type: string
+                            pattern: ^v[a-z0-9]+$
                         hooks:
-                          description: Under the key reconcile, the directories to render together.
+                          description: Under the key reconcile, the directories to render.
                           type: object
                           additionalProperties:
                             type: array
@@ -352,13 +423,218 @@ spec:
                                                     to:
                                                       description: A path in the object.
                                                       type: string
+                                        keepNames:
+                                          description: Give names no prefix. An instance keeps the choice
+                                            with which it was first applied.
+                                          type: boolean
+                                target:
+                                  description: Applies the children into a tenant.
+                                  type: object
+                                  required:
+                                  - virtualClusterFrom
+                                  properties:
+                                    virtualClusterFrom:
+                                      description: The instance's field that names the tenant, such as
+                                        spec.cluster.
+                                      type: string
+                                      minLength: 1
+                                    namespace:
+                                      description: In the tenant, for the release and for objects that
+                                        name none. By default `default`.
+                                      type: string
+                                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                      maxLength: 63
+                                    namespaceFrom:
+                                      description: A field, such as spec.namespace, in which an instance
+                                        may choose another.
+                                      type: string
+                                      minLength: 1
+                                values:
+                                  description: Jinja2 that gives the values. A chart then gets nothing
+                                    else of the instance.
+                                  type: string
+                                valuesFrom:
+                                  description: Secrets and ConfigMaps with more values. A later one wins,
+                                    and `values` or the spec last.
+                                  type: array
+                                  items:
+                                    type: object
+                                    required:
+                                    - kind
+                                    - name
+                                    properties:
+                                      kind:
+                                        description: What it is.
+                                        type: string
+                                        enum:
+                                        - Secret
+                                        - ConfigMap
+                                      name:
+                                        description: Its name in the instance's namespace, as Jinja2 over
+                                          the instance.
+                                        type: string
+                                        minLength: 1
+                                      valuesKey:
+                                        description: The key that is read. By default values.yaml.
+                                        type: string
+                                        minLength: 1
+                                      targetPath:
+                                        description: Where the key's text goes, such as auth.password.
+                                          Without it, the text is YAML values.
+                                        type: string
+                                        minLength: 1
+                                      optional:
+                                        description: Go on without it if the object or the key is missing.
+                                        type: boolean
                                 directory:
                                   description: Within the source. Empty means its root.
                                   type: string
+                                name:
+                                  description: Makes it a step that later ones can wait for.
+                                  type: string
+                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                  maxLength: 63
+                                after:
+                                  description: Earlier steps. It waits for their health, reads their `children`,
+                                    and is deleted first.
+                                  type: array
+                                  items:
+                                    type: string
+                                source:
+                                  description: In place of the configuration's.
+                                  type: object
+                                  properties:
+                                    files:
+                                      description: From each file's path to its text.
+                                      type: object
+                                      additionalProperties:
+                                        type: string
+                                    configMap:
+                                      description: A ConfigMap beside this configuration.
+                                      type: object
+                                      required:
+                                      - name
+                                      properties:
+                                        name:
+                                          description: Its name.
+                                          type: string
+                                    git:
+                                      description: A git repository.
+                                      type: object
+                                      required:
+                                      - url
+                                      properties:
+                                        url:
+                                          description: Its address, without a password.
+                                          type: string
+                                        ref:
+                                          description: A tag, a branch or a commit. By default HEAD.
+                                          type: string
+                                    chart:
+                                      description: A Helm chart in a repository or a registry.
+                                      type: object
+                                      required:
+                                      - repo
+                                      - name
+                                      properties:
+                                        repo:
+                                          description: The repository's address, or oci://host/path.
+                                          type: string
+                                        name:
+                                          description: The chart's name.
+                                          type: string
+                                        version:
+                                          description: Exact, or a range. By default the newest release.
+                                          type: string
+                                        versionFrom:
+                                          description: A field, such as spec.version, in which an instance
+                                            may choose a version of that range.
+                                          type: string
+                                          minLength: 1
+                                    image:
+                                      description: An image that holds the files under /.registry/.
+                                      type: string
+                                    secretName:
+                                      description: A Secret beside this configuration, with the credentials.
+                                      type: string
+                                    insecure:
+                                      description: Reach the registry over plain HTTP.
+                                      type: boolean
+                                    interval:
+                                      description: How often a remote source is checked. By default 5m.
+                                      type: string
+                                      pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
                           maxProperties: 10
                           x-kubernetes-validations:
                           - rule: size(self) == 1 && 'reconcile' in self
                             message: the only event is reconcile
+                        outputs:
+                          description: For each field of status.outputs, Jinja2 over the instance and
+                            its live `children`.
+                          type: object
+                          additionalProperties:
+                            type: string
+                        secretOutputs:
+                          description: The same for each key of a Secret beside the instance. These may
+                            read Secrets.
+                          type: object
+                          additionalProperties:
+                            type: string
+                        columns:
+                          description: The outputs that `kubectl get` shows.
+                          type: array
+                          items:
+                            type: string
+                        health:
+                          description: When a child of some kind is healthy, in place of the usual test.
+                          type: array
+                          items:
+                            type: object
+                            required:
+                            - kind
+                            properties:
+                              kind:
+                                description: The children's kind, such as Cluster or Cluster.postgresql.cnpg.io.
+                                type: string
+                                minLength: 1
+                              condition:
+                                description: The type of a condition that is True when such a child is
+                                  healthy.
+                                type: string
+                                minLength: 1
+                              field:
+                                description: A path in the child, such as status.phase. By itself, it
+                                  only has to be filled in.
+                                type: string
+                                minLength: 1
+                              healthy:
+                                description: The field's values that mean healthy.
+                                type: array
+                                items:
+                                  type: string
+                              sameAs:
+                                description: Another path, whose value the field has to have.
+                                type: string
+                                minLength: 1
+                              failed:
+                                description: The field's values, or the condition's reasons, that mean
+                                  that waiting is of no use.
+                                type: array
+                                items:
+                                  type: string
+                        rollback:
+                          description: With it, a step whose upgrade fails goes back to what was last
+                            healthy.
+                          type: object
+                          properties:
+                            after:
+                              description: How long an upgrade may take to become healthy. By default
+                                5m.
+                              type: string
+                              pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
+                        upgradeCRDs:
+                          description: Also change the CRDs from a chart's crds/ that exist already.
+                          type: boolean
                     maxProperties: 100
           status:
             description: What the operator has found.

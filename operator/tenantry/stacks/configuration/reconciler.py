@@ -31,7 +31,8 @@ from tenantry.stacks.records import lock
 from tenantry.stacks.records.adoption import FROM_ANOTHER_CONFIGURATION
 from tenantry.stacks.records.revisions import Revision, Revisions
 from tenantry.stacks.spec.crd import crd_for, gvk_of, status_room
-from tenantry.stacks.spec.plan import GVK, Permissions, Plan, served_kinds
+from tenantry.stacks.spec.permissions import Permissions
+from tenantry.stacks.spec.plan import GVK, Plan, served_kinds
 
 FINALIZER = "tenantry.dev/instances"
 _NEW_CRD_SECONDS = 10
@@ -99,7 +100,7 @@ class ConfigurationReconciler(Reconciler[StackConfiguration]):
 
     async def _open(self, configuration: Configuration) -> tuple[Revisions, OwnedObjects]:
         owner, applier = Owner.of(configuration.obj), self._context.applier
-        revisions = await self._resolver.load(owner, configuration.status.source_digest)
+        revisions = await self._resolver.load(owner, served_kinds(configuration.status).values())
         return revisions, await applier.open(owner, adoption=FROM_ANOTHER_CONFIGURATION)
 
     async def _accept(
@@ -107,8 +108,8 @@ class ConfigurationReconciler(Reconciler[StackConfiguration]):
     ) -> None:
         """Record the spec's kinds and revisions in the status, but for those that are taken."""
         key, spec = configuration.key, configuration.model.spec
-        plan, source = Plan.of(spec), spec.behaviors.source
-        pinned, origin = await self._resolver.pin(key, source)
+        plan = Plan.of(spec)
+        sources = await self._resolver.pin(key, {"": spec.behaviors.source, **plan.sources})
         before = served_kinds(configuration.status)
         wanted = {gvk.name for gvk in plan.behaviors}
         owners = await lock.claim(self._client, key, wanted)
@@ -119,10 +120,10 @@ class ConfigurationReconciler(Reconciler[StackConfiguration]):
         for gvk in ours:
             if gvk in plan.schemas:
                 await owned.apply(gvk.name, [crd_for(gvk, plan.schemas[gvk])])
-            revision = Revision(plan.behaviors[gvk], pinned, source.secret_name, origin)
+            revision = Revision.of(plan.behaviors[gvk], sources)
             await revisions.add(revision)
             kinds.append(ServedKind(name=str(gvk), revision=revision.id))
-        status = StackConfigurationStatus(kinds=kinds, source_digest=pinned.digest)
+        status = StackConfigurationStatus(kinds=kinds, source_digest=sources[""].source.digest)
         await configuration.update_status(status)
         if taken := min(wanted - {gvk.name for gvk in ours}, default=None):
             message = f"{taken} is owned by StackConfiguration {owners[taken]}"

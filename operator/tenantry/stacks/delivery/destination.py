@@ -12,7 +12,7 @@ from tenantry.kube.objects import Object, dig
 from tenantry.render.request import Capabilities, Lookup
 from tenantry.stacks.delivery.output import RenderInputs
 from tenantry.stacks.records.revisions import Revision
-from tenantry.stacks.spec.plan import Placement
+from tenantry.stacks.spec.permissions import Placement
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Destination:
         return RenderInputs(
             instance=instance,
             behavior=revision.behavior,
-            source_digest=revision.source.digest,
+            source_digest=revision.sources[""].source.digest,
             namespace=self.scope.namespace,
             cluster=notes.rendered_for or self.target.name,
             lookup=self.lookup,

@@ -9,8 +9,8 @@ from tenantry.render.engines.registry import Engines
 from tenantry.render.request import Capabilities, Lookup, Rendered, Request
 from tenantry.render.sources.sources import Sources
 from tenantry.render.transport.spec import Pinned
+from tenantry.stacks.spec.behavior import Behavior
 from tenantry.stacks.spec.names import ADOPT, RETRY, SKIP_HOOKS, SUSPEND
-from tenantry.stacks.spec.plan import Behavior
 from tenantry.stacks.spec.source import Get, read_credentials
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -66,7 +66,7 @@ class RenderInputs:
     @property
     def release(self) -> str:
         """Changes when Helm would call it an upgrade. Empty if no chart takes part."""
-        charts = self.behavior.charts
+        charts = self.behavior.steps[0].charts
         return digest(list(map(self.chart_inputs, charts))) if charts else ""
 
     @property
@@ -94,8 +94,8 @@ async def render_instance(
 ) -> Output:
     """Without `capabilities`, a chart sees Helm's defaults."""
     output = Output()
-    for step in inputs.behavior.steps:
-        key = inputs.chart_inputs(step) if step in inputs.behavior.charts else None
+    for step in inputs.behavior.steps[0].directories:
+        key = inputs.chart_inputs(step) if step in inputs.behavior.steps[0].charts else None
         if key and (kept := stored.get(key)):
             rendered = Rendered(**kept)
         else:

@@ -47,7 +47,12 @@ class Release:
         output = await render_instance(
             inputs,
             renderer.engines,
-            open_source=partial(renderer.open, revision.source, secrets_in, revision.secret_name),
+            open_source=partial(
+                renderer.open,
+                revision.sources[""].source,
+                secrets_in,
+                revision.sources[""].secret_name,
+            ),
             capabilities=destination.capabilities,
             stored=dig(stored, "charts", default={}),
         )

@@ -13,6 +13,7 @@ from tenantry.apply.objects.changes import Action
 from tenantry.apply.objects.health import SLEEPS
 from tenantry.apply.objects.ownership import Owner
 from tenantry.apply.objects.policy import is_kept
+from tenantry.apply.resolve import Scope
 from tenantry.apply.target import Target
 from tenantry.clusters.connections import Clusters
 from tenantry.clusters.names import rename, tenant_in, was_placed_in
@@ -40,14 +41,14 @@ from tenantry.stacks.records.adoption import from_earlier_instances, is_owned_by
 from tenantry.stacks.records.instances import OUTPUT
 from tenantry.stacks.records.revisions import Revision
 from tenantry.stacks.spec.names import CHILDREN, RETRY, SUSPEND, asks_to
-from tenantry.stacks.spec.plan import GVK, IN_A_TENANT, Behavior, Permissions, Placement
+from tenantry.stacks.spec.permissions import Permissions, Placement
+from tenantry.stacks.spec.plan import GVK
 
 FINALIZER = "tenantry.dev/stack"
 _READY = ("Healthy", "all its objects are applied and healthy")
 _CLAIM_RECHECK_SECONDS = 30
 # A thousand instances that report one after another need not bring a thousand passes.
 _PROGRESS_DELAY = 0.2
-_A_CHART = Behavior([{"engine": {"type": "helm"}}])
 _NOTEWORTHY = set(Action) - {Action.UNCHANGED, Action.DELETING}
 
 
@@ -151,7 +152,9 @@ class InstanceReconciler(Reconciler[Unstructured]):
         if asks_to(SUSPEND, instance.obj):
             raise NotYet("Suspended", f"nothing is applied or repaired while {SUSPEND} is true")
         revision = await self._choose_revision(instance, owned, config.revision)
-        destination = await self._reach(config.permissions.place(instance.obj, revision.behavior))
+        destination = await self._reach(
+            config.permissions.place(instance.obj, revision.behavior.steps[0])
+        )
         await self._leave_other_cluster(instance, release, destination)
         is_first = not owned.inventory.entries
         if is_first and owned.inventory.notes.release is None:
@@ -204,7 +207,7 @@ class InstanceReconciler(Reconciler[Unstructured]):
         owned, tenant = release.owned, destination.tenant
         owned.retarget(destination.target, destination.scope)
         notes, namespace = owned.inventory.notes, owned.owner.key.namespace
-        if revision.behavior.charts and namespace:
+        if revision.behavior.steps[0].charts and namespace:
             notes.namespace_uid = await handover.namespace_uid(self._context.client, namespace)
         if tenant and (root := tenant.status.cluster_namespace):
             notes.root = root
@@ -260,10 +263,10 @@ class InstanceReconciler(Reconciler[Unstructured]):
         if release.owned.inventory.notes.release is None:
             return None
         if tenant_in(target.name):
-            return Destination(target, IN_A_TENANT)
-        if not (permissions := self.config.permissions).allow(_A_CHART):
+            return Destination(target, Scope("default"))
+        if not (permissions := self.config.permissions).allow_charts_on_host:
             return None
-        placement = permissions.place(release.instance, _A_CHART)
+        placement = permissions.on_host(release.instance)
         return Destination.on_host(self._context.applier.target, placement)
 
     async def _report(

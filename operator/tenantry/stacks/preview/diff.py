@@ -26,10 +26,11 @@ from tenantry.stacks.preview.render import NO_UID, LocalRenderer
 from tenantry.stacks.records import lock
 from tenantry.stacks.records.adoption import FROM_ANOTHER_CONFIGURATION, from_earlier_instances
 from tenantry.stacks.records.instances import OUTPUT, Records
-from tenantry.stacks.records.revisions import Revision, Revisions
+from tenantry.stacks.records.revisions import PinnedSource, Revision, Revisions
 from tenantry.stacks.spec.crd import crd_for
 from tenantry.stacks.spec.names import CHILDREN, SUSPEND, asks_to
-from tenantry.stacks.spec.plan import GVK, Permissions, served_kinds
+from tenantry.stacks.spec.permissions import Permissions
+from tenantry.stacks.spec.plan import GVK, served_kinds
 
 
 @dataclass
@@ -134,7 +135,7 @@ class Previewer:
         configuration: Configuration,
     ) -> None:
         revision = await self._revision(configuration, GVK.of(instance), inventory)
-        placement = Permissions.of(configuration.spec).place(instance, revision.behavior)
+        placement = Permissions.of(configuration.spec).place(instance, revision.behavior.steps[0])
         if tenant := placement.tenant:
             cluster = await self._host.tenant(tenant)
             lookup = Lookup(kubeconfig=cluster.kubeconfig)
@@ -151,7 +152,9 @@ class Previewer:
         output = await render_instance(
             inputs,
             self._renderer.engines,
-            open_source=partial(self._renderer.open_for, configuration, revision.source),
+            open_source=partial(
+                self._renderer.open_for, configuration, revision.sources[""].source
+            ),
             capabilities=destination.capabilities,
             stored=dig(stored, "charts", default={}),
         )
@@ -183,7 +186,7 @@ class Previewer:
     ) -> Revision:
         if gvk in self._given:
             pinned = await self._renderer.pin(configuration)
-            return Revision(configuration.plan.behaviors[gvk], pinned, secret_name=None, origin="")
+            return Revision(configuration.plan.behaviors[gvk], {"": PinnedSource(pinned, None, "")})
         # What the operator serves, which may be older than what the source's name means by now.
         owner, config_map = Owner.of(configuration.obj), configuration.source.config_map
         revisions = Revisions(self._host.client, self._records.namespace, owner)
@@ -191,7 +194,10 @@ class Previewer:
         if (revision := revisions.by_id.get(_goal(configuration.obj, gvk))) is None:
             raise self._not_there(f"the revision of {title_of(configuration.obj)}")
         if config_map and self._files.get(CONFIG_MAPS, Key(owner.key.namespace, config_map.name)):
-            return replace(revision, source=await self._renderer.pin(configuration))
+            return replace(
+                revision,
+                sources={"": PinnedSource(await self._renderer.pin(configuration), None, "")},
+            )
         if configuration.spec.rollout:
             return revisions.by_id.get(inventory.notes.revision or "", revision)
         return revision

@@ -14,7 +14,8 @@ from tenantry.render.sources.sources import Sources
 from tenantry.render.transport.spec import Pinned
 from tenantry.stacks.delivery.output import Output, Renderer, RenderInputs, render_instance
 from tenantry.stacks.preview.files import Configuration, Files, about, title_of
-from tenantry.stacks.spec.plan import GVK, Permissions
+from tenantry.stacks.spec.permissions import Permissions
+from tenantry.stacks.spec.plan import GVK
 from tenantry.stacks.spec.source import Get, read_source
 
 # For an object that no server has seen yet.
@@ -83,7 +84,7 @@ async def _render(instance: Object, renderer: LocalRenderer, source: Path | None
     instance = admit(instance, schema_in(renderer.files.crd(gvk), gvk.api_version))
     _check_names(instance["metadata"])
     instance["metadata"].setdefault("uid", NO_UID)
-    scope = Permissions.of(configuration.spec).place(instance, behavior).scope
+    scope = Permissions.of(configuration.spec).place(instance, behavior.steps[0]).scope
 
     async def open_source() -> Path:
         if source:

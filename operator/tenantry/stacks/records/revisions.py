@@ -13,27 +13,50 @@ from tenantry.apply.record import Record
 from tenantry.kube.objects import Object, digest
 from tenantry.kube.rest.client import Client
 from tenantry.render.transport.spec import Pinned
-from tenantry.stacks.spec.plan import Behavior
+from tenantry.stacks.spec.behavior import Behavior
 
 _PURPOSE = "revision"
 
 
 @dataclass(frozen=True)
-class Revision:
-    behavior: Behavior
+class PinnedSource:
     source: Pinned
     secret_name: str | None
     origin: str
     """A hash of the source as the configuration wrote it."""
 
+    @classmethod
+    def from_document(cls, document: Object) -> "PinnedSource":
+        return cls(Pinned(**document["source"]), document["secret_name"], document["origin"])
+
+
+@dataclass(frozen=True)
+class Revision:
+    behavior: Behavior
+    sources: dict[str, PinnedSource]
+    """The configuration's under the empty name, and the steps' own under their origins."""
+
+    @classmethod
+    def of(cls, behavior: Behavior, sources: dict[str, PinnedSource]) -> "Revision":
+        """With only those of a configuration's sources that this kind can use."""
+        used = {"", *(step.source for step in behavior.steps)}
+        return cls(behavior, {name: sources[name] for name in used})
+
     @cached_property
     def id(self) -> str:
-        return digest([asdict(self.behavior), self.source.digest])[:12]
+        digests = [self.sources[name].source.digest for name in sorted(self.sources)]
+        return digest([self.behavior.to_document(), *digests])[:12]
+
+    def to_document(self) -> Object:
+        sources = {name: asdict(source) for name, source in self.sources.items()}
+        document = {"behavior": self.behavior.to_document(), **sources.pop("")}
+        return {**document, "sources": sources} if sources else document
 
     @classmethod
     def from_document(cls, document: Object) -> "Revision":
-        behavior, source = Behavior(**document["behavior"]), Pinned(**document["source"])
-        return cls(**{**document, "behavior": behavior, "source": source})
+        stored = {"": document, **document.get("sources", {})}
+        sources = {name: PinnedSource.from_document(found) for name, found in stored.items()}
+        return cls(Behavior.from_document(document["behavior"]), sources)
 
 
 class Revisions:
@@ -54,7 +77,7 @@ class Revisions:
             # Read afresh, since an earlier write may have succeeded without our hearing of it.
             record = self._records[revision.id] = Record(*self._place, revision.id)
             await record.load()
-            await record.save(asdict(revision))
+            await record.save(revision.to_document())
             self.by_id[revision.id] = revision
 
     async def keep_only(self, ids: Collection[str]) -> None:

@@ -8,21 +8,26 @@ from dataclasses import dataclass
 from typing import Self
 
 from tenantry.api.stackconfiguration import (
-    Engine,
+    Behaviors,
     KindBehavior,
+    Source,
     StackConfigurationSpec,
     StackConfigurationStatus,
 )
-from tenantry.apply.resolve import Scope
-from tenantry.kube.objects import Key, Object, dig
-from tenantry.kube.problems import NeedsChange
-from tenantry.render.engines.registry import ENGINE_TYPES, is_helm
+from tenantry.kube.objects import Object, digest
+from tenantry.kube.problems import NeedsChange, did_you_mean
+from tenantry.render.engines.registry import ENGINE_TYPES
+from tenantry.stacks.spec.behavior import Behavior
+from tenantry.stacks.spec.permissions import Permissions
 
 _SOURCE_KINDS = ("files", "configMap", "git", "chart", "image")
 _KEY = re.compile(r"([A-Z][A-Za-z0-9]*)\.(?:([a-z0-9][-a-z0-9.]*)/)?(v[a-z0-9]+)")
+_OUTPUT = re.compile("[A-Za-z_][-A-Za-z0-9_]{0,62}")
+_FOR_INSTANCES = {
+    *("values", "valuesFrom", "outputs", "secretOutputs"),
+    *("health", "rollback", "upgradeCRDs"),
+}
 _OWN_GROUPS = {"stacks.crossplane.io", "tenancy.x-k8s.io", "tenantry.dev"}
-IN_A_TENANT = Scope("default")
-"""Not confined: whoever has a tenant may do anything in it already."""
 
 
 @dataclass(frozen=True, order=True)
@@ -56,78 +61,31 @@ class GVK:
 
 
 @dataclass(frozen=True)
-class Behavior:
-    """How the instances of one kind are rendered, and into which cluster."""
-
-    steps: list[Object]
-    """Upstream's hooks for the event `reconcile`: each a `directory` and its `engine`."""
-    tenant_from: str | None = None
-
-    @property
-    def charts(self) -> list[Object]:
-        return [step for step in self.steps if is_helm(step["engine"]["type"])]
-
-
-@dataclass(frozen=True)
-class Placement:
-    """Where an instance's objects go, and as whom."""
-
-    scope: Scope
-    tenant: Key | None = None
-    user: str | None = None
-
-
-@dataclass(frozen=True)
-class Permissions:
-    service_account: str | None
-    trust_instances: bool
-    allow_cluster_scope: bool
-
-    @classmethod
-    def of(cls, spec: StackConfigurationSpec) -> Self:
-        return cls(spec.service_account_name, spec.trust_instances, spec.allow_cluster_scope)
-
-    def allow(self, behavior: Behavior) -> bool:
-        is_safe = self.service_account or self.trust_instances or behavior.tenant_from
-        return bool(is_safe or not behavior.charts)
-
-    def check(self, behavior: Behavior) -> None:
-        if not self.allow(behavior):
-            raise NeedsChange(
-                "UntrustedHelm",
-                "many charts let values add any object, which would be applied with the operator's"
-                " rights: set serviceAccountName, target.virtualClusterFrom or trustInstances",
-            )
-
-    def place(self, instance: Object, behavior: Behavior) -> Placement:
-        self.check(behavior)
-        home = Key.of(instance).namespace or "default"
-        if field := behavior.tenant_from:
-            name = dig(instance, *field.lstrip(".").split("."))
-            if not isinstance(name, str) or not name:
-                raise NeedsChange("NoTarget", f"{field} must name a VirtualCluster")
-            return Placement(IN_A_TENANT, tenant=Key(home, name))
-        user = self.service_account and f"system:serviceaccount:{home}:{self.service_account}"
-        return Placement(Scope(home, confined=not self.allow_cluster_scope), user=user)
-
-
-@dataclass(frozen=True)
 class Plan:
     behaviors: dict[GVK, Behavior]
     schemas: dict[GVK, Object]
+    sources: dict[str, Source]
+    """Those that steps have of their own, by origin."""
 
     @classmethod
     def of(cls, spec: StackConfigurationSpec) -> Self:
-        if len(spec.behaviors.source.wire().keys() & _SOURCE_KINDS) != 1:
-            raise _invalid(f"behaviors.source must have exactly one of {', '.join(_SOURCE_KINDS)}")
         entries = {GVK.parse(key): entry for key, entry in spec.behaviors.crds.items()}
         if len({gvk.name for gvk in entries}) < len(entries):
             raise _invalid("behaviors.crds names two versions of one kind")
-        behaviors = {gvk: _behavior(gvk, e, spec.behaviors.engine) for gvk, e in entries.items()}
-        for behavior in behaviors.values():
-            Permissions.of(spec).check(behavior)
+        sources = {origin_of(source): source for source in spec.behaviors.sources[1:]}
+        for source in spec.behaviors.sources:
+            if len(source.wire().keys() & _SOURCE_KINDS) != 1:
+                raise _invalid(f"a source must have exactly one of {', '.join(_SOURCE_KINDS)}")
+        behaviors = {gvk: _behavior(gvk, e, spec.behaviors) for gvk, e in entries.items()}
+        for step in (step for behavior in behaviors.values() for step in behavior.steps):
+            Permissions.of(spec).check(step)
         schemas = {gvk: e.schema_ for gvk, e in entries.items() if e.schema_ is not None}
-        return cls(behaviors, schemas)
+        return cls(behaviors, schemas, sources)
+
+
+def origin_of(source: Source) -> str:
+    """A hash of it as the configuration wrote it."""
+    return digest(source.wire())
 
 
 def served_kinds(status: StackConfigurationStatus) -> dict[GVK, str]:
@@ -135,22 +93,55 @@ def served_kinds(status: StackConfigurationStatus) -> dict[GVK, str]:
     return {GVK.parse(kind.name): kind.revision or "" for kind in status.kinds}
 
 
-def _behavior(gvk: GVK, entry: KindBehavior, default_engine: Engine | None) -> Behavior:
+def _behavior(gvk: GVK, entry: KindBehavior, behaviors: Behaviors) -> Behavior:
     if gvk.group in _OWN_GROUPS:
         raise _invalid(f"{gvk} is one of the operator's own kinds")
     if list(entry.hooks) != ["reconcile"]:
         found = ", ".join(sorted(entry.hooks)) or "none"
         raise _invalid(f"{gvk} must have hooks for the event reconcile alone, but has {found}")
-    steps = []
+    _check_outputs(gvk, entry)
+    for rule in entry.health:
+        if bool(rule.condition) == bool(rule.field):
+            raise _invalid(f"{gvk}: the health of {rule.kind} needs either a condition or a field")
+    steps: list[Object] = []
     for hook in entry.hooks["reconcile"]:
         engine = next(
-            (e for e in (hook.engine, entry.engine, default_engine) if e and e.type), None
+            (e for e in (hook.engine, entry.engine, behaviors.engine) if e and e.type), None
         )
         if engine is None or engine.type not in ENGINE_TYPES:
             found = f"the engine {engine.type!r}" if engine else "no engine"
             raise _invalid(f"{gvk} has {found}; there are: {', '.join(ENGINE_TYPES)}")
-        steps.append({"directory": hook.directory, "engine": engine.wire()})
-    return Behavior(steps, entry.target.virtual_cluster_from if entry.target else None)
+        earlier = [step["name"] for step in steps if "name" in step]
+        if hook.name in earlier:
+            raise _invalid(f"{gvk} has two steps of the name {hook.name}")
+        for name in hook.after:
+            if name not in earlier:
+                alike = did_you_mean(name, earlier)
+                raise _invalid(f"{gvk}: after names {name!r}, which is no earlier step{alike}")
+        step = {**hook.wire(), "directory": hook.directory, "engine": engine.wire()}
+        if hook.source:
+            step |= {"source": origin_of(hook.source), **_choice_of_version(hook.source)}
+        steps.append({field: value for field, value in step.items() if value != []})
+    more = {field: value for field, value in entry.wire().items() if field in _FOR_INSTANCES}
+    if (target := entry.target) and (target.namespace or target.namespace_from):
+        more["target"] = target.wire()
+    more |= _choice_of_version(behaviors.source)
+    return Behavior(steps, target.virtual_cluster_from if target else None, more)
+
+
+def _choice_of_version(source: Source) -> Object:
+    field = source.chart and source.chart.version_from
+    return {"versionFrom": field} if field else {}
+
+
+def _check_outputs(gvk: GVK, entry: KindBehavior) -> None:
+    for name in (*entry.outputs, *entry.secret_outputs):
+        if not _OUTPUT.fullmatch(name):
+            raise _invalid(f"{gvk}: an output's name has letters, digits, - and _, unlike {name!r}")
+    for name in entry.columns:
+        if name not in entry.outputs:
+            alike = did_you_mean(name, entry.outputs)
+            raise _invalid(f"{gvk}: columns names {name!r}, which is not among its outputs{alike}")
 
 
 def _invalid(message: str) -> NeedsChange:

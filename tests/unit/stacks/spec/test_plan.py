@@ -32,7 +32,7 @@ def test_a_hook_has_its_own_engine_or_else_its_kinds_or_else_the_default():
 
     def engines(found):
         (behavior,) = found.behaviors.values()
-        return [step["engine"]["type"] for step in behavior.steps]
+        return [step["engine"]["type"] for step in behavior.entries]
 
     spec = {
         "source": {"files": {}},

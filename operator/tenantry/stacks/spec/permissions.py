@@ -1,0 +1,80 @@
+"""Where an instance's objects may go, and with whose rights."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from tenantry.api.stackconfiguration import StackConfigurationSpec, Target
+from tenantry.apply.resolve import Scope
+from tenantry.kube.objects import DNS_LABEL, Key, Object, dig
+from tenantry.kube.problems import NeedsChange
+from tenantry.stacks.spec.behavior import Step
+
+_LONGEST_NAMESPACE = 63
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a step's objects go, and as whom."""
+
+    scope: Scope
+    tenant: Key | None = None
+    user: str | None = None
+
+
+@dataclass(frozen=True)
+class Permissions:
+    service_account: str | None
+    trust_instances: bool
+    allow_cluster_scope: bool
+    allow_adoption: bool
+
+    @classmethod
+    def of(cls, spec: StackConfigurationSpec) -> Self:
+        return cls(
+            spec.service_account_name,
+            spec.trust_instances,
+            spec.allow_cluster_scope,
+            spec.allow_adoption,
+        )
+
+    @property
+    def allow_charts_on_host(self) -> bool:
+        return bool(self.service_account or self.trust_instances)
+
+    def check(self, step: Step) -> None:
+        if step.charts and not (step.target or self.allow_charts_on_host):
+            raise NeedsChange(
+                "UntrustedHelm",
+                "many charts let values add any object, which would be applied with the operator's"
+                " rights: set serviceAccountName, target.virtualClusterFrom or trustInstances",
+            )
+
+    def place(self, instance: Object, step: Step) -> Placement:
+        self.check(step)
+        return _in_tenant(instance, step.target) if step.target else self.on_host(instance)
+
+    def on_host(self, instance: Object) -> Placement:
+        home = home_of(instance)
+        user = self.service_account and f"system:serviceaccount:{home}:{self.service_account}"
+        return Placement(Scope(home, confined=not self.allow_cluster_scope), user=user)
+
+
+def home_of(instance: Object) -> str:
+    return Key.of(instance).namespace or "default"
+
+
+def value_at(obj: Object, path: str) -> object:
+    return dig(obj, *path.lstrip(".").split("."))
+
+
+def _in_tenant(instance: Object, target: Target) -> Placement:
+    """Not confined: whoever has a tenant may do anything in it already."""
+    name = value_at(instance, target.virtual_cluster_from)
+    if not isinstance(name, str) or not name:
+        raise NeedsChange("NoTarget", f"{target.virtual_cluster_from} must name a VirtualCluster")
+    chosen = value_at(instance, target.namespace_from) if target.namespace_from else None
+    namespace = chosen or target.namespace or "default"
+    is_name = isinstance(namespace, str) and len(namespace) <= _LONGEST_NAMESPACE
+    if not (is_name and DNS_LABEL.fullmatch(str(namespace))):
+        raise NeedsChange("NoTarget", f"{target.namespace_from} must be a namespace's name")
+    return Placement(Scope(str(namespace)), tenant=Key(home_of(instance), name))
