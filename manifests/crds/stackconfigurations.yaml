@@ -347,6 +347,12 @@ spec:
                           description: The OpenAPI schema of spec. With it, the CRD is created.
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
+                        plural:
+                          description: That CRD's plural. By default the kind in lower case, with an s,
+                            es or ies.
+                          type: string
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          maxLength: 63
                         versions:
                           description: More versions for that CRD to serve, with the same schema.
                           type: array

@@ -182,6 +182,8 @@ class Rollback(Model):
 class KindBehavior(Rendering):
     schema_: Object | None = Field(None, alias="schema")
     """The OpenAPI schema of spec. With it, the CRD is created."""
+    plural: Annotated[str | None, _LABEL] = None
+    """That CRD's plural. By default the kind in lower case, with an s, es or ies."""
     versions: list[Annotated[str, Schema(pattern="^v[a-z0-9]+$")]] = []
     """More versions for that CRD to serve, with the same schema."""
     hooks: Annotated[dict[str, list[Hook]], REQUIRED, Schema(maxProperties=10), _ONE_EVENT] = {}
