@@ -7,7 +7,7 @@ from tenantry.kube.objects import Key, Resource
 from tenantry.kube.rest.client import Client
 from tenantry.manager.initializer import CRDWaiter
 from tenantry.stacks.spec.crd import crd_for, plural_of
-from tenantry.stacks.spec.plan import GVK
+from tenantry.stacks.spec.plan import GVK, KindSchema
 
 CHILDREN = 4
 _CHILD = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: %s-%d\ndata:\n  text: %s\n---\n"
@@ -30,7 +30,7 @@ CHART = {
 async def create_instances(host: Client, kind: str, count: int) -> Resource:
     """In a namespace of their own, and of a kind that no configuration names yet."""
     schema = {"properties": {"text": {"type": "string"}}}
-    crd = await host.create(CRDS, crd_for(GVK(kind, "bench.example", "v1"), schema))
+    crd = await host.create(CRDS, crd_for(GVK(kind, "bench.example", "v1"), KindSchema(schema)))
     await CRDWaiter([crd["metadata"]["name"]], period=0.1).run(host)
     await host.create(NAMESPACES, NAMESPACES.new(Key("", kind.lower())))
     resource = Resource("bench.example/v1", kind, plural_of(kind))

@@ -49,7 +49,7 @@ class Configuration:
             obj = admit(obj, _configuration_schema())
             configuration = cls(obj, StackConfigurationSpec.model_validate(obj["spec"]))
             for gvk, schema in configuration.plan.schemas.items():
-                check_schema(schema, f"spec.behaviors.crds.{gvk}.schema")
+                check_schema(schema.spec, f"spec.behaviors.crds.{gvk}.schema")
         return configuration
 
     @property

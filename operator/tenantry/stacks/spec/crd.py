@@ -6,13 +6,17 @@ from tenantry.api.model import AGE, MESSAGE, READY, column
 from tenantry.kube.kinds import CRDS
 from tenantry.kube.objects import Key, Object, dig
 from tenantry.kube.schema import PRESERVE
-from tenantry.stacks.spec.plan import GVK
+from tenantry.stacks.spec.plan import GVK, KindSchema
 
 _TEXT = {"type": "string"}
 _CONDITION = {
     **dict.fromkeys(("type", "status", "reason", "message"), _TEXT),
     "observedGeneration": {"type": "integer", "format": "int64"},
     "lastTransitionTime": {"type": "string", "format": "date-time"},
+}
+_RELEASE = {
+    **dict.fromkeys(("name", "namespace", "chart", "notes"), _TEXT),
+    "revision": {"type": "integer"},
 }
 _STATUS = {
     "type": "object",
@@ -22,9 +26,12 @@ _STATUS = {
         "observedGeneration": _CONDITION["observedGeneration"],
         "conditions": {"type": "array", "items": {"type": "object", "properties": _CONDITION}},
         "revision": _TEXT,
+        "outputs": {"type": "object", PRESERVE: True},
+        "outputsSecret": _TEXT,
+        "releases": {"type": "array", "items": {"type": "object", "properties": _RELEASE}},
     },
 }
-_COLUMNS = [READY, AGE, MESSAGE, column("Revision", ".status.revision", priority=1)]
+_REVISION = column("Revision", ".status.revision", priority=1)
 
 
 def plural_of(kind: str) -> str:
@@ -34,26 +41,32 @@ def plural_of(kind: str) -> str:
     return re.sub("(?<![aeiou])y$", "ie", word) + "s"
 
 
-def crd_for(gvk: GVK, schema: Object) -> Object:
-    plural, spec = plural_of(gvk.kind), with_parent_defaults({"type": "object", **schema})
+def crd_for(gvk: GVK, schema: KindSchema) -> Object:
+    plural = schema.plural or plural_of(gvk.kind)
+    spec = with_parent_defaults({"type": "object", **schema.spec})
     root: Object = {"type": "object", "properties": {"spec": spec, "status": _STATUS}}
     if spec.get("required") and "default" not in spec:
         root["required"] = ["spec"]
-    version = {
-        "name": gvk.version,
-        "served": True,
-        "storage": True,
-        "subresources": {"status": {}},
-        "additionalPrinterColumns": _COLUMNS,
-        "schema": {"openAPIV3Schema": root},
-    }
+    # A column of type string prints a value of any type.
+    outputs = [column(name, f".status.outputs.{name}") for name in schema.columns]
+    versions = [
+        {
+            "name": name,
+            "served": True,
+            "storage": name == gvk.version,
+            "subresources": {"status": {}},
+            "additionalPrinterColumns": [READY, *outputs, AGE, MESSAGE, _REVISION],
+            "schema": {"openAPIV3Schema": root},
+        }
+        for name in (gvk.version, *schema.versions)
+    ]
     return CRDS.new(
         Key("", f"{plural}.{gvk.group}"),
         spec={
             "group": gvk.group,
             "scope": "Namespaced",
             "names": {"kind": gvk.kind, "plural": plural, "categories": ["stacks"]},
-            "versions": [version],
+            "versions": versions,
         },
     )
 
@@ -85,7 +98,8 @@ def _within(schema: Object) -> Object:
 
 def gvk_of(crd: Object) -> GVK:
     spec = crd["spec"]
-    return GVK(spec["names"]["kind"], spec["group"], spec["versions"][0]["name"])
+    stored = next(version["name"] for version in spec["versions"] if version["storage"])
+    return GVK(spec["names"]["kind"], spec["group"], stored)
 
 
 def status_room(crd: Object | None, version: str) -> set[str]:
@@ -97,9 +111,7 @@ def status_room(crd: Object | None, version: str) -> set[str]:
     root = dig(served, "schema", "openAPIV3Schema", default={})
     status = dig(root, "properties", "status", default={PRESERVE: root.get(PRESERVE)})
     room = _kept(status, dig(_STATUS, "properties"))
-    items = dig(status, "properties", "conditions", "items")
-    fits = items is None or _kept(items, _CONDITION) == set(_CONDITION)
-    return room if "conditions" in room and fits else set()
+    return room if "conditions" in room else set()
 
 
 def _kept(schema: Object, wanted: Object) -> set[str]:
@@ -107,9 +119,17 @@ def _kept(schema: Object, wanted: Object) -> set[str]:
     return {
         name
         for name, ours in wanted.items()
-        if (
-            dig(declared, name, "type") == ours["type"]
-            if name in declared
-            else schema.get(PRESERVE)
-        )
+        if (_holds(declared[name], ours) if name in declared else schema.get(PRESERVE))
     }
+
+
+def _holds(theirs: Object, ours: Object) -> bool:
+    """Whole: a field that comes back changed would be written again on every pass."""
+    if theirs.get("type") != ours["type"]:
+        return False
+    if "items" in ours:
+        return "items" not in theirs or _holds({"type": "object", **theirs["items"]}, ours["items"])
+    if ours.get(PRESERVE):
+        return bool(theirs.get(PRESERVE))
+    fields = ours.get("properties", {})
+    return _kept(theirs, fields) == set(fields)

@@ -27,6 +27,7 @@ _FOR_INSTANCES = {
     *("values", "valuesFrom", "outputs", "secretOutputs"),
     *("health", "rollback", "upgradeCRDs"),
 }
+_FOR_THE_CRD = {"plural", "versions", "columns"}
 _OWN_GROUPS = {"stacks.crossplane.io", "tenancy.x-k8s.io", "tenantry.dev"}
 
 
@@ -61,9 +62,20 @@ class GVK:
 
 
 @dataclass(frozen=True)
+class KindSchema:
+    """What a kind's CRD is made from."""
+
+    spec: Object
+    plural: str | None = None
+    versions: tuple[str, ...] = ()
+    """Served besides the key's."""
+    columns: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Plan:
     behaviors: dict[GVK, Behavior]
-    schemas: dict[GVK, Object]
+    schemas: dict[GVK, KindSchema]
     sources: dict[str, Source]
     """Those that steps have of their own, by origin."""
 
@@ -79,7 +91,7 @@ class Plan:
         behaviors = {gvk: _behavior(gvk, e, spec.behaviors) for gvk, e in entries.items()}
         for step in (step for behavior in behaviors.values() for step in behavior.steps):
             Permissions.of(spec).check(step)
-        schemas = {gvk: e.schema_ for gvk, e in entries.items() if e.schema_ is not None}
+        schemas = {gvk: schema for gvk, e in entries.items() if (schema := _schema(gvk, e))}
         return cls(behaviors, schemas, sources)
 
 
@@ -127,6 +139,18 @@ def _behavior(gvk: GVK, entry: KindBehavior, behaviors: Behaviors) -> Behavior:
         more["target"] = target.wire()
     more |= _choice_of_version(behaviors.source)
     return Behavior(steps, target.virtual_cluster_from if target else None, more)
+
+
+def _schema(gvk: GVK, entry: KindBehavior) -> KindSchema | None:
+    if entry.schema_ is None:
+        for field in sorted(entry.wire().keys() & _FOR_THE_CRD):
+            if getattr(entry, field):
+                raise _invalid(
+                    f"{gvk}: {field} is for the CRD that a schema makes, but it has none"
+                )
+        return None
+    versions = tuple(dict.fromkeys(v for v in entry.versions if v != gvk.version))
+    return KindSchema(entry.schema_, None, versions, tuple(dict.fromkeys(entry.columns)))
 
 
 def _choice_of_version(source: Source) -> Object:

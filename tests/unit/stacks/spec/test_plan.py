@@ -3,7 +3,7 @@ import pytest
 from tenantry.api.stackconfiguration import StackConfigurationSpec
 from tenantry.kube.problems import NeedsChange
 from tenantry.stacks.spec.crd import crd_for, plural_of, status_room, with_parent_defaults
-from tenantry.stacks.spec.plan import GVK, Plan
+from tenantry.stacks.spec.plan import GVK, KindSchema, Plan
 from tenantry.stacks.spec.source import as_files
 
 
@@ -51,6 +51,7 @@ def test_a_hook_has_its_own_engine_or_else_its_kinds_or_else_the_default():
         ({"key": "webapp.example.com"}, "Kind.group/version"),
         ({"key": "VirtualCluster.tenancy.x-k8s.io/v1alpha1"}, "operator's own kinds"),
         ({}, "no engine"),
+        ({"engine": {"type": "yaml"}, "versions": ["v2"]}, "versions is for the CRD"),
         ({"engine": {"type": "ksonnet"}}, "ksonnet"),
         ({"hooks": {"postCreate": []}}, "postCreate"),
     ],
@@ -84,8 +85,16 @@ def test_a_parent_is_defaulted_only_if_that_makes_it_valid():
 
 
 def test_room_for_our_status():
-    crd = crd_for(GVK("A", "b.c", "v1"), {})
-    assert status_room(crd, "v1") == {"conditions", "observedGeneration", "revision"}
+    crd = crd_for(GVK("A", "b.c", "v1"), KindSchema({}))
+    assert status_room(crd, "v1") == {
+        *("conditions", "observedGeneration", "revision"),
+        *("outputs", "outputsSecret", "releases"),
+    }
+    fields = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"]
+    pruning = {**fields["properties"], "outputs": {"type": "object"}}
+    root = {"properties": {"status": {"properties": pruning}}}
+    crd["spec"]["versions"][0]["schema"] = {"openAPIV3Schema": root}
+    assert status_room(crd, "v1") == fields["properties"].keys() - {"outputs"}
     narrow = {
         "type": "array",
         "items": {"type": "object", "properties": {"type": {"type": "string"}}},
