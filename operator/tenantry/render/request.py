@@ -54,7 +54,7 @@ class Request:
     revision: int = 1
     """Of the release. The first is an install, and any other an upgrade."""
     optional_values: tuple[str, ...] = ()
-    """Paths in the values that are ours, and are left out if the chart's schema refuses them."""
+    """Dotted paths in the values that are ours, and are left out if the schema refuses them."""
     kind: str = ""
     """Neither a kind nor a namespace can take all the capacity, however slow it is."""
     shows_values: bool = False
@@ -67,6 +67,6 @@ class Rendered:
     hooks: list[Object] = field(default_factory=list)
     """Helm's, with their annotations. Test hooks are left out."""
     crds: list[Object] = field(default_factory=list)
-    """From a chart's `crds/`."""
+    """Helm 2's `crd-install` hooks. With no `cluster`, also what `Engines.crds` gives."""
     record: Object | None = None
     """What Helm would store of the release, as the JSON in its Secret."""

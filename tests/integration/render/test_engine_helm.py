@@ -1,4 +1,5 @@
 import asyncio
+import json
 import shutil
 import tempfile
 
@@ -7,7 +8,7 @@ import pytest
 from tenantry.kube.problems import NeedsChange, Transient
 from tenantry.programs.tools import find_tool, run_tool
 from tenantry.render.engines.registry import Engines
-from tenantry.render.request import Capabilities, Lookup
+from tenantry.render.request import Lookup
 from tests.support.engines import AWKWARD, chart_yaml, manifest, names, request, serving, write
 
 
@@ -30,31 +31,73 @@ async def helm(home, *args):
     await run_tool([await find_tool("helm"), *args], env={"HOME": str(home)})
 
 
-async def test_the_chart_sees_the_instance_and_the_target(engines, tmp_path):
+async def test_the_chart_sees_the_instance(engines, tmp_path):
     seen = """
       release: {{ .Release.Name }} {{ .Release.Namespace }} {{ .Release.IsUpgrade }}
-      version: {{ .Capabilities.KubeVersion.Version }}
-      has: {{ .Capabilities.APIVersions.Has "g499.example.com/v1/Thing" }}
-      lacks: {{ .Capabilities.APIVersions.Has "policy/v1beta1/PodSecurityPolicy" }}
       texts: [{{ range .Values.texts }}{{ printf "%q" . }},{{ end }}]"""
-    kinds = tuple(f"g{n}.example.com/v1/Thing" for n in range(500))
-    rendered = await engines.render(
-        request(
-            chart(tmp_path / "app", manifest("a", seen)),
-            "helm",
-            spec={"texts": AWKWARD},
-            namespace="--help",
-            is_upgrade=True,
-            capabilities=Capabilities(kube_version="v1.31.2", api_versions=kinds),
-        )
-    )
-    assert rendered.objects[0]["data"] == {
-        "release": "shop --help true",
-        "version": "v1.31.2",
-        "has": True,
-        "lacks": False,
-        "texts": AWKWARD,
-    }
+    source = chart(tmp_path / "app", manifest("a", seen))
+    wanted = request(source, "helm", spec={"texts": AWKWARD}, namespace="--help", revision=2)
+    rendered = await engines.render(wanted)
+    assert rendered.objects[0]["data"] == {"release": "shop --help true", "texts": AWKWARD}
+
+
+async def test_values_take_the_place_of_the_spec(engines, tmp_path):
+    source = chart(tmp_path / "app", manifest("{{ .Release.Name }}", "{{ toJson .Values }}"))
+    wanted = request(source, "helm", spec={"size": "small"}, release="other")
+    for values in ({"replicas": 1}, {}):
+        wanted.instance["values"] = values
+        (obj,) = (await engines.render(wanted)).objects
+        assert (obj["metadata"]["name"], obj["data"]) == ("other", values)
+
+
+STRICT = {"additionalProperties": False, "properties": {"size": {"type": "integer"}}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "kept"),
+    [
+        ({}, {"cluster", "where"}),
+        (STRICT, set()),
+        ({"$ref": "#/$defs/values", "$defs": {"values": STRICT}}, set()),
+        ({"properties": {"cluster": {"type": "object"}}}, {"where"}),
+        ({**STRICT, "properties": {"size": {"type": "integer"}, "cluster": {}}}, {"cluster"}),
+    ],
+)
+async def test_our_values_are_left_out_where_the_schema_refuses_them(
+    engines, tmp_path, schema, kept
+):
+    files = {"values.schema.json": json.dumps(schema)}
+    source = chart(tmp_path / "app", manifest("a", "{{ toJson .Values }}"), **files)
+    spec = {"size": 1, "cluster": "blue", "where": {"namespace": "shop"}}
+    ours = ("cluster", "where.namespace", "absent")
+    rendered = await engines.render(request(source, "helm", spec=spec, optional_values=ours))
+    assert rendered.objects[0]["data"] == {name: spec[name] for name in ("size", *kept)}
+
+
+async def test_a_schemas_refusal_names_only_the_users_fault(engines, tmp_path):
+    source = chart(tmp_path / "app", "", **{"values.schema.json": json.dumps(STRICT)})
+    spec = {"size": "large", "cluster": "blue"}
+    with pytest.raises(NeedsChange, match="/size") as refusal:
+        await engines.render(request(source, "helm", spec=spec, optional_values=("cluster",)))
+    assert "cluster" not in refusal.value.message
+
+
+async def test_crds_are_found_without_rendering(engines, tmp_path):
+    files = {"crds/a.yaml": manifest("c1"), "crds/old.yaml": manifest("c0"), "crds/README": "a"}
+    files |= {".helmignore": "old.yaml", "values.schema.json": '{"required": ["size"]}'}
+    failing = '{{ fail "rendered" }}'
+    source = chart(tmp_path / "app", failing, "name: sub, alias: db, condition: db.wanted", **files)
+    sub = chart(tmp_path / "sub", failing, **{"crds/a.yaml": manifest("c2")})
+    await helm(tmp_path, "package", sub, "-d", source / "charts")
+    for is_wanted, found in ((True, ["c1", "c2"]), (False, ["c1"])):
+        wanted = request(source, "helm", spec={"db": {"wanted": is_wanted}})
+        assert names(await engines.crds(wanted)) == found
+
+
+async def test_no_program_looks_for_crds_where_there_are_none(engines, tmp_path, monkeypatch):
+    monkeypatch.delattr(asyncio.BaseEventLoop, "subprocess_exec")
+    assert await engines.crds(request(chart(tmp_path / "app", manifest("a")), "helm")) == []
+    assert await engines.crds(request(tmp_path, "yaml")) == []
 
 
 async def test_objects_hooks_and_crds_are_told_apart(engines, tmp_path):
@@ -165,7 +208,7 @@ async def test_a_fault_of_the_template(engines, tmp_path, template, says):
         await engines.render(request(chart(tmp_path / "app", template), "helm"))
 
 
-async def test_a_chart_without_lookup_needs_no_cluster(engines, tmp_path):
+async def test_without_a_cluster_nothing_connects(engines, tmp_path):
     source = chart(tmp_path / "app", manifest("a"))
     rendered = await engines.render(request(source, "helm", lookup=Lookup(kubeconfig=b"broken")))
     assert names(rendered.objects) == ["a"]

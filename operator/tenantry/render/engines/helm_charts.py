@@ -24,9 +24,9 @@ _FAILURE_KEPT = 5
 @dataclass(frozen=True, kw_only=True)
 class Chart:
     folder: Path
-    uses_lookup: bool
-    crd_files: tuple[str, ...]
-    copy: Path | None
+    without_templates: Path | None
+    """Only if the chart or a subchart has `crds/`."""
+    copies: tuple[Path, ...]
     """To be removed with the chart."""
 
 
@@ -63,12 +63,12 @@ class Charts:
 
     async def _forget(self, keys: list[tuple[Path, str, bool]]) -> None:
         for chart in [self._entries.pop(key).chart for key in keys]:
-            if chart and chart.copy:
-                await asyncio.to_thread(shutil.rmtree, chart.copy, ignore_errors=True)
+            for copy in chart.copies if chart else ():
+                await asyncio.to_thread(shutil.rmtree, copy, ignore_errors=True)
 
 
 async def _prepare(source: Path, directory: str, *, helm2: bool) -> Chart:
-    folder, copy = folder_in(source, directory), None
+    folder = folder_in(source, directory)
     files, tree = await asyncio.to_thread(_load, source, folder)
     changed = helm2 or bool(tree.missing())
     if tree.missing():
@@ -77,15 +77,18 @@ async def _prepare(source: Path, directory: str, *, helm2: bool) -> Chart:
             files, tree = await asyncio.to_thread(_load, built, built)
     if helm2:
         files = await asyncio.to_thread(helm_files.for_modern_helm, files)
-    if changed:
-        folder = copy = Path(tempfile.mkdtemp(prefix="tenantry-chart-"))
-        await asyncio.to_thread(helm_files.write, copy, files)
-    return Chart(
-        folder=folder,
-        uses_lookup=tree.mentions(b"lookup"),
-        crd_files=tuple(tree.crd_files(tree.name)),
-        copy=copy,
-    )
+    bare = None
+    if tree.has_crds():
+        bare = await _copy(await asyncio.to_thread(helm_files.without_templates, files))
+    copy = await _copy(files) if changed else None
+    copies = tuple(path for path in (copy, bare) if path)
+    return Chart(folder=copy or folder, without_templates=bare, copies=copies)
+
+
+async def _copy(files: Files) -> Path:
+    folder = Path(tempfile.mkdtemp(prefix="tenantry-chart-"))
+    await asyncio.to_thread(helm_files.write, folder, files)
+    return folder
 
 
 def _load(source: Path, folder: Path) -> tuple[Files, ChartTree]:

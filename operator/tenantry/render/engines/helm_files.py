@@ -3,7 +3,7 @@
 import io
 import re
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -22,6 +22,7 @@ Files = dict[str, bytes]
 _MAX_DEPTH = 10
 _ARCHIVE = re.compile(r"(charts/[^/]+/)*charts/[^/_.][^/]*\.tgz")
 _TEMPLATE = re.compile("(charts/[^/]+/)*templates/")
+_SCHEMA = re.compile(r"(charts/[^/]+/)*values\.schema\.json")
 _CRD_INSTALL = re.compile(rb"""helm\.sh/hook(?=["']?\s*:[^\n]*\bcrd-install\b)""")
 
 
@@ -37,17 +38,9 @@ class ChartTree:
         present = {subchart.name for subchart in self.subcharts}
         return [entry for entry in self.dependencies if entry["name"] not in present]
 
-    def mentions(self, word: bytes) -> bool:
-        own = any(word in content for content in self.files.values())
-        return own or any(subchart.mentions(word) for subchart in self.subcharts)
-
-    def crd_files(self, path: str) -> Iterator[str]:
-        """As Helm names them, for a chart that it knows as `path`."""
-        yield from (f"{path}/{name}" for name in self.files if name.startswith("crds/"))
-        for subchart in self.subcharts:
-            aliases = {e.get("alias") for e in self.dependencies if e["name"] == subchart.name}
-            for name in filter(None, {subchart.name, *aliases}):
-                yield from subchart.crd_files(f"{path}/charts/{name}")
+    def has_crds(self) -> bool:
+        own = any(name.startswith("crds/") for name in self.files)
+        return own or any(subchart.has_crds() for subchart in self.subcharts)
 
 
 def read(source: Path, folder: Path) -> Files:
@@ -98,7 +91,7 @@ def _metadata(files: Files, where: str, allowance: yaml.Allowance) -> tuple[str,
         raise NeedsChange("InvalidChart", f"{where}Chart.yaml: dependencies is not a list of maps")
     names = [entry.get("name") for entry in (metadata, *dependencies)]
     for given in (*names, *(entry["alias"] for entry in dependencies if entry.get("alias"))):
-        # They become folders in Helm's output.
+        # They become parts of the paths in Helm's output.
         if not isinstance(given, str) or given in ("", ".", "..") or "/" in given:
             message = f"{where}Chart.yaml: the chart and each dependency need a plain name"
             raise NeedsChange("InvalidChart", message)
@@ -107,19 +100,36 @@ def _metadata(files: Files, where: str, allowance: yaml.Allowance) -> tuple[str,
 
 def for_modern_helm(files: Files) -> Files:
     """A Helm 2 chart without its notes, which often read `TillerVersion`, and with its CRDs."""
-    return _modernised(files, _Unpacker(), 0)
+
+    def modernised(name: str, content: bytes) -> bytes | None:
+        if not _TEMPLATE.match(name):
+            return content
+        is_notes = name.endswith("/NOTES.txt")
+        return None if is_notes else _CRD_INSTALL.sub(CRD_INSTALL.encode(), content)
+
+    return _edited(files, modernised, _Unpacker(), 0)
 
 
-def _modernised(files: Files, unpacker: "_Unpacker", depth: int) -> Files:
+def without_templates(files: Files) -> Files:
+    """Nor schemas: Helm creates a chart's CRDs before it looks at either."""
+
+    def kept(name: str, content: bytes) -> bytes | None:
+        return None if _TEMPLATE.match(name) or _SCHEMA.fullmatch(name) else content
+
+    return _edited(files, kept, _Unpacker(), 0)
+
+
+def _edited(
+    files: Files, edit: Callable[[str, bytes], bytes | None], unpacker: "_Unpacker", depth: int
+) -> Files:
     _check_depth(depth)
     changed = {}
     for name, content in files.items():
         if _ARCHIVE.fullmatch(name):
-            changed[name] = _pack(_modernised(unpacker.unpack(content, name), unpacker, depth + 1))
-        elif not _TEMPLATE.match(name):
-            changed[name] = content
-        elif not name.endswith("/NOTES.txt"):
-            changed[name] = _CRD_INSTALL.sub(CRD_INSTALL.encode(), content)
+            inner = _edited(unpacker.unpack(content, name), edit, unpacker, depth + 1)
+            changed[name] = _pack(inner)
+        elif (new := edit(name, content)) is not None:
+            changed[name] = new
     return changed
 
 

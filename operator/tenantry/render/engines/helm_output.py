@@ -1,11 +1,12 @@
-"""What `helm template` gives, sorted into objects, hooks and CRDs, each in Helm's order."""
+"""What Helm prints, sorted into objects, hooks and CRDs, each in Helm's order."""
 
+import json
 import re
-from collections.abc import Iterable
-from pathlib import Path
+from dataclasses import replace
 
 from tenantry.kube import yaml
-from tenantry.render.documents import check_size, objects_in
+from tenantry.kube.objects import Object
+from tenantry.render.documents import objects_in
 from tenantry.render.request import Rendered
 
 # Helm drops a document whose hook it does not know, so `crd-install` passes under this name.
@@ -19,24 +20,25 @@ def from_stream(output: bytes) -> Rendered:
     return _sort(_parts(output))
 
 
-def prepare_folder(folder: Path, crd_files: Iterable[str]) -> None:
-    """Where two subcharts have a CRD file of one name, Helm appends to one it never created."""
-    for name in crd_files:
-        path = folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch()
+def from_record(output: bytes) -> Rendered:
+    record = json.loads(output)
+    manifests = _parts(record.get("manifest", "").encode())
+    hooks = [(hook["path"], hook["manifest"].encode()) for hook in record.get("hooks") or []]
+    rendered = _sort([*manifests, *hooks])
+    if rendered.crds:  # Helm 2's are no part of the release, so an uninstall must not find them.
+        own = [(name, text) for name, text in manifests if not _sort([(name, text)]).crds]
+        record["manifest"] = "".join(f"---\n# Source: {n}\n{text.decode()}" for n, text in own)
+    return replace(rendered, record=record)
 
 
-def from_folder(folder: Path, log: bytes) -> Rendered:
-    """The log has a line for each document, and so the order that the files have lost."""
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
-    check_size(files, "helm's output")
-    left = {file: iter(_parts(file.read_bytes())) for file in files}
-    parts = []
-    for line in log.decode(errors="replace").splitlines():
-        if (file := Path(line.removeprefix("wrote "))) in left and (part := next(left[file], None)):
-            parts.append(part)
-    return _sort([*parts, *(part for rest in left.values() for part in rest)])
+def mark_as_released(obj: Object, release: str, namespace: str) -> None:
+    """Helm adds these as it applies an object, so they are not in its manifest."""
+    metadata = obj["metadata"]
+    metadata["labels"] = metadata.get("labels", {}) | {"app.kubernetes.io/managed-by": "Helm"}
+    metadata["annotations"] = metadata.get("annotations", {}) | {
+        "meta.helm.sh/release-name": release,
+        "meta.helm.sh/release-namespace": namespace,
+    }
 
 
 def _parts(output: bytes) -> list[tuple[str, bytes]]:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from tenantry.kube.objects import Object
 from tenantry.kube.problems import NeedsChange
 from tenantry.render.engines import helm, kustomize, plain
 from tenantry.render.engines.fair_limiter import FairLimiter
@@ -39,6 +40,13 @@ class Engines:
             if engine_type == "kustomize":
                 return await kustomize.render(request)
             return await plain.render(request)
+
+    async def crds(self, request: Request) -> list[Object]:
+        """Those in `crds/` of a chart and its enabled subcharts. No template is rendered."""
+        if not is_helm(request.options.get("type", "")):
+            return []
+        async with self._limiter.slot(request):
+            return await helm.crds(replace(request, shows_values=self._shows_values), self._charts)
 
     async def close(self) -> None:
         try:
