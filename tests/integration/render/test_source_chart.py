@@ -1,13 +1,15 @@
 """Charts, from an HTTP repository and from a real registry."""
 
 import asyncio
+import json
 
 import pytest
 
 from tenantry.kube.problems import NeedsChange, Transient
+from tenantry.programs.tools import ToolFailed, find_tool, run_tool
 from tenantry.render import limits
+from tenantry.render.sources.chart_versions import Ranges
 from tenantry.render.sources.sources import Sources
-from tenantry.render.sources.versions import Range
 from tests.support.servers import (
     LOGIN,
     chart_repository,
@@ -16,6 +18,8 @@ from tests.support.servers import (
     registry,
     sha256,
 )
+
+VERSIONS = ["1.2.0", "1.10.0", "1.2.5", "v2.0.0", "3.0.0-rc.1", "latest"]
 
 
 async def fetch(tmp_path, source, credentials=None):
@@ -57,11 +61,63 @@ def repository(tmp_path):
         ("^3", None),
     ],
 )
-def test_ranges(wanted, chosen):
-    assert (
-        Range(wanted).newest(["1.2.0", "1.10.0", "1.2.5", "v2.0.0", "3.0.0-rc.1", "latest"])
-        == chosen
-    )
+async def test_ranges(wanted, chosen):
+    assert await Ranges().newest(wanted, VERSIONS) == chosen
+
+
+@pytest.mark.parametrize(
+    "wanted", ["*", "^0", "<=1.2", ">1.2", "=> 1.2, =< 1.9", "!=2", ">=1.2.0-rc.1", "1.2.*-0", "v1"]
+)
+async def test_a_range_gives_what_helm_pulls(tmp_path, repository, wanted):
+    for version in VERSIONS:
+        repository.publish(chart(version))
+    pull = ["pull", "web", f"--repo={repository.url}", f"--version={wanted}"]
+    try:
+        await run_tool([await find_tool("helm"), *pull], env={"HOME": str(tmp_path)}, cwd=tmp_path)
+    except ToolFailed:
+        with pytest.raises(Transient, match="has no version"):
+            await fetch(tmp_path, source(repository.url, wanted))
+    else:
+        pinned = await Sources(tmp_path / "cache").pin(source(repository.url, wanted), {})
+        assert [pinned.digest] == [sha256(file.read_bytes()) for file in tmp_path.glob("*.tgz")]
+
+
+async def test_a_poll_that_finds_nothing_new_runs_no_program(tmp_path, repository, monkeypatch):
+    repository.publish(chart("1.0.0"))
+    sources, wanted = Sources(tmp_path / "cache"), source(repository.url, "^1")
+    pinned = await sources.pin(wanted, {})
+    monkeypatch.delattr(asyncio.BaseEventLoop, "subprocess_exec")
+    repository.publish(chart("1.0.0", "api"))
+    assert await sources.pin(wanted, {}) == pinned
+
+
+async def test_an_instance_chooses_one_version_of_the_range(tmp_path, repository):
+    def choosing(chosen):
+        wanted = source(repository.url, ">=1.2 <3")
+        wanted["chart"] |= {"chosen": chosen, "versionFrom": "spec.version"}
+        return wanted
+
+    for version in ("1.0.0", *VERSIONS):
+        repository.publish(chart(version))
+    for chosen in (
+        "1.0.0",
+        "1.2",
+        "^1",
+        "1.2.0 || 1.0.0",
+        "2.1.0-rc.1",
+        "",
+        "--help",
+        "1.2.0\n",
+        1,
+    ):
+        with pytest.raises(NeedsChange, match=r"in the range >=1\.2 <3$") as refusal:
+            await fetch(tmp_path, choosing(chosen))
+        assert refusal.value.reason == "VersionNotAllowed"
+    assert not repository.statuses
+    for chosen, found in {"1.2.0": "1.2.0", "2.0.0": "v2.0.0", None: "v2.0.0"}.items():
+        assert await fetch(tmp_path, choosing(chosen)) == chart(found)
+    with pytest.raises(Transient, match=r"has no version 1\.2\.1"):
+        await fetch(tmp_path, choosing("1.2.1"))
 
 
 async def test_a_pin_stays_while_the_range_moves_on(tmp_path, repository):
@@ -149,3 +205,17 @@ async def test_charts_in_a_registry(tmp_path):
         server.push_image("charts/web:3.0.0", {"a": ""})
         with pytest.raises(NeedsChange, match="not a Helm chart"):
             await fetch(tmp_path, source(repo), LOGIN)
+
+
+async def test_an_index_that_points_to_a_registry(tmp_path, repository):
+    with registry(tmp_path, auth=True) as server:
+        repo = server.push_chart("charts", chart("1.0.0"))
+        entry, wanted = repository.publish(chart("1.0.0")), source(repository.url, "^1")
+        login = {name: value.decode() for name, value in LOGIN.items()}
+        docker = {".dockerconfigjson": json.dumps({"auths": {server.address: login}}).encode()}
+        for address in (f"{repo}/web:1.0.0", f"{repo}/web"):
+            entry |= {"urls": [address], "digest": "0" * 64}
+            assert await fetch(tmp_path, wanted, docker) == chart("1.0.0")
+        # The repository's password is not for another host.
+        with pytest.raises(Transient, match="needs other credentials"):
+            await fetch(tmp_path, wanted, LOGIN)

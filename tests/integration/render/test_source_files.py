@@ -128,4 +128,4 @@ async def test_eviction_spares_what_is_named_and_what_is_being_fetched(tmp_path)
 def test_the_http_libraries_are_not_loaded_until_needed():
     code = "import sys, tenantry.render.sources.sources; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-P", "-c", code], text=True).split()
-    assert not {"oras", "requests", "semantic_version"} & set(loaded)
+    assert not {"oras", "requests"} & set(loaded)

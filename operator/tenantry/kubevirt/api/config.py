@@ -16,7 +16,7 @@ from tenantry.kube.objects import Key, Object, dig, go_json
 from tenantry.kube.problems import NeedsChange
 from tenantry.kubevirt.api import names
 from tenantry.kubevirt.api.spec import KubeVirtSpec
-from tenantry.render.sources.versions import parse_version
+from tenantry.render.sources.chart_versions import EXACT
 
 DEFAULT_IMAGE = "quay.io/kubevirt/virt-operator:v1.9.0"
 INHERITED = "tenantry.dev/inherited-config"
@@ -126,8 +126,8 @@ class DeploymentConfig:
 
     @property
     def is_before_1_9(self) -> bool:
-        version = parse_version(self.release.version)
-        return version is not None and (version.major, version.minor) < (1, 9)
+        version = _precedence(self.release.version)
+        return version is not None and version[:2] < (1, 9)
 
     def has_gate(self, gate: str) -> bool:
         gates = self.spec.configuration.developer_configuration
@@ -140,8 +140,8 @@ class DeploymentConfig:
     def is_upgrade_from(self, observed: str | None) -> bool:
         if not observed or observed == self.release.version:
             return False
-        old, new = parse_version(observed), parse_version(self.release.version)
-        return old is None or new is None or bool(new > old)
+        old, new = _precedence(observed), _precedence(self.release.version)
+        return old is None or new is None or new > old
 
     @property
     def triple(self) -> dict[str, str]:
@@ -224,3 +224,12 @@ class DeploymentConfig:
             "VirtTemplateDeploymentEnabled": self.has_gate("Template") and has_templates,
             "VMStatsCollectorEnabled": is_new and self.has_gate("VMStatsCollector"),
         }
+
+
+def _precedence(version: str) -> tuple[int, int, int, bool, list[tuple[bool, int, str]]] | None:
+    """Sorts as semantic versions do. None for any other tag."""
+    if not (match := EXACT.fullmatch(version)):
+        return None
+    labels = match[4].split(".") if match[4] else []
+    ranks = [(False, int(label), "") if label.isdigit() else (True, 0, label) for label in labels]
+    return int(match[1]), int(match[2]), int(match[3]), not labels, ranks

@@ -18,7 +18,7 @@ _Events = Iterator[yaml.Event]
 class Release:
     url: str
     digest: str
-    """Empty if the index has none."""
+    """Of the archive. Empty if the index does not tell."""
 
 
 def read_releases(stream: io.RawIOBase, chart: str, what: str) -> dict[str, Release]:
@@ -36,6 +36,8 @@ def read_releases(stream: io.RawIOBase, chart: str, what: str) -> dict[str, Rele
             match entry := _value(start, events):
                 case {"version": str(version), "urls": [str(url), *_]}:
                     digest = str(entry.get("digest") or "").removeprefix("sha256:").lower()
+                    if url.startswith("oci://"):  # It may be the manifest's, not the archive's.
+                        digest = ""
                     releases.setdefault(version, Release(url, digest and f"sha256:{digest}"))
         return releases
     except (yaml.YAMLError, StopIteration):
