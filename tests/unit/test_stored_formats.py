@@ -7,7 +7,7 @@ from tenantry.apply.inventory import Inventory
 from tenantry.apply.objects.ownership import summarize
 from tenantry.kube.kinds import CONFIG_MAPS
 from tenantry.kube.objects import Key, digest, encode_data
-from tenantry.stacks.delivery.output import RenderInputs, render_instance
+from tenantry.stacks.delivery.output import RenderInputs, render_step
 from tenantry.stacks.records.revisions import Revision
 from tenantry.stacks.spec.behavior import Behavior
 from tenantry.tenants.pool.spares import Spare
@@ -37,12 +37,12 @@ async def test_a_charts_output_is_found_under_the_hash_of_its_inputs():
     stored = {"47416e250d42d1cf3d2f": {"objects": objects, "hooks": []}}
     job = RenderInputs(
         instance={"spec": {"size": 1}},
-        behavior=Behavior([{"directory": "", "engine": {"type": "helm"}}]),
+        step=Behavior([{"directory": "", "engine": {"type": "helm"}}]).steps[0],
         source_digest="a" * 40,
         namespace="shop",
         cluster="host",
     )
-    output = await render_instance(job, None, open_source=None, capabilities=None, stored=stored)
+    output = await render_step(job, None, open_source=None, stored=stored)
     assert (output.objects, output.charts) == (objects, stored)
     assert job.release == "5c2647c57febd5f56a24"
 

@@ -5,6 +5,7 @@ stored, and one that this release does not know is kept.
 """
 
 from enum import StrEnum
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
@@ -31,18 +32,99 @@ class HookProgress(_Notes):
     failed: FailedHook | None = None
 
 
-class _OfAnInstance(_Notes):
-    revision: str | None = None
-    trial: int | None = None
-    """The generation at which a rollout moved it, until it has been healthy since."""
+class Healthy(_Notes):
+    """A step as it last was when it was healthy, which a failed upgrade goes back to."""
+
+    inputs: str
+    outputs: list[str]
+    """The stored output of each of its directories."""
+    charts: list[str]
+    release: str
+    version: int
+    chart: str
+
+
+class Attempt(_Notes):
+    """An upgrade that has not been healthy yet."""
+
+    outputs: list[str]
+    since: str
+    failure: str | None = None
+    """Once it has been given up."""
+    inputs: str = ""
+    """The last that were found to render to it."""
+    rollback: int = 0
+    """The revision of the release that undoes it."""
+
+
+class Memo(_Notes):
+    """What took a program to find out, so that no later pass runs that again."""
+
+    inputs: str
+    result: Any = None
+
+
+class StepNotes(_Notes):
+    position: int = 0
+    """Among all the instance's steps. Later ones are deleted first."""
+    namespace: str | None = None
+    """In a tenant, if that is not `default`."""
+    keeps_names: bool = False
+    reads: list[str] = []
+    """The kinds of earlier steps' children that its templates have asked for."""
+    references: Memo | None = None
+    """The names in `valuesFrom`."""
+    chosen: Memo | None = None
+    """The chart of the version that the instance has chosen."""
     release: str | None = None
     """A hash of what was last applied with Helm, or empty. None before the first apply."""
     charts: list[str] = []
     """Which of the stored outputs make up that release."""
-    has_output: bool = False
+    pending: list[str] = []
+    """Which make up one that is rendered and not applied yet."""
     owed: str | None = None
     """The event whose hooks have yet to pass."""
     hooks: HookProgress | None = None
+    refresh: str | None = None
+    """A hash of the last request to render again."""
+    release_name: str | None = None
+    """If that is not the instance's."""
+    version: int = 0
+    """The release's last revision, applied or not."""
+    deployed: int = 0
+    """The one that was applied last."""
+    chart: str = ""
+    """Its name and version."""
+    is_recorded: bool = False
+    """Whether Helm's Secrets say all that."""
+    has_history: bool = False
+    """Whether those that Helm itself has written under that name are this step's too."""
+    healthy: Healthy | None = None
+    attempt: Attempt | None = None
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether a chart has been rendered for it."""
+        return self.release is not None or bool(self.version)
+
+    def copy_step(self, other: "StepNotes") -> None:
+        copied = other.model_copy(deep=True)
+        for name in StepNotes.model_fields:
+            setattr(self, name, getattr(copied, name))
+
+
+class _OfAnInstance(StepNotes):
+    """With the notes of the step that has no name."""
+
+    steps: dict[str, StepNotes] = {}
+    slots: list[str] = []
+    """Its other inventories: one for each further cluster."""
+    revision: str | None = None
+    trial: int | None = None
+    """The generation at which it was moved to that revision, until it has been healthy since."""
+    has_output: bool = False
+    outputs: Memo | None = None
+    """Why some outputs could not be worked out, and the kinds that they read."""
     retry: str | None = None
     """A hash of the last request to run failed Jobs again."""
     reported: str | None = None
@@ -51,11 +133,24 @@ class _OfAnInstance(_Notes):
     """Whether there is a record of objects that it has let go of."""
     namespace_uid: str | None = None
     predecessor: str | None = None
-    """The UID of the instance that this one goes on from, until all has been applied once."""
+    """The UID and the slot of the instance that this one goes on from, until all is applied."""
     rendered_for: str | None = None
     """The cluster's earlier name, which is among the inputs of the chart's stored output."""
     root: str = ""
     """The root namespace of the tenant that it is applied to."""
+
+    @property
+    def of_steps(self) -> dict[str, StepNotes]:
+        return {"": self, **self.steps}
+
+    def of_step(self, name: str) -> StepNotes:
+        return self.steps.setdefault(name, StepNotes()) if name else self
+
+    def forget_step(self, name: str) -> None:
+        if name:
+            self.steps.pop(name, None)
+        else:
+            self.copy_step(StepNotes())
 
 
 class Stage(StrEnum):

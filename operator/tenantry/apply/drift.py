@@ -22,6 +22,7 @@ class DriftWatch:
         self.readable: set[Resource] = set()
         self._factory = informers
         self._informers: dict[Resource, Informer] = {}
+        self._followed: set[tuple[str, str]] = set()
         self._held_back: dict[tuple[Resource, Key], list[_Change]] = {}
         """For each object that we are creating, what the watch has shown of it meanwhile."""
 
@@ -29,13 +30,18 @@ class DriftWatch:
         """`listener` gets the key of an owner of that kind whose object has changed or gone."""
         self.listeners[owner_kind] = listener
 
+    def follow(self, owner_kind: str, kind: str) -> None:
+        """From now on, such owners hear of any change to such an object of theirs."""
+        self._followed.add((owner_kind, kind))
+
     async def last_seen(self, resource: Resource, key: Key) -> Object | None:
         """The object's summary. It may be old, but then an event is on its way."""
         if resource not in self._informers:
             selection = Selection(
                 resource, labels=OWNER_LABEL, metadata_only=not has_health(resource)
             )
-            self._informers[resource] = self._factory.informer(selection, trim=summarize)
+            trim = partial(self._summarize, resource.kind)
+            self._informers[resource] = self._factory.informer(selection, trim=trim)
             self._informers[resource].subscribe(partial(self._changed, resource))
         informer = self._informers[resource]
         await informer.wait_synced()
@@ -77,6 +83,12 @@ class DriftWatch:
         if not changes and resource in self._informers:
             self._informers[resource].objects.setdefault(key, created)
         return live
+
+    def _summarize(self, kind: str, obj: Object) -> Object:
+        summary = summarize(obj)
+        if ((summary["owner"] or "").partition("/")[0], kind) in self._followed:
+            summary["version"] = obj["metadata"]["resourceVersion"]
+        return summary
 
     def _changed(
         self, resource: Resource, key: Key, old: Object | None, new: Object | None

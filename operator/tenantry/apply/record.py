@@ -23,7 +23,7 @@ class Record:
     def __init__(
         self, client: Client, namespace: str, owner: Owner, purpose: str, suffix: str = ""
     ) -> None:
-        self.key = Key(namespace, f"{purpose}-{owner.uid}-{suffix}".rstrip("-"))
+        self.key = Key(namespace, f"{purpose}-{owner.uid}-{suffix or owner.slot}".rstrip("-"))
         self._client = client
         self._owner = owner
         self._purpose = purpose

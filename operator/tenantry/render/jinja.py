@@ -6,7 +6,8 @@ docs/reference/jinja2.md has the rules for authors.
 """
 
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from importlib import resources
 from typing import Any
@@ -16,7 +17,7 @@ import jinja2
 from tenantry.kube.problems import NeedsChange
 from tenantry.render.limits import MAX_MANIFESTS
 from tenantry.render.sandbox import Sandbox
-from tenantry.render.text import printed
+from tenantry.render.text import Text, Value, data_of, parts_of, printed
 from tenantry.render.values import documents_in
 
 OUT_OF_MEMORY = "rendering needs more memory than it may use"
@@ -56,9 +57,25 @@ class Templates:
         return cls({file.name: file.read_text("utf-8") for file in files if file.is_file()})
 
     def render(self, name: str, values: Mapping[str, Any]) -> list[Any]:
+        with self._explaining(name):
+            return documents_in(self._text(name, values), name=name)
+
+    def evaluate(self, name: str, values: Mapping[str, Any]) -> Any:
+        """Text that is not read as YAML. A value that stands alone keeps its type."""
+        with self._explaining(name):
+            text = self._text(name, values)
+            match [p for p in parts_of(text) if isinstance(p, Value) or p.text.strip()]:
+                case [Value() as alone]:
+                    return data_of(alone.data)
+            return data_of(text)
+
+    def _text(self, name: str, values: Mapping[str, Any]) -> Text:
+        return printed(self._sandbox.get_template(name).render(values))
+
+    @contextmanager
+    def _explaining(self, name: str) -> Iterator[None]:
         try:
-            text = self._sandbox.get_template(name).render(values)
-            return documents_in(printed(text), name=name)
+            yield
         except NeedsChange:
             raise
         except Exception as error:  # An expression can raise whatever Python can.

@@ -26,6 +26,7 @@ from tenantry.render.request import Request
 
 HIDDEN = "[hidden]"
 _SHORTEST_VALUE = 4  # Anything shorter is also found within words that have nothing to do with it.
+_SHORTEST_PASSWORD = 6
 _WORD = re.compile(r"[^\W_]+")
 _CHUNK = re.compile(r"""[^\s"'`<>()\[\]{},;]+""")
 _FILE = r"[\w./-]+\.(?:ya?ml|json|j2|tpl|txt)"
@@ -77,6 +78,22 @@ def _without_quoted(refusal: str, instance: Object, subject: str) -> str:
         return HIDDEN if is_part else match[0]
 
     return _RUN.sub(HIDDEN, _without(values, _QUOTED.sub(quoted, refusal)))
+
+
+def without_values(values: Any, instance: Object, text: str) -> str:
+    """For values that even the instance's readers may not see, wherever they turn up."""
+    return _without(_values_beside(values, instance), text) if values else text
+
+
+def holds_text_of(values: Any, instance: Object, text: str) -> bool:
+    """Not a port or a short word, which is there by chance as often as not."""
+    found = _values_beside(values, instance)
+    return any(len(value) >= _SHORTEST_PASSWORD and value in text.lower() for value in found)
+
+
+def _values_beside(values: Any, instance: Object) -> set[str]:
+    names = {name: instance["metadata"].get(name) for name in ("name", "namespace")}
+    return _values_of({"metadata": names, "values": values})
 
 
 def without_logins(text: str) -> str:
@@ -132,7 +149,9 @@ def _without(values: set[str], text: str, sparing: re.Pattern[str] | None = None
 def _values_of(instance: Object) -> set[str]:
     """In lower case, also as Go quotes them and as a Secret holds them."""
     metadata, values = dig(instance, "metadata", default={}), set()
-    for value in _scalars_in([instance.get("spec"), dig(metadata, "annotations")]):
+    for value in _scalars_in(
+        [instance.get("spec"), instance.get("values"), dig(metadata, "annotations")]
+    ):
         if value not in ("", metadata.get("name"), metadata.get("namespace")):
             encoded = base64.b64encode(value.encode(errors="replace")).decode()
             values |= {value, value.strip(), json.dumps(value, ensure_ascii=False)[1:-1], encoded}

@@ -23,13 +23,6 @@ class Lookup:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Capabilities:
-    kube_version: str
-    api_versions: tuple[str, ...]
-    """Both `group/version` and `group/version/Kind`."""
-
-
-@dataclass(frozen=True, kw_only=True)
 class Request:
     source: Path
     """The source's folder. Its content never changes, so its path can key a cache."""
@@ -44,9 +37,7 @@ class Request:
     """Where objects go that name none."""
     options: Object = field(default_factory=dict)
     """The configuration's `engine`, such as `{"type": "kustomize", "kustomize": {...}}`."""
-    capabilities: Capabilities | None = None
     lookup: Lookup | None = None
-    is_upgrade: bool = False
     cluster: "Client | None" = None
     """The target. A chart is told its version and its kinds, and nothing else by this way."""
     release: str = ""

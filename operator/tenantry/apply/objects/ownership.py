@@ -27,6 +27,8 @@ class Owner:
     kind: str
     key: Key
     uid: str
+    slot: str = ""
+    """Tells apart the records of an owner that has objects in several clusters."""
 
     @classmethod
     def of(cls, obj: Object) -> Self:

@@ -27,27 +27,20 @@ _REFUSED_BY_SCHEMA = "values don't meet the specifications of the schema"
 
 async def render(request: Request, charts: Charts) -> Rendered:
     release, chart = _release_name(request), await _chart(request, charts)
-    revision = max(request.revision, 1 + request.is_upgrade)
-    if not (request.cluster or (request.lookup and request.capabilities)):
+    revision = request.revision
+    if not request.cluster:
         command = ["template", "--include-crds", *["--is-upgrade"] * (revision > 1)]
         with tempfile.TemporaryDirectory(prefix="tenantry-helm-") as home:
-            output = await _run(request, [*command, *_flags(request)], chart.folder, Path(home), {})
+            output = await _run(request, command, chart.folder, Path(home), {})
         return await asyncio.to_thread(helm_output.from_stream, output)
-    if request.cluster:
-        # A server that is still starting leaves kinds out, and the chart would drop their objects.
-        await request.cluster.check("/readyz")
+    # A server that is still starting leaves kinds out, and the chart would drop their objects.
+    await request.cluster.check("/readyz")
     command = ["upgrade", "--install", "--dry-run=server", "--reset-values", "--output=json"]
     with tempfile.TemporaryDirectory(prefix="tenantry-helm-") as home:
         earlier = history(release, request.namespace, revision - 1, Path(home))
         async with connected(request.cluster, request.lookup, Path(home)) as cluster:
             output = await _run(request, command, chart.folder, Path(home), earlier | cluster)
     rendered = await asyncio.to_thread(helm_output.from_record, output)
-    if not request.cluster:
-        return Rendered(
-            objects=rendered.objects,
-            hooks=rendered.hooks,
-            crds=[*await crds(request, charts), *rendered.crds],
-        )
     for obj in rendered.objects:
         helm_output.mark_as_released(obj, release, request.namespace)
     return rendered
@@ -57,7 +50,7 @@ async def crds(request: Request, charts: Charts) -> list[Object]:
     """Helm says which subcharts are enabled, and which files are ignored."""
     if not (folder := (await _chart(request, charts)).without_templates):
         return []
-    command = ["template", "--include-crds", *_flags(request)]
+    command = ["template", "--include-crds"]
     if request.cluster:  # The chart may ask for a version that Helm's default is not.
         version = await request.cluster.request("GET", "/version")
         command.append(f"--kube-version={version['gitVersion']}")
@@ -129,14 +122,3 @@ def _release_name(request: Request) -> str:
             "letters, digits, dashes and dots, with a letter or digit at each end",
         )
     return name
-
-
-def _flags(request: Request) -> list[str]:
-    flags = []
-    if capabilities := request.capabilities:
-        flags.append(f"--kube-version={capabilities.kube_version}")
-        versions = capabilities.api_versions
-        # Linux limits the length of one argument, and a cluster can have thousands of kinds.
-        for start in range(0, len(versions), 200):
-            flags.append(f"--api-versions={','.join(versions[start : start + 200])}")
-    return flags

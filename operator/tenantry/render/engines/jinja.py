@@ -6,8 +6,10 @@ import os
 import sys
 from asyncio.subprocess import PIPE, Process
 
+from tenantry.kube.objects import Object
 from tenantry.kube.problems import NeedsChange, Transient
 from tenantry.render.engines.fair_limiter import FairLimiter
+from tenantry.render.engines.jinja_context import ChildrenNeeded
 from tenantry.render.limits import MAX_MANIFESTS, MIB
 from tenantry.render.redaction import redacted
 from tenantry.render.request import Rendered, Request
@@ -37,19 +39,25 @@ class JinjaEngine:
         self._closed = False
 
     async def render(self, request: Request) -> Rendered:
-        job = {
-            "source": str(request.source.absolute()),
-            "directory": request.directory,
-            "instance": request.instance,
-        }
+        job = {"source": str(request.source.absolute()), "directory": request.directory}
+        return Rendered(objects=(await self._ask(request, job))["objects"])
+
+    async def evaluate(self, request: Request, *, is_yaml: bool) -> Object:
+        """For each of `options["templates"]`, its documents or its value, or else its Problem."""
+        job = {"templates": request.options["templates"], "is_yaml": is_yaml}
+        response = await self._ask(request, job)
+        failures = response["failures"].items()
+        return {**response["results"], **{n: await _problem(f, request) for n, f in failures}}
+
+    async def _ask(self, request: Request, job: Object) -> Object:
+        line = json.dumps({**job, "instance": request.instance}).encode() + b"\n"
         async with self._limiter.slot(request):
-            body = await self._call(json.dumps(job).encode() + b"\n")
+            body = await self._call(line)
             large = len(body) > _LARGE
             response = await asyncio.to_thread(json.loads, body) if large else json.loads(body)
-            if "objects" in response:
-                return Rendered(objects=response["objects"])
-            cause = response["cause"] and await redacted(response["cause"], request, request.source)
-        raise NeedsChange(response["reason"], response["message"] + cause)
+            if "reason" in response:
+                raise await _problem(response, request)
+        return dict(response)
 
     async def close(self) -> None:
         self._closed = True
@@ -109,6 +117,13 @@ class JinjaEngine:
             timer.cancel()
         # Closing the transport kills the process, and also drops a response that nobody will read.
         worker._transport.close()  # type: ignore[attr-defined]
+
+
+async def _problem(failure: Object, request: Request) -> NeedsChange:
+    if failure["reason"] == ChildrenNeeded.REASON:
+        return ChildrenNeeded(failure["message"])
+    cause = failure["cause"] and await redacted(failure["cause"], request, request.source)
+    return NeedsChange(failure["reason"], failure["message"] + cause)
 
 
 async def _exchange(worker: Process, request: bytes) -> tuple[bytes, bool]:

@@ -8,6 +8,7 @@ from tenantry.kube import yaml
 from tenantry.kube.objects import Object
 from tenantry.kube.problems import NeedsChange
 from tenantry.render.documents import files_in, folder_in, manifests_in, objects_in
+from tenantry.render.engines.jinja_context import variables_of
 from tenantry.render.jinja import Templates
 
 
@@ -54,9 +55,7 @@ class TemplateFolder:
         self._names = sorted(file.relative_to(root).as_posix() for file in rendered)
 
     def render(self, instance: Object) -> Iterator[Object]:
-        values: Object = {key: instance[key] for key in ("apiVersion", "kind") if key in instance}
-        values["spec"] = instance.get("spec") or {}
-        values["metadata"] = {"labels": {}, "annotations": {}, **instance.get("metadata", {})}
+        values = variables_of(instance)
         allowance = yaml.Allowance()
         for name in self._names:
             for obj in objects_in(self._templates.render(name, values), source=name):

@@ -16,8 +16,9 @@ from pathlib import Path
 from typing import Any
 
 from tenantry.kube.problems import NeedsChange, Problem
+from tenantry.render.engines.jinja_context import ChildrenNeeded, variables_of
 from tenantry.render.engines.jinja_folder import TemplateFolder
-from tenantry.render.jinja import OUT_OF_MEMORY, ExpressionFailed
+from tenantry.render.jinja import OUT_OF_MEMORY, ExpressionFailed, Templates
 from tenantry.render.limits import larger_than
 
 _TICK = 0.1
@@ -57,6 +58,11 @@ def _folder(source: str, directory: str, max_output: int) -> TemplateFolder:
     return TemplateFolder(Path(source), directory, max_output=max_output)
 
 
+@functools.lru_cache(maxsize=256)
+def _inline(name: str, text: str, max_output: int) -> Templates:
+    return Templates({name: text}, max_output=max_output)
+
+
 def _objects(request: dict[str, Any], max_output: int) -> bytes:
     encoded, size = [], 0
     folder = _folder(request["source"], request["directory"], max_output)
@@ -68,21 +74,42 @@ def _objects(request: dict[str, Any], max_output: int) -> bytes:
     return b'{"objects":[%b]}' % b",".join(encoded)
 
 
+def _results(request: dict[str, Any], max_output: int) -> bytes:
+    """Of templates that stand in a configuration. Each may fail by itself."""
+    variables, results, failures = variables_of(request["instance"]), {}, {}
+    for name, text in request["templates"].items():
+        templates = _inline(name, text, max_output)
+        try:
+            read = templates.render if request["is_yaml"] else templates.evaluate
+            results[name] = read(name, variables)
+        except ChildrenNeeded:
+            raise
+        except Problem as problem:
+            failures[name] = _failure(problem)
+    if len(answer := json.dumps({"results": results, "failures": failures})) > max_output:
+        raise OverflowError(larger_than("the output", max_output))
+    return answer.encode()
+
+
 def _answer(line: bytes, clock: _Clock, max_output: int) -> bytes:
     problem: Problem
     try:
         with clock:
-            return _objects(json.loads(line), max_output)
+            request = json.loads(line)
+            return (_results if "templates" in request else _objects)(request, max_output)
     except Problem as error:
         problem = error
     except MemoryError:
         problem = NeedsChange("RenderFailed", OUT_OF_MEMORY)
     except (_OutOfTime, OverflowError, RecursionError, ValueError) as error:
         problem = NeedsChange("RenderFailed", str(error))
+    return json.dumps(_failure(problem)).encode()
+
+
+def _failure(problem: Problem) -> dict[str, str]:
     cause = problem.cause if isinstance(problem, ExpressionFailed) else ""
     message = problem.message.removesuffix(cause)[:1024]
-    answer = {"reason": problem.reason, "message": message, "cause": cause[: 1024 - len(message)]}
-    return json.dumps(answer).encode()
+    return {"reason": problem.reason, "message": message, "cause": cause[: 1024 - len(message)]}
 
 
 def _peak_kib() -> int:

@@ -1,6 +1,8 @@
 """Which engine serves a request, and how many programs may render at once."""
 
+import os
 from dataclasses import replace
+from pathlib import Path
 
 from tenantry.kube.objects import Object
 from tenantry.kube.problems import NeedsChange
@@ -47,6 +49,21 @@ class Engines:
             return []
         async with self._limiter.slot(request):
             return await helm.crds(replace(request, shows_values=self._shows_values), self._charts)
+
+    async def evaluate(
+        self, templates: Object, instance: Object, *, is_yaml: bool = False
+    ) -> Object:
+        """Jinja2 from a configuration: by name, each one's value or documents, or its Problem."""
+        request = Request(
+            source=Path(os.devnull),
+            directory="",
+            instance=instance,
+            namespace=instance["metadata"]["namespace"],
+            options={"templates": templates},
+            kind=f"{instance['kind']}.{instance['apiVersion']}",
+            shows_values=self._shows_values,
+        )
+        return await self._jinja.evaluate(request, is_yaml=is_yaml)
 
     async def close(self) -> None:
         try:

@@ -1,17 +1,22 @@
 """The clusters that stacks are applied to: the host, the host as somebody else, and tenants."""
 
-import asyncio
 from dataclasses import dataclass, replace
+from http import HTTPStatus
 from typing import Self
 
-from tenantry.api.notes import Notes
 from tenantry.api.virtualcluster import VirtualCluster
+from tenantry.apply.inventory import Inventory
+from tenantry.apply.objects.normalize import normalize
+from tenantry.apply.objects.ownership import Owner
 from tenantry.apply.resolve import Scope
 from tenantry.apply.target import Target
-from tenantry.kube.objects import Object, dig
-from tenantry.render.request import Capabilities, Lookup
+from tenantry.clusters.names import tenant_in
+from tenantry.kube.kinds import CRDS, NAMESPACES
+from tenantry.kube.objects import Key, Object, dig
+from tenantry.kube.problems import NotYet, Transient, ignoring
+from tenantry.render.request import Lookup
 from tenantry.stacks.delivery.output import RenderInputs
-from tenantry.stacks.records.revisions import Revision
+from tenantry.stacks.spec.behavior import Step
 from tenantry.stacks.spec.permissions import Placement
 
 
@@ -29,24 +34,57 @@ class Destination:
         lookup = Lookup(impersonate=user, host=host.client.connection)
         return cls(replace(host, account=user), placement.scope, lookup)
 
-    def inputs_for(self, instance: Object, revision: Revision, notes: Notes) -> RenderInputs:
+    def inputs_for(
+        self, instance: Object, step: Step, source_digest: str, inventory: Inventory
+    ) -> RenderInputs:
+        """With what the inventory remembers of the step."""
+        notes = inventory.notes.of_step(step.name)
         return RenderInputs(
             instance=instance,
-            behavior=revision.behavior,
-            source_digest=revision.sources[""].source.digest,
+            step=step,
+            source_digest=source_digest,
             namespace=self.scope.namespace,
-            cluster=notes.rendered_for or self.target.name,
+            cluster=inventory.notes.rendered_for or self.target.name,
+            client=self.target.client,
             lookup=self.lookup,
-            is_upgrade=notes.release is not None,
+            refresh=notes.refresh,
+            keeps_names=notes.keeps_names,
+            release_name=notes.release_name or instance["metadata"]["name"],
+            version=max(notes.version, 1) + 1 if notes.release else 1,
         )
-
-    async def capabilities(self) -> Capabilities:
-        client, discovery = self.target.client, self.target.discovery
-        version, _ = await asyncio.gather(client.request("GET", "/version"), discovery.refresh())
-        kinds = discovery.resources
-        names = {name for r in kinds for name in (r.api_version, f"{r.api_version}/{r.kind}")}
-        return Capabilities(kube_version=version["gitVersion"], api_versions=tuple(sorted(names)))
 
     def lacks(self, crd: Object) -> bool:
         group, kind = dig(crd, "spec", "group"), dig(crd, "spec", "names", "kind")
         return not self.target.discovery.versions(group, kind)
+
+    async def install_crds(self, crds: list[Object], *, upgrading: bool) -> None:
+        """They are in no inventory: as with Helm, instances share them and none removes them."""
+        if not crds:
+            return
+        client, discovery = self.target.applying_client, self.target.discovery
+        await discovery.refresh()
+        for crd in crds if upgrading else filter(self.lacks, crds):
+            if self.scope.confined:
+                need = "to be upgraded:" if upgrading else "missing: install it, or"
+                message = f"the chart's CRD {Key.of(crd)} is {need} set allowClusterScope"
+                raise Transient("OutOfScope", message)
+            with ignoring(HTTPStatus.CONFLICT):
+                write = client.apply if upgrading else client.create
+                await write(CRDS, normalize(crd, namespaced=False))
+        for crd in filter(self.lacks, crds):
+            if any(dig(version, "served") for version in dig(crd, "spec", "versions", default=[])):
+                message = f"the CRD {Key.of(crd)} is not established yet"
+                raise NotYet("WaitingForCRD", message, retry_in=0.5)
+
+    async def create_namespace(self, owner: Owner, objects: list[Object]) -> None:
+        """In a tenant. As with Helm, it is never deleted, unless it is among the `objects`."""
+        client, key = self.target.client, Key("", self.scope.namespace)
+        if key.name == "default" or not tenant_in(self.target.name):
+            return
+        if not await client.get(NAMESPACES, key, metadata_only=True):
+            namespace = NAMESPACES.new(key)
+            is_child = any(
+                (o["kind"], Key.of(o).name) == (NAMESPACES.kind, key.name) for o in objects
+            )
+            with ignoring(HTTPStatus.CONFLICT):
+                await client.create(NAMESPACES, owner.mark(namespace) if is_child else namespace)

@@ -5,25 +5,26 @@ A hook's object is deleted when Helm would delete it, and at no other time.
 
 from contextlib import suppress
 
-from tenantry.api.notes import FailedHook, HookProgress
+from tenantry.api.notes import FailedHook, HookProgress, StepNotes
 from tenantry.apply.applier import OwnedObjects
-from tenantry.apply.inventory import Entry
 from tenantry.apply.jobs import run_again
 from tenantry.apply.objects.changes import Action
 from tenantry.apply.objects.policy import ttl_of
 from tenantry.kube.kinds import CRDS
 from tenantry.kube.objects import Key, Object, dig
 from tenantry.kube.problems import NeedsChange, NotYet
-from tenantry.stacks.spec.names import CHILDREN, RETRY
+from tenantry.stacks.spec.names import HOOK_PART, RETRY
 
 _RUN_TO_COMPLETION = {"Job", "Pod"}
 _BEFORE, _SUCCEEDED, _FAILED = "before-hook-creation", "hook-succeeded", "hook-failed"
 _RECHECK_SECONDS = 10
 
 
-async def run(owned: OwnedObjects, hooks: list[Object], event: str, release: str) -> None:
+async def run(
+    owned: OwnedObjects, notes: StepNotes, hooks: list[Object], event: str, release: str
+) -> None:
     """Return once every hook for `event` has passed for this release."""
-    notes, due = owned.inventory.notes, hooks_for(event, hooks)
+    due = hooks_for(event, hooks)
     if not due:
         return
     if notes.hooks is None or notes.hooks.release != release:
@@ -49,42 +50,39 @@ async def run(owned: OwnedObjects, hooks: list[Object], event: str, release: str
     await owned.save()
 
 
-async def forget_other_release(owned: OwnedObjects, release: str) -> None:
+async def forget_other_release(owned: OwnedObjects, notes: StepNotes, release: str) -> None:
     """An edit that was undone and is made again is a new upgrade, with all its hooks."""
-    inventory = owned.inventory
-    if inventory.notes.hooks and inventory.notes.hooks.release != release:
-        inventory.notes.hooks = None
-        for part in inventory.revisions.keys() - {CHILDREN}:
-            del inventory.revisions[part]
+    revisions = owned.inventory.revisions
+    if notes.hooks and notes.hooks.release != release:
+        for part, revision in list(revisions.items()):
+            if part.startswith(HOOK_PART) and revision.startswith(f"{notes.hooks.release}/"):
+                del revisions[part]
+        notes.hooks = None
         await owned.save()
 
 
-async def retry_failed(owned: OwnedObjects) -> None:
-    if (progress := owned.inventory.notes.hooks) and progress.failed:
+async def retry_failed(owned: OwnedObjects, notes: StepNotes) -> None:
+    if (progress := notes.hooks) and progress.failed:
         await owned.prune(progress.failed.part)
         progress.failed = None
 
 
-def is_hook(entry: Entry) -> bool:
-    return entry.part != CHILDREN
-
-
 def hooks_for(event: str, hooks: list[Object]) -> list[Object]:
     """By weight and name. Helm has already put them in the order of their kinds."""
+    return sorted((hook for hook in hooks if event in listed(hook, "hook")), key=order_of)
 
-    def order(hook: Object) -> tuple[int, str]:
-        weight = 0
-        with suppress(ValueError):
-            weight = int(_listed(hook, "hook-weight")[0])
-        return weight, hook["metadata"]["name"]
 
-    return sorted((hook for hook in hooks if event in _listed(hook, "hook")), key=order)
+def order_of(hook: Object) -> tuple[int, str]:
+    weight = 0
+    with suppress(ValueError):
+        weight = int(listed(hook, "hook-weight")[0])
+    return weight, hook["metadata"]["name"]
 
 
 def delete_policies(hook: Object) -> set[str]:
     if hook["kind"] == CRDS.kind:
         return set()
-    return set(_listed(hook, "hook-delete-policy", default=_BEFORE))
+    return set(listed(hook, "hook-delete-policy", default=_BEFORE))
 
 
 async def _run_one(owned: OwnedObjects, hook: Object, event: str, revision: str) -> str | None:
@@ -138,9 +136,9 @@ def _name(event: str, hook: Object) -> str:
 
 
 def _part(hook: Object) -> str:
-    return f"hook {hook['kind']} {Key.of(hook)}"
+    return f"{HOOK_PART}{hook['kind']} {Key.of(hook)}"
 
 
-def _listed(hook: Object, annotation: str, default: str = "") -> list[str]:
+def listed(hook: Object, annotation: str, default: str = "") -> list[str]:
     text = dig(hook, "metadata", "annotations", f"helm.sh/{annotation}", default=default)
     return [word.strip().lower() for word in str(text).split(",")]

@@ -1,158 +1,238 @@
-"""Brings one instance's children to one revision, or takes them away."""
+"""Brings one step of an instance to one revision, in Helm's order."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from functools import partial
-from http import HTTPStatus
+from pathlib import Path
 
-from tenantry.api.notes import Notes
-from tenantry.apply.applier import OwnedObjects
-from tenantry.apply.jobs import run_again, settle_jobs
+from tenantry.api.notes import StepNotes
+from tenantry.api.stackconfiguration import KindBehavior
 from tenantry.apply.objects.changes import ChangeSet
-from tenantry.apply.record import Record
-from tenantry.apply.target import Target
-from tenantry.kube.kinds import CRDS
-from tenantry.kube.objects import Key, Object, dig, digest
-from tenantry.kube.problems import ApiError, NeedsChange, Transient
+from tenantry.apply.objects.ownership import check_adoptable
+from tenantry.apply.resolve import resolve
+from tenantry.controller.requeue import requeue_after
+from tenantry.controller.status import Warnings
+from tenantry.kube.objects import Object, digest
+from tenantry.kube.problems import NeedsChange, Problem
 from tenantry.stacks.delivery import hooks
+from tenantry.stacks.delivery.children import Children
 from tenantry.stacks.delivery.destination import Destination
-from tenantry.stacks.delivery.output import Renderer, render_instance, template_view
-from tenantry.stacks.records.instances import HOOK, ORPHANED
-from tenantry.stacks.records.revisions import Revision
-from tenantry.stacks.spec.names import CHILDREN, RETRY, SKIP_HOOKS, asks_to
+from tenantry.stacks.delivery.history import NO_HELM_RECORD, rebuilt, title_of
+from tenantry.stacks.delivery.output import (
+    Output,
+    Renderer,
+    RenderInputs,
+    render_step,
+    template_view,
+)
+from tenantry.stacks.delivery.slot import Slot
+from tenantry.stacks.delivery.values import Referenced
+from tenantry.stacks.records.helm_secrets import DEPLOYED, FAILED
+from tenantry.stacks.records.revisions import PinnedSource
+from tenantry.stacks.spec.behavior import Step
+from tenantry.stacks.spec.names import CHILDREN, GIVEN_UP, part_of
+
+_RECORD_AGAIN_SECONDS = 60
 
 
-@dataclass(frozen=True)
+@dataclass(kw_only=True)
 class Release:
-    instance: Object
-    owned: OwnedObjects
-    output_record: Record
+    """For one pass."""
+
+    slot: Slot
+    step: Step
+    options: KindBehavior
+    revision_id: str
+    destination: Destination
+    renderer: Renderer
+    source: PinnedSource
+    secrets_in: str
+    """The configuration's namespace."""
+    referenced: Referenced
+    children: Children | None
+    beside: Collection[str] | None
+    """The parts that this pass has applied to that cluster. None if no other step goes there."""
+    warnings: Warnings
+    changes: ChangeSet = field(default_factory=ChangeSet)
+
+    def __post_init__(self) -> None:
+        self.owned, self.part = self.slot.owned, part_of(self.step.name)
+        self.history = self.slot.history(self.step.name, self.destination.target)
+        self._rendered: tuple[RenderInputs, Output] | None = None
 
     @property
-    def _notes(self) -> Notes:
-        return self.owned.inventory.notes
+    def notes(self) -> StepNotes:
+        return self.slot.notes.of_step(self.step.name)
 
-    async def converge(
-        self, revision: Revision, destination: Destination, renderer: Renderer, secrets_in: str
-    ) -> ChangeSet:
-        self.owned.retarget(destination.target, destination.scope)
-        await settle_jobs(self.owned)
-        await self._retry_on_request()
-        inputs = destination.inputs_for(self.instance, revision, self._notes)
-        await hooks.forget_other_release(self.owned, inputs.release)
-        wanted = digest([revision.id, template_view(self.instance), destination.scope.confined])
-        is_new = (self._notes.release or "") != inputs.release
-        if not (is_new or self._notes.owed) and await self.owned.is_current(CHILDREN, wanted):
-            return ChangeSet()
-        stored = await self.output_record.load() if inputs.release else None
-        output = await render_instance(
-            inputs,
-            renderer.engines,
-            open_source=partial(
-                renderer.open,
-                revision.sources[""].source,
-                secrets_in,
-                revision.sources[""].secret_name,
-            ),
-            capabilities=destination.capabilities,
-            stored=dig(stored, "charts", default={}),
+    @property
+    def fingerprint(self) -> str:
+        """Of all that the render depends on, as far as that takes no program to find."""
+        view, is_confined = template_view(self.slot.instance), self.destination.scope.confined
+        more = (
+            self.referenced.values,
+            self.children and self.children.kinds_read and self.children.by_kind,
+            self.notes.refresh,
+            self.step.choice and self.source.source.digest,
         )
-        await _create_missing(output.crds, destination)
-        if output.charts:
-            # The upgrade may fail and be undone, and then the running release is needed again.
-            await self._store(self._released(stored) | output.charts)
+        return digest([self.revision_id, view, is_confined, *filter(None, more)])
+
+    async def is_current(self) -> bool:
+        notes = self.notes
+        is_unfinished = notes.owed or notes.pending or (self.step.charts and not notes.is_recorded)
+        has_other_hooks = notes.hooks and notes.hooks.release != notes.release
+        if is_unfinished or has_other_hooks:
+            return False
+        return await self.owned.is_current(self.part, self.fingerprint)
+
+    async def render(self, *, again: bool = False) -> tuple[RenderInputs, Output]:
+        if self._rendered is None or again:
+            self._rendered = await self._render()
+        return self._rendered
+
+    async def apply(self) -> None:
+        (inputs, output), notes = await self.render(), self.notes
+        await hooks.forget_other_release(self.owned, notes, inputs.release)
+        is_new = (notes.release or "") != inputs.release
+        if inputs.charts and not notes.release and await self.history.strangers():
+            await self._check_names(output.objects)
+        await self.destination.create_namespace(self.owned.owner, output.objects)
+        action = "Upgrade" if inputs.version > 1 else "Install"
+        try:
+            await self._in_helms_order(inputs, output, is_new=is_new)
+        except Problem as problem:
+            if inputs.charts and (is_new or notes.owed):
+                failed = isinstance(problem, NeedsChange)
+                status = FAILED if failed else f"pending-{inputs.action}"
+                told = f"failed: {problem.reason}" if failed else "underway"
+                await self.record(inputs, output, status, f"{action} {told}")
+            raise
+        if inputs.charts:
+            notes.is_recorded = await self.record(inputs, output, DEPLOYED, f"{action} complete")
+        elif notes.version:
+            await self.history.delete()
+            notes.version = notes.deployed = 0
+        await self.owned.save()
+
+    async def put(self, objects: list[Object], revision: str) -> None:
+        """Beside other steps nothing is pruned yet: an object may be moving to one of them."""
+        owned, inventory = self.owned, self.owned.inventory
+        if self.beside is None:
+            self.changes = await owned.apply(self.part, objects, revision=revision, once=True)
+            return
+        wanted = await resolve(objects, owned.target.discovery, self.destination.scope)
+        for entry in inventory.having(lambda e: e.ref in wanted and e.part.startswith(CHILDREN)):
+            if entry.part in self.beside:
+                raise NeedsChange("Invalid", f"{entry.ref} is defined by an earlier step too")
+            inventory.revisions.pop(entry.part, None)
+        try:
+            self.changes = await owned.apply(
+                self.part, objects, revision=revision, once=True, prune=False
+            )
+        except Problem:
+            await owned.save()
+            raise
+        for entry in inventory.having(lambda e: e.part == self.part and e.ref not in wanted):
+            inventory.entries[entry.ref] = replace(entry, part=GIVEN_UP)
+        await owned.save()
+
+    async def record(
+        self, inputs: RenderInputs, output: Output, status: str, description: str
+    ) -> bool:
+        """Whether Helm can see it now. The release works without that, so a failure only warns."""
+        history, notes, version = self.history, self.notes, inputs.version
+
+        async def rebuild() -> Object:
+            directory = self.step.charts[0]["directory"]
+            source = await self._open_source()
+            record = await rebuilt(history.secrets, output, inputs.chart_values, source, directory)
+            notes.chart = title_of(record)
+            return record
+
+        try:
+            strangers = await history.strangers()
+            # It was installed beside Helm's release of that name, which it takes over only now.
+            if (
+                strangers
+                and strangers[-1].version >= version
+                and (latest := await history.latest())
+            ):
+                version = notes.version = notes.deployed = latest + 1
+            await history.record(version, status, description, fresh=output.record, rebuild=rebuild)
+        except Problem as problem:
+            message = f"helm does not show the release {history.secrets.release}: {problem.message}"
+            self.warnings[NO_HELM_RECORD] = message
+            requeue_after(_RECORD_AGAIN_SECONDS)
+            return False
+        output.record = None
+        return True
+
+    async def _in_helms_order(self, inputs: RenderInputs, output: Output, *, is_new: bool) -> None:
+        owned, notes = self.owned, self.notes
         if is_new:
-            await hooks.run(self.owned, output.hooks, f"pre-{inputs.action}", inputs.release)
-        changes = await self.owned.apply(CHILDREN, output.objects, revision=wanted, once=True)
+            await hooks.run(owned, notes, output.hooks, f"pre-{inputs.action}", inputs.release)
+        await self.put(output.objects, self.fingerprint)
+        notes.pending = []
+        if inputs.charts:
+            notes.deployed, notes.version = inputs.version, max(inputs.version, notes.version)
         if is_new:
             # An install whose last hooks have yet to pass still owes those.
-            self._notes.owed = self._notes.owed or f"post-{inputs.action}"
-            self._notes.release, self._notes.charts = inputs.release, sorted(output.charts)
-        if owed := self._notes.owed:
+            notes.owed = notes.owed or f"post-{inputs.action}"
+            notes.release, notes.charts = inputs.release, sorted(output.charts)
+        if notes.owed:
             if output.hooks:
-                await self.owned.save()
-            await hooks.run(self.owned, output.hooks, owed, inputs.release)
-            self._notes.owed = None
-            await self.owned.save()
-        return changes
+                await owned.save()
+            await hooks.run(owned, notes, output.hooks, notes.owed, inputs.release)
+            notes.owed = None
 
-    async def remove(self, target: Target | None, hooks_in: Destination | None) -> None:
-        """Needs no template. Without a `target`, the children are only forgotten."""
-        stored = await self.output_record.load() if self._notes.has_output else None
-        released = [h for chart in self._released(stored).values() for h in chart["hooks"]]
-        skipped = asks_to(SKIP_HOOKS, self.instance)
-        # Until it has taken the release over, that is not this instance's to uninstall.
-        is_released = self._notes.release is not None and not self._notes.predecessor
-        if target is None:
-            self.owned.inventory.entries.clear()
-        elif released and hooks_in and is_released and not skipped:
-            await self._delete_hooks(released, "pre-delete", hooks_in)
-            self.owned.retarget(target)
-            (await self.owned.prune(CHILDREN)).check_gone("Deleting")
-            await self._delete_hooks(released, "post-delete", hooks_in)
-        await self.output_record.delete()
-        if target:
-            self.owned.retarget(target)
-            await self.owned.orphan(hooks.is_hook, HOOK)
-        (await self.owned.delete()).check_gone("Deleting")
-        self.owned.inventory.notes = Notes()
+    async def _render(self) -> tuple[RenderInputs, Output]:
+        notes, engines, inventory = self.notes, self.renderer.engines, self.owned.inventory
+        inputs = self.destination.inputs_for(
+            self.slot.instance, self.step, self.source.source.digest, inventory
+        )
+        inputs = await replace(inputs, children=self.children).with_values(self.referenced, engines)
+        version, usable = await self._version_of(inputs) if inputs.charts else (1, [])
+        inputs, stored = replace(inputs, version=version), await self.slot.stored(usable)
+        output = await render_step(
+            inputs,
+            engines,
+            open_source=self._open_source,
+            stored=stored,
+            install_crds=partial(
+                self.destination.install_crds, upgrading=self.options.upgrade_crds
+            ),
+        )
+        notes.reads = self.children.kinds_read if self.children else []
+        is_new = inputs.release and inputs.release != notes.release
+        if output.charts.keys() - stored.keys() or (is_new and notes.pending != inputs.charts):
+            notes.pending, notes.version = inputs.charts, max(version, notes.version)
+            notes.chart = title_of(output.record) if output.record else notes.chart
+            # With the running release's, which is needed again if the upgrade is undone.
+            await self.slot.store(output.charts)
+        return inputs, output
 
-    async def orphan(self) -> None:
-        """Leave every object, and the chart's output with them. No hook runs."""
-        await self.owned.orphan(hooks.is_hook, HOOK)
-        if self.owned.inventory.entries:
-            await self.owned.orphan(lambda _: True, ORPHANED)
-            await self.owned.delete()
-        else:
-            await self.remove(None, None)
+    async def _version_of(self, inputs: RenderInputs) -> tuple[int, list[str]]:
+        """The release's revision, and the stored outputs that can stand for it."""
+        notes = self.notes
+        if self.slot.notes.predecessor and await self.history.latest() > max(notes.version, 1):
+            notes.release, notes.charts = "upgraded by Helm", []
+        if notes.release == inputs.release:
+            return notes.deployed or 1, notes.charts
+        latest = await self.history.latest()
+        last = max(latest, notes.version, 1) if notes.release or latest else 0
+        is_resumed = notes.pending == inputs.charts and (notes.version > 1) == bool(last)
+        if is_resumed and notes.version >= latest:
+            return notes.version, [*notes.charts, *notes.pending]
+        return last + 1, notes.charts
 
-    async def _retry_on_request(self) -> None:
-        asked = dig(self.instance, "metadata", "annotations", RETRY)
-        if asked and self._notes.retry != digest(asked):
-            await hooks.retry_failed(self.owned)
-            run_again(
-                self.owned.inventory,
-                lambda e: bool(e.outcome) and not hooks.is_hook(e),
-                afresh=True,
-            )
-            self._notes.retry = digest(asked)
-            await self.owned.save()
+    async def _check_names(self, objects: list[Object]) -> None:
+        """Before any hook runs against a release that turns out to be somebody else's."""
+        target, owned = self.destination.target, self.owned
+        for ref, item in (await resolve(objects, target.discovery, self.destination.scope)).items():
+            live = await target.client.get(item.resource, ref.key, metadata_only=True)
+            if live and not owned.owner.has(live, ""):
+                await check_adoptable(ref, live, owned.adoption)
 
-    def _released(self, stored: Object | None) -> dict[str, Object]:
-        charts = dig(stored, "charts", default={})
-        return {inputs: charts[inputs] for inputs in self._notes.charts if inputs in charts}
-
-    async def _delete_hooks(self, released: list[Object], event: str, where: Destination) -> None:
-        self.owned.retarget(where.target, where.scope)
-        try:
-            await settle_jobs(self.owned)
-            await self._retry_on_request()
-            await hooks.run(self.owned, released, event, self._notes.release or "")
-        except Transient as error:
-            # The namespace or the account went first. Waiting would hold their deletion up.
-            if error.reason != "Forbidden" or "exceeded quota" in error.message:
-                raise
-        except NeedsChange as error:
-            message = f"{error.message}, or annotate the instance with {SKIP_HOOKS}=true"
-            raise NeedsChange(error.reason, message) from None
-
-    async def _store(self, charts: dict[str, Object]) -> None:
-        if not self._notes.has_output:
-            self._notes.has_output = True
-            await self.owned.save()
-        await self.output_record.save({"charts": charts})
-
-
-async def _create_missing(crds: list[Object], destination: Destination) -> None:
-    """As Helm does. All instances share them, so none may change or remove them."""
-    client = destination.target.applying_client
-    for crd in filter(destination.lacks, crds):
-        if destination.scope.confined:
-            message = (
-                f"the chart's CRD {Key.of(crd)} is missing: install it, or set allowClusterScope"
-            )
-            raise Transient("OutOfScope", message)
-        try:
-            await client.create(CRDS, crd)
-        except ApiError as error:
-            if error.code != HTTPStatus.CONFLICT:
-                raise
+    async def _open_source(self) -> Path:
+        return await self.renderer.open(
+            self.source.source, self.secrets_in, self.source.secret_name
+        )

@@ -19,7 +19,7 @@ from tenantry.manager.context import ControllerContext
 from tenantry.stacks.instance.record_index import RecordIndex
 from tenantry.stacks.instance.tenant_contents import casualty_in_tenant
 from tenantry.stacks.records.instances import HOLDS, HOOK, ORPHANED, Leftover, Leftovers
-from tenantry.stacks.spec.names import CHILDREN
+from tenantry.stacks.spec.names import is_hook
 
 LEFT_BEHIND = "LeftBehind"
 """A condition's type, and an event's reason."""
@@ -27,7 +27,7 @@ _HOLD_DATA = (CLAIMS, NAMESPACES, VOLUMES)
 
 
 class DeletionGuard:
-    """For one pass."""
+    """For one pass and one inventory."""
 
     def __init__(self, context: ControllerContext, instance: Reconciled, owner: Owner) -> None:
         self._context = context
@@ -35,6 +35,7 @@ class DeletionGuard:
         self._instance = instance
         self._owner = owner
         self._leftovers: Leftovers | None = None
+        self._warning: str | None = None
 
     def objection(self, target: Target, doomed: Collection[Entry]) -> Objection:
         inspection = _Inspection(self._context, target, self._owner, doomed)
@@ -69,12 +70,14 @@ class DeletionGuard:
         if not inventory.notes.has_left:
             return
         await self._records.tidy(leftovers := await self._load(), inventory)
-        self._instance.warnings.pop(LEFT_BEHIND, None)
+        if self._instance.warnings.get(LEFT_BEHIND) == self._warning:
+            self._instance.warnings.pop(LEFT_BEHIND, None)
         if not leftovers.objects:
             inventory.notes.has_left = False
         if held := [left for left in leftovers.objects if left.cause.startswith(HOLDS)]:
             told = first_few([f"{left.entry.ref} stays, since {left.cause}" for left in held])
-            self._instance.warnings[LEFT_BEHIND] = f"{told}; `kubectl delete` removes it anyway"
+            self._warning = f"{told}; `kubectl delete` removes it anyway"
+            self._instance.warnings[LEFT_BEHIND] = self._warning
 
     async def _load(self) -> Leftovers:
         self._leftovers = self._leftovers or await self._records.leftovers(self._owner)
@@ -101,7 +104,7 @@ def _search(_: ControllerContext) -> SharedSearch:
 
 def _is_marked(entry: Entry, live: Object) -> bool:
     """Helm ignores its own mark on a hook, and a Job would not run again if we did not."""
-    if entry.part == CHILDREN or entry.resource in _HOLD_DATA:
+    if not is_hook(entry) or entry.resource in _HOLD_DATA:
         return is_kept(live)
     return bool(dig(live, "metadata", "annotations", PRUNE) == "false")
 

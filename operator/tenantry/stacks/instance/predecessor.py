@@ -4,6 +4,7 @@ Its chart then draws no password again and runs no install hook, and no finished
 The objects themselves are taken over one by one, as the templates ask for them.
 """
 
+from copy import deepcopy
 from dataclasses import replace
 
 from tenantry.apply import handover
@@ -13,17 +14,15 @@ from tenantry.apply.objects.ownership import Owner
 from tenantry.apply.target import Target
 from tenantry.kube.kinds import NAMESPACES
 from tenantry.kube.objects import Key, dig
-from tenantry.stacks.delivery.release import Release
+from tenantry.stacks.delivery.slot import Slot
 from tenantry.stacks.instance.record_index import RecordIndex
 from tenantry.stacks.records.instances import INVENTORY, ORPHANED, Leftover, Leftovers
-from tenantry.stacks.spec.names import CHILDREN
-
-_OF_A_RELEASE = ("release", "charts", "owed", "hooks", "has_output")
+from tenantry.stacks.spec.names import is_hook
 
 
-async def succeed(records: RecordIndex, release: Release) -> None:
+async def succeed(records: RecordIndex, slot: Slot) -> None:
     """Fill the inventory of a new instance, unless it is the first of its name in its cluster."""
-    owner, target, inventory = release.owned.owner, release.owned.target, release.owned.inventory
+    owner, target, inventory = slot.owned.owner, slot.owned.target, slot.owned.inventory
     host, home, namespace = records.host, records.namespace, owner.key.namespace
     for namesake in await records.namesakes(owner):
         leftovers = await _leftovers_of(records, namesake)
@@ -33,23 +32,27 @@ async def succeed(records: RecordIndex, release: Release) -> None:
             if namespace:
                 what = f"the release of {owner.kind} {owner.key}"
                 await handover.check(host, home, namespace, leftovers.namespace_uid, what)
-            await release.output_record.load()
-            await release.output_record.save(stored)
-            for name in _OF_A_RELEASE:
-                setattr(inventory.notes, name, getattr(old.notes, name))
+            await slot.output_record.load()
+            await slot.output_record.save(stored)
+            inventory.notes.copy_step(old.notes)
+            inventory.notes.steps = deepcopy(old.notes.steps)
+            inventory.notes.has_output = True
+            for notes in inventory.notes.of_steps.values():
+                notes.is_recorded = False
             inventory.notes.rendered_for = old.notes.rendered_for or old.cluster
-        inventory.notes.predecessor = namesake.uid
+        inventory.notes.predecessor = f"{namesake.uid}/{namesake.slot}".rstrip("/")
         for ref, entry in old.entries.items():
             if entry.outcome is not None and not await target.client.get(entry.resource, entry.key):
                 inventory.entries[ref] = entry
-        await release.owned.save()
+        await slot.owned.save()
         return
 
 
 async def conclude(records: RecordIndex, owned: OwnedObjects) -> None:
     """Once all has been applied, nobody else is to go on from the same point."""
-    if uid := owned.inventory.notes.predecessor:
-        leftovers = await records.leftovers(replace(owned.owner, uid=uid))
+    if predecessor := owned.inventory.notes.predecessor:
+        uid, _, slot = predecessor.partition("/")
+        leftovers = await records.leftovers(replace(owned.owner, uid=uid, slot=slot))
         await leftovers.drop_inventory()
         await leftovers.save()
         owned.inventory.notes.predecessor = None
@@ -80,7 +83,7 @@ async def _namespace_uid(records: RecordIndex, namesake: Owner) -> str:
 async def _is_present(leftovers: Leftovers, target: Target) -> bool:
     """In this cluster. Otherwise the name is all that the two have in common."""
     for left in leftovers.objects:
-        if left.entry.part == CHILDREN and await left.is_still_left(
+        if not is_hook(left.entry) and await left.is_still_left(
             target.client, target.discovery, leftovers.owner
         ):
             return True

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from contextlib import suppress
+from dataclasses import replace
 
 from tenantry.apply.inventory import Inventory
 from tenantry.apply.objects.ownership import OWNER_ANNOTATION, Owner
@@ -13,7 +14,7 @@ from tenantry.kube.objects import Key, Object, dig
 from tenantry.kube.problems import NotYet, Transient
 from tenantry.kube.rest.client import Selection
 from tenantry.manager.context import ControllerContext
-from tenantry.stacks.records.instances import INVENTORY, LEFT, Leftover, Leftovers, Records
+from tenantry.stacks.records.instances import INVENTORY, LEFT, Leftover, Leftovers, Records, slot_of
 
 _RECHECK_SECONDS = 3600
 
@@ -35,7 +36,7 @@ class RecordIndex(Records):
         await self._secrets.wait_synced()
         found = (self._secrets.objects[key] for key in self._by_reference.get(owner.reference, ()))
         latest_first = sorted(found, key=lambda record: record["created"], reverse=True)
-        return [*dict.fromkeys(r["owner"] for r in latest_first if r["owner"] != owner)]
+        return [*dict.fromkeys(r["owner"] for r in latest_first if r["owner"].uid != owner.uid)]
 
     async def owners_in(self, namespace: str) -> set[Owner]:
         """Cluster-scoped instances count as being in `default`."""
@@ -100,5 +101,6 @@ def _summarize(secret: Object) -> Object:
     reference = dig(metadata, "annotations", OWNER_ANNOTATION, default="")
     for purpose in (INVENTORY, LEFT):
         if owner := Owner.named(reference, dig(metadata, "labels", f"tenantry.dev/{purpose}")):
+            owner = replace(owner, slot=slot_of(secret, purpose))
             return {"owner": owner, "purpose": purpose, "created": metadata["creationTimestamp"]}
     return {}

@@ -3,6 +3,7 @@
 Its users' ordinary objects do not count: holding those for as long as it lives is what it is for.
 """
 
+from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
 
@@ -55,7 +56,9 @@ async def _going(
     host: Target, doomed: Collection[Entry], inventories: dict[Owner, Inventory]
 ) -> set[str]:
     """The UIDs of the instances that are deleted along with the tenant, and delete their own."""
-    by_uid = {owner.uid: inventory for owner, inventory in inventories.items()}
+    by_uid = defaultdict[str, list[Entry]](list)
+    for owner, inventory in inventories.items():
+        by_uid[owner.uid] += inventory.entries.values()
     going, entries = set[str](), list(doomed)
     while entries:
         entry = entries.pop()
@@ -63,7 +66,7 @@ async def _going(
             live = await host.client.get(entry.resource, entry.key, metadata_only=True)
             if not live or not is_kept(live):
                 going.add(entry.uid)
-                entries += by_uid[entry.uid].entries.values()
+                entries += by_uid[entry.uid]
     return going
 
 

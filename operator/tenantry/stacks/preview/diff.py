@@ -12,19 +12,19 @@ from tenantry.apply.resolve import resolve
 from tenantry.clusters.direct import DirectCluster
 from tenantry.kube.conditions import READY, is_true
 from tenantry.kube.kinds import CONFIG_MAPS
-from tenantry.kube.objects import Key, Object, dig, in_namespace, is_deleting
+from tenantry.kube.objects import Key, Object, dig, in_namespace, is_deleting, only
 from tenantry.kube.problems import NeedsChange, Problem
 from tenantry.kube.rest.client import Selection
 from tenantry.kube.schema import admit, schema_in
 from tenantry.render.request import Lookup
 from tenantry.stacks.delivery.destination import Destination
 from tenantry.stacks.delivery.hooks import hooks_for
-from tenantry.stacks.delivery.output import render_instance
+from tenantry.stacks.delivery.output import render_step
 from tenantry.stacks.preview.files import Configuration, about, title_of
 from tenantry.stacks.preview.kubectl_apply import as_applied
 from tenantry.stacks.preview.render import NO_UID, LocalRenderer
 from tenantry.stacks.records import lock
-from tenantry.stacks.records.adoption import FROM_ANOTHER_CONFIGURATION, from_earlier_instances
+from tenantry.stacks.records.adoption import FROM_ANOTHER_CONFIGURATION, Takeover
 from tenantry.stacks.records.instances import OUTPUT, Records
 from tenantry.stacks.records.revisions import PinnedSource, Revision, Revisions
 from tenantry.stacks.spec.crd import crd_for
@@ -147,20 +147,25 @@ class Previewer:
             if old:
                 preview.add(old, await preview_prune(old.client, inventory.having(CHILDREN), owner))
             inventory = Inventory(cluster.name)
-        inputs = destination.inputs_for(instance, revision, inventory.notes)
+        step, source = revision.behavior.steps[0], revision.sources[""].source
+        inputs = destination.inputs_for(instance, step, source.digest, inventory)
         stored = await self._records.record(owner, OUTPUT).load() if inputs.release else None
-        output = await render_instance(
+        output = await render_step(
             inputs,
             self._renderer.engines,
-            open_source=partial(
-                self._renderer.open_for, configuration, revision.sources[""].source
-            ),
-            capabilities=destination.capabilities,
-            stored=dig(stored, "charts", default={}),
+            open_source=partial(self._renderer.open_for, configuration, source),
+            stored=only(dig(stored, "charts", default={}), *inventory.notes.charts),
         )
         objects = [*filter(destination.lacks, output.crds), *output.objects]
         wanted = await resolve(objects, cluster.discovery, destination.scope)
-        adoption = from_earlier_instances(self._records, owner, instance, lambda: bool(tenant))
+        adoption = Takeover(
+            records=self._records,
+            owner=owner,
+            instance=instance,
+            has_consent=configuration.spec.allow_adoption,
+            is_in_tenant=bool(tenant),
+            release=Key(inputs.namespace, inputs.release_name) if step.charts else None,
+        ).adoption
         differences = await preview_apply(
             client, wanted, inventory.entries, owner, adoption, discovery=cluster.discovery
         )

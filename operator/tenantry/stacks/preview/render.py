@@ -12,7 +12,7 @@ from tenantry.kube.schema import admit, schema_in
 from tenantry.render.engines.registry import Engines
 from tenantry.render.sources.sources import Sources
 from tenantry.render.transport.spec import Pinned
-from tenantry.stacks.delivery.output import Output, Renderer, RenderInputs, render_instance
+from tenantry.stacks.delivery.output import Output, Renderer, RenderInputs, render_step
 from tenantry.stacks.preview.files import Configuration, Files, about, title_of
 from tenantry.stacks.spec.permissions import Permissions
 from tenantry.stacks.spec.plan import GVK
@@ -91,8 +91,13 @@ async def _render(instance: Object, renderer: LocalRenderer, source: Path | None
             return source.resolve()
         return await renderer.open_for(configuration, await renderer.pin(configuration))
 
-    inputs = RenderInputs(instance=instance, behavior=behavior, namespace=scope.namespace)
-    output = await render_instance(inputs, renderer.engines, open_source=open_source, stored={})
+    inputs = RenderInputs(
+        instance=instance,
+        step=behavior.steps[0],
+        namespace=scope.namespace,
+        keeps_names=behavior.steps[0].keeps_names,
+    )
+    output = await render_step(inputs, renderer.engines, open_source=open_source, stored={})
     _check_namespaces([*output.objects, *output.hooks], scope)
     return output
 

@@ -4,14 +4,15 @@ Leftovers are what it has let go of without deleting it. Their record outlives t
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tenantry.apply.handover import UNKNOWN
 from tenantry.apply.inventory import Entry, Inventory
 from tenantry.apply.objects.ownership import OWNER_LABEL, Owner
 from tenantry.apply.record import Record
-from tenantry.kube.objects import dig, is_deleting
-from tenantry.kube.rest.client import Client
+from tenantry.kube.kinds import SECRETS
+from tenantry.kube.objects import Key, Object, dig, is_deleting
+from tenantry.kube.rest.client import Client, Selection
 from tenantry.kube.rest.discovery import Discovery
 
 INVENTORY, OUTPUT, LEFT = "inventory", "output", "left"
@@ -79,6 +80,11 @@ class Leftovers:
         )
 
 
+def slot_of(secret: Object, purpose: str) -> str:
+    uid = secret["metadata"]["labels"][f"tenantry.dev/{purpose}"]
+    return Key.of(secret).name.partition(f"{purpose}-{uid}-")[2]
+
+
 class Records:
     """Those in the namespace of one cluster's operator."""
 
@@ -88,6 +94,15 @@ class Records:
 
     def record(self, owner: Owner, purpose: str) -> Record:
         return Record(self.host, self.namespace, owner, purpose)
+
+    async def slots(self, owner: Owner) -> list[Owner]:
+        """The owner once for each slot in which it has an inventory or leftovers."""
+        found = set()
+        for purpose in (INVENTORY, LEFT):
+            labels = f"tenantry.dev/{purpose}={owner.uid}"
+            selection = Selection(SECRETS, self.namespace, labels=labels, metadata_only=True)
+            found |= {slot_of(secret, purpose) for secret in await self.host.list(selection)}
+        return [replace(owner, slot=slot) for slot in sorted(found)]
 
     async def inventory(self, owner: Owner) -> Inventory | None:
         document = await self.record(owner, INVENTORY).load()

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from tenantry.api.stackconfiguration import KindBehavior, Target, ValuesReference
-from tenantry.kube.objects import Object
+from tenantry.api.stackconfiguration import KindBehavior, Source, Target, ValuesReference
+from tenantry.kube.objects import Object, dig
 from tenantry.render.engines.registry import is_helm
 
 
@@ -20,7 +20,8 @@ class Step:
     """All that it waits for, also by way of others."""
     source: str = ""
     """The origin of a source of its own."""
-    version_from: str | None = None
+    choice: Source | None = None
+    """Its source as it was written, where an instance may choose the version."""
     target: Target | None = None
     values: str | None = None
     values_from: tuple[ValuesReference, ...] = ()
@@ -30,8 +31,21 @@ class Step:
         return [entry for entry in self.directories if is_helm(entry["engine"]["type"])]
 
     @property
+    def version_from(self) -> str | None:
+        return self.choice.chart.version_from if self.choice and self.choice.chart else None
+
+    @property
+    def is_kustomized(self) -> bool:
+        return any(entry["engine"]["type"] == "kustomize" for entry in self.directories)
+
+    @property
+    def keeps_names(self) -> bool:
+        return any(dig(entry, "engine", "kustomize", "keepNames") for entry in self.directories)
+
+    @property
     def title(self) -> str:
-        return f"step {self.name or self.directories[0]['directory'] or '/'}"
+        is_named = self.name and not self.name.startswith("#")
+        return f"step {self.name if is_named else self.directories[0]['directory'] or '/'}"
 
 
 @dataclass(frozen=True)
@@ -42,7 +56,7 @@ class Behavior:
     """Of `hooks.reconcile`, each with its engine, and with its source's origin for that source."""
     tenant_from: str | None = None
     more: Object = field(default_factory=dict)
-    """The kind's other fields that bear on instances, and the `versionFrom` of its source."""
+    """The kind's other fields that bear on instances, and any `choice` of a version."""
 
     @cached_property
     def options(self) -> KindBehavior:
@@ -61,12 +75,13 @@ class Behavior:
             named = entry.get("after", ())
             waited_for = {*named, *(earlier for n in named for earlier in steps[n].after)}
             given = KindBehavior.model_validate({**self.more, **entry})
+            choice = (entry if "source" in entry else self.more).get("choice")
             steps[name] = Step(
                 [directory],
                 name,
                 after=tuple(earlier for earlier in steps if earlier in waited_for),
                 source=entry.get("source", ""),
-                version_from=(entry if "source" in entry else self.more).get("versionFrom"),
+                choice=Source.model_validate(choice) if choice else None,
                 target=given.target or target,
                 values=given.values,
                 values_from=tuple(given.values_from or ()),

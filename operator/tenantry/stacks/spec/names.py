@@ -1,14 +1,29 @@
-"""The annotations with which an instance's owner steers it, and the name of its objects' part."""
+"""The annotations with which an instance's owner steers it, and the names of its parts."""
 
+from tenantry.apply.inventory import Entry
 from tenantry.kube.objects import Object, dig
 
 SUSPEND = "tenantry.dev/suspend"
 SKIP_HOOKS = "tenantry.dev/skip-hooks"
 ADOPT = "tenantry.dev/adopt"
 RETRY = "tenantry.dev/retry"
-# The inventory's part for what the templates render. Each Helm hook has a part of its own.
+REFRESH = "tenantry.dev/refresh"
+# The inventory has a part for each step, and one for each Helm hook.
 CHILDREN = "children"
+GIVEN_UP = "given up"
+"""The part for what one step no longer renders, and another may yet want."""
+HOOK_PART = "hook "
+OUTPUTS = "#outputs"
+"""Stands for a step, whose one object is the Secret with the secret outputs."""
 
 
 def asks_to(annotation: str, instance: Object) -> bool:
     return bool(dig(instance, "metadata", "annotations", annotation) == "true")
+
+
+def part_of(step: str) -> str:
+    return f"{CHILDREN} {step}".rstrip()
+
+
+def is_hook(entry: Entry) -> bool:
+    return entry.part.startswith(HOOK_PART)

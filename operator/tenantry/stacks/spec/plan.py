@@ -154,8 +154,7 @@ def _schema(gvk: GVK, entry: KindBehavior) -> KindSchema | None:
 
 
 def _choice_of_version(source: Source) -> Object:
-    field = source.chart and source.chart.version_from
-    return {"versionFrom": field} if field else {}
+    return {"choice": source.wire()} if source.chart and source.chart.version_from else {}
 
 
 def _check_outputs(gvk: GVK, entry: KindBehavior) -> None:
