@@ -6,6 +6,7 @@ so a bad edit or a source that is away leaves instances served as they were, aft
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from tenantry.api.stackconfiguration import ServedKind, StackConfiguration, StackConfigurationStatus
 from tenantry.apply.applier import OwnedObjects
@@ -18,25 +19,29 @@ from tenantry.controller.status import Reconciled
 from tenantry.kube.conditions import first_few
 from tenantry.kube.durations import seconds_since
 from tenantry.kube.kinds import CRDS
-from tenantry.kube.objects import Key, is_deleting
+from tenantry.kube.objects import Key, Object, dig, digest, is_deleting
 from tenantry.kube.problems import NeedsChange, NotYet, Problem
 from tenantry.kube.rest.client import Selection
 from tenantry.manager.context import ControllerContext
+from tenantry.stacks.configuration.crds import next_crd
 from tenantry.stacks.configuration.grants import set_grant
 from tenantry.stacks.configuration.resolver import SourceResolver
+from tenantry.stacks.configuration.schema_check import SchemaCheck
 from tenantry.stacks.delivery.output import Renderer
 from tenantry.stacks.instance.controller import InstanceController
 from tenantry.stacks.instance.reconciler import InstanceReconciler, KindConfig
 from tenantry.stacks.records import lock
 from tenantry.stacks.records.adoption import FROM_ANOTHER_CONFIGURATION
 from tenantry.stacks.records.revisions import Revision, Revisions
-from tenantry.stacks.spec.crd import crd_for, gvk_of, status_room
+from tenantry.stacks.spec.crd import check_plurals, crd_for, gvk_of, status_room
 from tenantry.stacks.spec.permissions import Permissions
-from tenantry.stacks.spec.plan import GVK, Plan, served_kinds
+from tenantry.stacks.spec.plan import GVK, KindSchema, Plan, served_kinds
 
 FINALIZER = "tenantry.dev/instances"
 _NEW_CRD_SECONDS = 10
 _RECHECK_SECONDS = 10
+# Each check of a schema lists the instances, so their edits are taken together.
+_EDITS_DELAY = 1
 
 Configuration = Reconciled[StackConfiguration]
 
@@ -54,6 +59,10 @@ class ConfigurationReconciler(Reconciler[StackConfiguration]):
         self._renderer = renderer
         self._resolver = SourceResolver(context, renderer.sources)
         self._controllers: dict[str, InstanceController] = {}
+        self._crd_generations: dict[str, int] = {}
+        """Of each kind's CRD, when its controller listed the instances."""
+        self._refused: dict[Key, dict[str, SchemaCheck]] = {}
+        """For each configuration, the kinds whose new schema waits for their instances."""
 
     def is_leaving(self, configuration: Configuration) -> bool:
         """One that is not honoured is only ever disowned, which removes no CRD."""
@@ -88,6 +97,7 @@ class ConfigurationReconciler(Reconciler[StackConfiguration]):
 
     async def forget(self, key: Key) -> None:
         self._resolver.forget(key)
+        self._refused.pop(key, None)
         await self._stop(key, list(self._controllers))
 
     async def _disown(self, configuration: Configuration) -> None:
@@ -108,7 +118,9 @@ class ConfigurationReconciler(Reconciler[StackConfiguration]):
     ) -> None:
         """Record the spec's kinds and revisions in the status, but for those that are taken."""
         key, spec = configuration.key, configuration.model.spec
+        checks = self._refused.pop(key, {})
         plan = Plan.of(spec)
+        check_plurals(plan.schemas)
         sources = await self._resolver.pin(key, {"": spec.behaviors.source, **plan.sources})
         before = served_kinds(configuration.status)
         wanted = {gvk.name for gvk in plan.behaviors}
@@ -117,9 +129,9 @@ class ConfigurationReconciler(Reconciler[StackConfiguration]):
 
         # A dropped kind stays listed, with no revision, while its instances need finalizing.
         kinds = [ServedKind(name=str(gvk)) for gvk in sorted(before) if gvk.name not in wanted]
+        schemas = {gvk: plan.schemas[gvk] for gvk in ours if gvk in plan.schemas}
+        await self._apply_crds(key, schemas, owned, checks)
         for gvk in ours:
-            if gvk in plan.schemas:
-                await owned.apply(gvk.name, [crd_for(gvk, plan.schemas[gvk])])
             revision = Revision.of(plan.behaviors[gvk], sources)
             await revisions.add(revision)
             kinds.append(ServedKind(name=str(gvk), revision=revision.id))
@@ -128,6 +140,26 @@ class ConfigurationReconciler(Reconciler[StackConfiguration]):
         if taken := min(wanted - {gvk.name for gvk in ours}, default=None):
             message = f"{taken} is owned by StackConfiguration {owners[taken]}"
             raise NeedsChange("KindTaken", message)
+
+    async def _apply_crds(
+        self,
+        key: Key,
+        schemas: dict[GVK, KindSchema],
+        owned: OwnedObjects,
+        checks: dict[str, SchemaCheck],
+    ) -> None:
+        """All or none, since the revisions that go with them are accepted together."""
+        changed = []
+        for gvk, schema in schemas.items():
+            if not await owned.is_current(gvk.name, name := digest(crd_for(gvk, schema))):
+                check = checks.get(gvk.name) or SchemaCheck(self._client)
+                # Before the instances are listed, so that no edit of one goes unheard.
+                self._refused[key] = {gvk.name: check}
+                crd = await next_crd(owned.target, gvk, schema, owned.inventory, check)
+                del self._refused[key]
+                changed.append((gvk.name, crd, name))
+        for kind, crd, name in changed:
+            await owned.apply(kind, [crd], revision=name)
 
     async def _list_forgotten(self, configuration: Configuration, owned: OwnedObjects) -> None:
         """A pass that was cut short may have made a CRD, and not yet have listed its kind."""
@@ -183,13 +215,27 @@ class ConfigurationReconciler(Reconciler[StackConfiguration]):
             status_room=frozenset(status_room(crd, gvk.version)),
         )
         running = self._controllers.get(gvk.name)
-        if running and running.reconciler.resource != resource:
+        # No watch tells of what a new schema's defaults and pruning do to the instances.
+        generation = dig(crd, "metadata", "generation", default=0)
+        is_stale = self._crd_generations.get(gvk.name) != generation
+        if running and (is_stale or running.reconciler.resource != resource):
             await self._controllers.pop(gvk.name).stop()
         if (controller := self._controllers.get(gvk.name)) is None:
             reconciler = InstanceReconciler(context, self._renderer, gvk, resource, config)
             controller = self._controllers[gvk.name] = InstanceController(context, reconciler)
+            self._crd_generations[gvk.name] = generation
+            reconciler.instances.subscribe(partial(self._instance_changed, reconciler))
         await controller.configure(config)
         return controller
+
+    def _instance_changed(
+        self, reconciler: InstanceReconciler, _: Key, old: Object | None, new: Object | None
+    ) -> None:
+        config = reconciler.config
+        is_awaited = reconciler.gvk.name in self._refused.get(config.configuration, ())
+        is_edited = dig(old, "metadata", "generation") != dig(new, "metadata", "generation")
+        if config.waiter and is_awaited and is_edited:
+            config.waiter.requeue_after(_EDITS_DELAY)
 
     async def _stop(self, configuration: Key, kinds: Iterable[str]) -> None:
         """Not a controller that another configuration has taken over."""

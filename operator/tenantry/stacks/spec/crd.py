@@ -1,10 +1,12 @@
 """The CRD for a kind that has a `schema`, and what any kind's CRD lets us write."""
 
 import re
+from collections.abc import Mapping
 
 from tenantry.api.model import AGE, MESSAGE, READY, column
 from tenantry.kube.kinds import CRDS
 from tenantry.kube.objects import Key, Object, dig
+from tenantry.kube.problems import NeedsChange
 from tenantry.kube.schema import PRESERVE
 from tenantry.stacks.spec.plan import GVK, KindSchema
 
@@ -41,7 +43,12 @@ def plural_of(kind: str) -> str:
     return re.sub("(?<![aeiou])y$", "ie", word) + "s"
 
 
-def crd_for(gvk: GVK, schema: KindSchema) -> Object:
+def crd_for(gvk: GVK, schema: KindSchema, live: Object | None = None) -> Object:
+    """A version that the `live` CRD has, and that is no longer wanted, stays but is not served.
+
+    Instances may still be stored in it, or have managed fields in it. Without it the server could
+    not read the first, and would refuse every server-side apply of the second.
+    """
     plural = schema.plural or plural_of(gvk.kind)
     spec = with_parent_defaults({"type": "object", **schema.spec})
     root: Object = {"type": "object", "properties": {"spec": spec, "status": _STATUS}}
@@ -49,16 +56,18 @@ def crd_for(gvk: GVK, schema: KindSchema) -> Object:
         root["required"] = ["spec"]
     # A column of type string prints a value of any type.
     outputs = [column(name, f".status.outputs.{name}") for name in schema.columns]
-    versions = [
+    served = (gvk.version, *schema.versions)
+    retired = {version["name"] for version in dig(live, "spec", "versions", default=[])} - {*served}
+    versions: list[Object] = [
         {
             "name": name,
-            "served": True,
+            "served": name in served,
             "storage": name == gvk.version,
             "subresources": {"status": {}},
             "additionalPrinterColumns": [READY, *outputs, AGE, MESSAGE, _REVISION],
             "schema": {"openAPIV3Schema": root},
         }
-        for name in (gvk.version, *schema.versions)
+        for name in (*served, *sorted(retired))
     ]
     return CRDS.new(
         Key("", f"{plural}.{gvk.group}"),
@@ -69,6 +78,15 @@ def crd_for(gvk: GVK, schema: KindSchema) -> Object:
             "versions": versions,
         },
     )
+
+
+def check_plurals(schemas: Mapping[GVK, KindSchema]) -> None:
+    kinds: dict[tuple[str, str], GVK] = {}
+    for gvk, schema in schemas.items():
+        plural = schema.plural or plural_of(gvk.kind)
+        if (first := kinds.setdefault((plural, gvk.group), gvk)) != gvk:
+            message = f"{first} and {gvk} both have the plural {plural}"
+            raise NeedsChange("InvalidConfiguration", message)
 
 
 def with_parent_defaults(schema: Object) -> Object:

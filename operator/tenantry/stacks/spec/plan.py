@@ -19,6 +19,7 @@ from tenantry.kube.problems import NeedsChange, did_you_mean
 from tenantry.render.engines.registry import ENGINE_TYPES
 from tenantry.stacks.spec.behavior import Behavior
 from tenantry.stacks.spec.permissions import Permissions
+from tenantry.stacks.spec.templates import syntax_errors
 
 _SOURCE_KINDS = ("files", "configMap", "git", "chart", "image")
 _KEY = re.compile(r"([A-Z][A-Za-z0-9]*)\.(?:([a-z0-9][-a-z0-9.]*)/)?(v[a-z0-9]+)")
@@ -92,6 +93,9 @@ class Plan:
         for step in (step for behavior in behaviors.values() for step in behavior.steps):
             Permissions.of(spec).check(step)
         schemas = {gvk: schema for gvk, e in entries.items() if (schema := _schema(gvk, e))}
+        for gvk, entry in entries.items():
+            for error in syntax_errors(entry):
+                raise _invalid(f"{gvk}: {error}")
         return cls(behaviors, schemas, sources)
 
 
@@ -150,7 +154,7 @@ def _schema(gvk: GVK, entry: KindBehavior) -> KindSchema | None:
                 )
         return None
     versions = tuple(dict.fromkeys(v for v in entry.versions if v != gvk.version))
-    return KindSchema(entry.schema_, None, versions, tuple(dict.fromkeys(entry.columns)))
+    return KindSchema(entry.schema_, entry.plural, versions, tuple(dict.fromkeys(entry.columns)))
 
 
 def _choice_of_version(source: Source) -> Object:

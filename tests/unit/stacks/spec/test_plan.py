@@ -1,10 +1,20 @@
+import re
+
 import pytest
 
 from tenantry.api.stackconfiguration import StackConfigurationSpec
 from tenantry.kube.problems import NeedsChange
-from tenantry.stacks.spec.crd import crd_for, plural_of, status_room, with_parent_defaults
+from tenantry.stacks.spec.crd import (
+    check_plurals,
+    crd_for,
+    plural_of,
+    status_room,
+    with_parent_defaults,
+)
 from tenantry.stacks.spec.plan import GVK, KindSchema, Plan
 from tenantry.stacks.spec.source import as_files
+
+BROKEN = "a: {{ absent }}\nb: {{ spec. }}"
 
 
 def plan_of(spec):
@@ -59,6 +69,31 @@ def test_a_hook_has_its_own_engine_or_else_its_kinds_or_else_the_default():
 def test_a_bad_configuration_is_named(options, cause):
     with pytest.raises(NeedsChange, match=cause):
         plan(**options)
+
+
+@pytest.mark.parametrize(
+    ("field", "entry"),
+    [
+        ("values", {"values": BROKEN}),
+        ("outputs.url", {"outputs": {"url": BROKEN}}),
+        ("secretOutputs.key", {"secretOutputs": {"key": BROKEN}}),
+        ("valuesFrom[0].name", {"valuesFrom": [{"kind": "Secret", "name": BROKEN}]}),
+        (
+            "hooks.reconcile[0].values",
+            {"hooks": {"reconcile": [{"directory": "", "values": BROKEN}]}},
+        ),
+    ],
+)
+def test_a_template_that_is_not_jinja2_is_refused_with_its_line(field, entry):
+    with pytest.raises(NeedsChange, match=re.escape(f"{field}, line 2: ")):
+        plan(engine={"type": "jinja2"}, **entry)
+
+
+def test_two_kinds_cannot_share_a_crd():
+    schemas = {GVK("Bus", "a.b", "v1"): KindSchema({}), GVK("Car", "a.b", "v1"): KindSchema({})}
+    check_plurals(schemas)
+    with pytest.raises(NeedsChange, match="both have the plural buses"):
+        check_plurals({**schemas, GVK("Coach", "a.b", "v1"): KindSchema({}, plural="buses")})
 
 
 def test_plurals():
