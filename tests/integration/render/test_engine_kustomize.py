@@ -1,6 +1,8 @@
 import pytest
 
+from tenantry.kube import yaml
 from tenantry.kube.problems import NeedsChange
+from tenantry.programs.tools import find_tool, run_tool
 from tenantry.render.engines.registry import Engines
 from tests.support.engines import AWKWARD, manifest, names, request, serving, write
 
@@ -62,6 +64,26 @@ async def test_strings_stay_what_they_are(engines, source, old):
 async def test_a_folder_of_plain_files_is_a_base(engines, tmp_path):
     write(tmp_path, {"app/a.yaml": manifest("a"), "app/more/b.yaml": manifest("b")})
     assert names((await engines.render(kustomize(tmp_path))).objects) == ["shop-a", "shop-b"]
+
+
+async def test_with_names_kept_the_objects_are_kustomizes_own(engines, source):
+    wanted = kustomize(source, namePrefix="x-")
+    wanted.options["kustomize"]["keepNames"] = True
+    own = await run_tool([await find_tool("kubectl"), "kustomize", source / "app"], env={})
+    assert (await engines.render(wanted)).objects == yaml.load_all(own, source="")
+    assert names((await engines.render(kustomize(source, namePrefix=""))).objects) == ["shop-sql"]
+
+
+async def test_a_binding_reads_the_values(engines, source):
+    wanted = kustomize(source, overlay("sql", size="values.disk"))
+    wanted.instance["values"] = {"disk": "large"}
+    assert (await engines.render(wanted)).objects[0]["data"]["size"] == "large"
+
+
+async def test_a_component_is_a_base(engines, source):
+    text = "apiVersion: kustomize.config.k8s.io/v1alpha1\nkind: Component\nresources: [../base]"
+    write(source, {"app/kustomization.yaml": text})
+    assert names((await engines.render(kustomize(source))).objects) == ["shop-sql"]
 
 
 async def test_an_empty_base_gives_nothing(engines, tmp_path):

@@ -44,14 +44,16 @@ async def render(request: Request) -> Rendered:
 def _write_overlay(request: Request, options: kustomize_overlay.Options, home: Path) -> None:
     folder = folder_in(request.source, request.directory)
     kustomize_guard.check_given(options.kustomization)
+    field = "resources"
     if kustomize_guard.kustomizations_in(folder):
         kustomize_guard.check_base(request.source.resolve(), folder)
+        field = "components" if kustomize_guard.is_component(folder) else field
         base = os.path.relpath(folder, home)  # kustomize takes no absolute path
     else:
         base = "base.yaml"
         objects = plain.read(request.source, request.directory)
         (home / base).write_bytes(b"---\n".join(map(json_for_go, objects)))
-    kustomization, patches = kustomize_overlay.build(options, request.instance, base)
+    kustomization, patches = kustomize_overlay.build(options, request.instance, {field: [base]})
     for name, document in {"kustomization.yaml": kustomization, **patches}.items():
         (home / name).write_bytes(json_for_go(document))
 

@@ -36,6 +36,13 @@ def kustomizations_in(folder: Path) -> list[Path]:
     return found
 
 
+def is_component(folder: Path) -> bool:
+    """For a folder that has passed `check_base`."""
+    files = kustomizations_in(folder)
+    documents = [d for file in files for d in yaml.load_file(file.read_bytes(), source=file.name)]
+    return any("Component" in _texts(document, "kind") for document in documents)
+
+
 def check_base(source: Path, folder: Path) -> None:
     _Guard(source).folder(folder, None)
 

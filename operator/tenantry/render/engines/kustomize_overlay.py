@@ -30,6 +30,7 @@ class Overlay(BaseModel):
 class Options(BaseModel):
     kustomization: dict[str, Any] = {}
     overlays: list[Overlay] = []
+    keep_names: bool = Field(False, alias="keepNames")
 
 
 def parse(options: Any) -> Options:
@@ -43,8 +44,8 @@ def parse(options: Any) -> Options:
         raise NeedsChange("InvalidEngine", f"{field}: {first['msg']}") from None
 
 
-def build(options: Options, instance: Object, base: str) -> tuple[Object, dict[str, Object]]:
-    """The kustomization, and its patches by file name."""
+def build(options: Options, instance: Object, base: Object) -> tuple[Object, dict[str, Object]]:
+    """The kustomization, which has the fields of `base`, and its patches by file name."""
     given = options.kustomization
     if not isinstance(entries := given.get("patches") or [], list):
         raise NeedsChange("InvalidEngine", "engine.kustomize.kustomization.patches is not a list")
@@ -57,8 +58,8 @@ def build(options: Options, instance: Object, base: str) -> tuple[Object, dict[s
         target = {"group": group, "version": version, "kind": overlay.kind, "name": overlay.name}
         patterns = {key: re.escape(value) for key, value in target.items()}
         entries = [*entries, {"path": name, "target": patterns}]
-    prefix = f"{instance['metadata']['name']}-"
-    return {**given, "resources": [base], "namePrefix": prefix, "patches": entries}, patches
+    prefix = "" if options.keep_names else f"{instance['metadata']['name']}-"
+    return {**given, **base, "namePrefix": prefix, "patches": entries}, patches
 
 
 def check_applied(options: Options, objects: list[Object]) -> None:
