@@ -70,7 +70,7 @@ async def preview_apply(
             if entry.ttl is not None and entry.ttl == policy.ttl_of(manifest):
                 manifest = policy.without(manifest, policy.TTL)
         try:
-            after = await dry_run(client, item.resource, manifest)
+            after = await dry_run(client, item.resource, manifest, live)
             if live:
                 await scaling.check_kept_claims(client, ref, live, after)
         except ApiError as error:

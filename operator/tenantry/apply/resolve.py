@@ -66,10 +66,8 @@ async def resolve(
             raise NeedsChange("OutOfScope", message)
         if resource.namespaced and not ref.key.namespace:
             raise NeedsChange("Invalid", f"{ref} has no namespace")
-        if ref in wanted:
-            raise NeedsChange("Invalid", f"{ref} is defined twice")
         resource.path(ref.key)  # Refuses a name that could never be deleted again.
-        wanted[ref] = Wanted(resource, manifest)
+        wanted[ref] = Wanted(resource, manifest)  # Of two, the last counts, as with kubectl.
     scaled = autoscaled(item.manifest for item in wanted.values())
     return {
         ref: replace(item, has_autoscaler=(ref.kind, ref.key) in scaled)

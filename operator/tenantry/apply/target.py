@@ -7,8 +7,9 @@ from http import HTTPStatus
 from tenantry.apply import scaling
 from tenantry.apply.drift import DriftWatch
 from tenantry.apply.inventory import Entry, Scaler
-from tenantry.apply.objects import policy, refusals
+from tenantry.apply.objects import policy, refusals, repairs
 from tenantry.apply.objects.changes import Action
+from tenantry.apply.objects.equivalents import for_server_side_apply
 from tenantry.apply.objects.health import Unhealthy, waits_for_consumer
 from tenantry.apply.objects.ownership import Adoption, Owner, check_adoptable, hand_over, summarize
 from tenantry.apply.resolve import Wanted
@@ -21,6 +22,7 @@ from tenantry.kube.rest.discovery import Discovery
 # "create, but leave alone what is there" one atomic request.
 ONLY_IF_ABSENT = {"resourceVersion": "1"}
 MARKED = "it is marked to stay"
+_REPAIRS = 3
 
 # Given an object's metadata, says why it must not be deleted. Empty if it may.
 Objection = Callable[[Entry, Object], Awaitable[str]]
@@ -30,14 +32,36 @@ async def if_marked(_: Entry, live: Object) -> str:
     return MARKED if policy.is_kept(live) else ""
 
 
-async def dry_run(client: Client, resource: Resource, manifest: Object) -> Object:
-    return await client.request(
-        "PATCH",
-        resource.path(Key.of(manifest)),
-        params={"force": "true", "dryRun": "All"},
-        body=manifest,
-        content_type="application/apply-patch+yaml",
-    )
+async def dry_run(
+    client: Client, resource: Resource, manifest: Object, live: Object | None = None
+) -> Object:
+    """With `live`, it also foresees what `Target` does about an obstacle there."""
+    try:
+        return await _apply(client, resource, manifest, dryRun="All")
+    except ApiError as error:
+        if not (live and (obstacles := repairs.obstacles(manifest, live, error))):
+            raise
+    as_now = {path: repairs.counterpart(manifest, live, path) for path in obstacles}
+    after = await _apply(client, resource, repairs.with_maps(manifest, as_now), dryRun="All")
+    return repairs.with_maps(after, obstacles)
+
+
+async def _apply(client: Client, resource: Resource, manifest: Object, **params: str) -> Object:
+    repairs_left = _REPAIRS
+    while True:
+        try:
+            return await client.request(
+                "PATCH",
+                resource.path(Key.of(manifest)),
+                params={"force": "true", **params},
+                body=for_server_side_apply(manifest),
+                content_type="application/apply-patch+yaml",
+            )
+        except ApiError as error:
+            repaired = repairs.without_nulls(manifest, error)
+            if repaired == manifest or not repairs_left:
+                raise
+            manifest, repairs_left = repaired, repairs_left - 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -225,9 +249,9 @@ class Target:
             manifest = owner.detach(manifest)
         try:
             if scaling.may_drop_claims(entry.ref, live, manifest):
-                after = await dry_run(self.applying_client, entry.resource, manifest)
+                after = await dry_run(self.applying_client, entry.resource, manifest, live)
                 await scaling.check_kept_claims(self.client, entry.ref, live, after)
-            return await self._send(entry, manifest, {"uid": uid}), action, scaler
+            return await self._update(entry, manifest, live), action, scaler
         except ApiError as error:
             may_replace = wanted.may_replace or policy.may_replace(manifest)
             if not (may_replace and refusals.is_about_immutable_field(error)):
@@ -237,6 +261,30 @@ class Target:
         await self._check_successor(entry, manifest)
         await self.client.delete(entry.resource, entry.key, uid=uid)
         raise NotYet("Replacing", f"{entry.ref} is being replaced", retry_in=1)
+
+    async def _update(self, entry: Entry, manifest: Object, live: Object) -> Object:
+        same = {"uid": live["metadata"]["uid"]}
+        try:
+            return await self._send(entry, manifest, same)
+        except ApiError as error:
+            if not repairs.obstacles(manifest, live, error):
+                raise
+            refusal = error
+        # A manifest that has another fault too must change nothing.
+        await dry_run(self.applying_client, entry.resource, manifest, live)
+        for _ in range(_REPAIRS):
+            now = await self.client.get(entry.resource, entry.key)
+            if not now or now["metadata"]["uid"] != same["uid"]:
+                break
+            with ignoring(HTTPStatus.CONFLICT):  # with its controller, which writes the status
+                await self.applying_client.request(
+                    "PATCH",
+                    entry.resource.path(entry.key),
+                    body=repairs.clearing_patch(now, repairs.obstacles(manifest, now, refusal)),
+                    content_type="application/json-patch+json",
+                )
+                return await self._send(entry, manifest, same)
+        raise Transient("Conflict", f"{entry.ref} keeps changing while it is being updated")
 
     async def _check_successor(self, entry: Entry, manifest: Object) -> None:
         """The server validates before it finds the name taken, so a conflict means yes."""
@@ -256,7 +304,7 @@ class Target:
 
     async def _send(self, entry: Entry, manifest: Object, precondition: Object) -> Object:
         guarded = {**manifest, "metadata": {**manifest["metadata"], **precondition}}
-        return await self.applying_client.apply(entry.resource, guarded)
+        return await _apply(self.applying_client, entry.resource, guarded)
 
 
 def _is_as_applied(seen: Object, entry: Entry) -> bool:

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import shutil
 import tempfile
 
@@ -111,6 +112,14 @@ async def test_objects_hooks_and_crds_are_told_apart(engines, tmp_path):
     assert names(rendered.hooks) == ["pre", "both"]
     assert names(rendered.crds) == ["c1", "c2", "c3"]
     assert rendered.crds[0]["data"] == {"enum": ["="]}
+
+
+async def test_a_hook_with_generate_name_has_a_new_name_each_time(engines, tmp_path):
+    text = hook("migrate-", "pre-upgrade").replace("name:", "generateName:")
+    wanted = request(chart(tmp_path / "app", text), "helm")
+    (first,), (second,) = [names((await engines.render(wanted)).hooks) for _ in range(2)]
+    assert first != second
+    assert re.fullmatch("migrate-[a-z0-9]{5}", first)
 
 
 async def test_a_helm_2_chart(engines, tmp_path):

@@ -13,6 +13,11 @@ _GO_VALUE = re.compile(r"(?<=expected string, got )&value\.\w+\{Value:([^{}]*)\}
 _ABOUT_ACCESS = re.compile(r"cannot \w+ resource|exceeded quota|is being terminated")
 
 
+def is_malformed(error: ApiError) -> bool:
+    """A manifest that does not fit the schema comes back as a 500."""
+    return error.code in _MALFORMED or "failed to create typed patch" in error.message
+
+
 def is_about_immutable_field(error: ApiError) -> bool:
     return error.code in _MALFORMED and bool(_IMMUTABLE.search(error.message))
 
@@ -37,7 +42,6 @@ def explain(ref: Ref, error: ApiError) -> Problem:
     if ref.kind == "Secret" and not (is_about_access or error.code == HTTPStatus.NOT_FOUND):
         # The server's words, or a webhook's, may quote a value.
         cause = f"the server refused it ({fields or f'HTTP {error.code}'})"
-    # A manifest that does not fit the schema comes back as a 500.
-    if error.code in _MALFORMED or "failed to create typed patch" in error.message:
+    if is_malformed(error):
         return NeedsChange("Invalid", f"{ref}: {cause}")
     return Transient(error.reason, f"{ref}: {cause}")

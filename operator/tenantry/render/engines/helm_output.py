@@ -2,16 +2,19 @@
 
 import json
 import re
+import secrets
 from dataclasses import replace
+from typing import Any
 
 from tenantry.kube import yaml
-from tenantry.kube.objects import Object
+from tenantry.kube.objects import Object, dig
 from tenantry.render.documents import objects_in
 from tenantry.render.request import Rendered
 
 # Helm drops a document whose hook it does not know, so `crd-install` passes under this name.
 CRD_INSTALL = "tenantry.dev/helm2-hook"
 _TESTS = {"test", "test-success", "test-failure"}
+_LONGEST_STEM = 58
 _HEADER = re.compile(rb"^---\n# Source: (.*)\n", re.MULTILINE)
 _IN_CRDS = re.compile("[^/]+/(charts/[^/]+/)*crds/")
 
@@ -48,10 +51,19 @@ def _parts(output: bytes) -> list[tuple[str, bytes]]:
     return [("helm's output", first), *parts] if first.strip() else parts
 
 
+def _named(document: Any) -> Any:
+    """As the server would, for a hook with `generateName`. Only what has a name can be applied."""
+    stem = dig(document, "metadata", "generateName")
+    if isinstance(stem, str) and stem and not document["metadata"].get("name"):
+        document["metadata"]["name"] = stem[:_LONGEST_STEM] + secrets.token_hex(3)[:5]
+    return document
+
+
 def _sort(parts: list[tuple[str, bytes]]) -> Rendered:
     rendered, allowance = Rendered(objects=[]), yaml.Allowance()
     for name, text in parts:
-        for obj in objects_in(yaml.load_all(text, source=name, allowance=allowance), source=name):
+        documents = yaml.load_all(text, source=name, allowance=allowance)
+        for obj in objects_in([*map(_named, documents)], source=name):
             annotations = obj["metadata"].get("annotations", {})
             if annotations.pop(CRD_INSTALL, None) or _IN_CRDS.match(name):
                 rendered.crds.append(obj)
