@@ -28,7 +28,8 @@ def _strictly(path, options):
 class Api:
     """A `kind` is any name that kubectl takes. A failure is an assertion, as kubectl's is."""
 
-    def __init__(self, kubeconfig, network=nullcontext, *, keep_alive=False):
+    def __init__(self, kubeconfig, network=nullcontext, *, keep_alive=False, token=None):
+        self._proof = {"Authorization": f"Bearer {token}"} if token else {}
         self._kubeconfig = kubeconfig
         self._network = network
         self._keep_alive = keep_alive
@@ -75,7 +76,7 @@ class Api:
     def request(self, method, path, body=None, *, accept=_JSON, content_type=_JSON):
         """None for what is not found."""
         headers = {"Accept": accept, "Content-Type": content_type, "User-Agent": "tests"}
-        request = (method, path, None if body is None else json.dumps(body), headers)
+        request = (method, path, None if body is None else json.dumps(body), headers | self._proof)
         try:
             status, text = self._send_patiently(request)
         except (OSError, http.client.HTTPException) as error:

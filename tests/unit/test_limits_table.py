@@ -17,7 +17,8 @@ from tenantry.render.engines import registry as engines
 from tenantry.render.engines.jinja import JinjaEngine
 from tenantry.render.sources import image, sources
 from tenantry.render.transport import archive, folder, registry, web
-from tenantry.stacks.scaffold import configuration, values_schema
+from tenantry.stacks.scaffold import packing, values_schema
+from tenantry.stacks.spec import grants
 from tenantry.syncer.engine import syncer, watches
 from tenantry.syncer.kinds import events
 from tenantry.syncer.server import listener
@@ -82,7 +83,9 @@ def enforced():
         ("Bases within", kustomize_guard._MAX_DEPTH),
         ("An inventory", record._LARGEST_SECRET),
         ("Kinds", bound("StackConfiguration", "spec.behaviors.crds", "maxProperties")),
-        ("A configuration", configuration._LARGEST),
+        ("The rights", grants._MOST_RIGHTS),
+        ("A configuration", packing._LARGEST),
+        ("A folder", packing._LARGEST_ARCHIVE),
         ("Fields", values_schema._MOST_FIELDS),
         ("Levels", values_schema._DEEPEST),
         ("Its name", bound("VirtualCluster", "metadata.name", "maxLength")),

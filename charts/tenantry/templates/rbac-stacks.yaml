@@ -31,6 +31,14 @@ rules:
   - apiGroups: [""]
     resources: [serviceaccounts]
     verbs: [impersonate]
+  # A stack's `account` gets this group alone, and is bound to roles that are followed for changes.
+  - apiGroups: [""]
+    resources: [groups]
+    resourceNames: ["system:serviceaccounts"]
+    verbs: [impersonate]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    verbs: [get, list, watch]
   # Wide: the children, in any namespace. The operator watches and deletes them itself even where
   # it applies as an account, since that account may be deleted first.
   - apiGroups: [""]
@@ -80,7 +88,18 @@ metadata:
   labels:
     {{- include "tenantry.labels" . | nindent 4 }}
 {{- end }}
-{{- range $role := list (printf "%s-stacks" $name) $kindsRole }}
+---
+# The rights that `tenantry stack init` prints. The operator can bind a role only if it has them too.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-stack-accounts
+  labels:
+    {{- include "tenantry.labels" . | nindent 4 }}
+aggregationRule:
+  clusterRoleSelectors:
+    - matchLabels: {tenantry.dev/aggregate-to-operator: "true"}
+{{- range $role := list (printf "%s-stacks" $name) (printf "%s-stack-accounts" $name) $kindsRole }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -220,7 +220,44 @@ class Rollout(Model):
     """How many instances get a change at a time, such as 5 or 10%."""
 
 
+class PolicyRule(Model):
+    api_groups: list[str] = []
+    """As in a Role."""
+    resources: list[str] = []
+    """As in a Role."""
+    resource_names: list[str] = []
+    """As in a Role."""
+    non_resource_urls: list[str] = Field([], alias="nonResourceURLs")
+    """As in a ClusterRole."""
+    verbs: list[str]
+    """As in a Role."""
+
+
+class Grants(Model):
+    policy_rules: list[PolicyRule] = Field([], alias="rules")
+    """The most that the roles among the children may hold."""
+    roles: list[Annotated[str, Schema(pattern="^(Cluster)?Role/.")]] = []
+    """Other roles that may be bound, such as ClusterRole/view."""
+    subjects: list[Annotated[str, Schema(pattern="^(User|Group|ServiceAccount/.+)/.")]] = []
+    """Beside the namespace's own accounts: User/NAME, Group/NAME, ServiceAccount/NAMESPACE/NAME."""
+
+
+class Account(Model):
+    roles: list[NonEmpty] = []
+    """ClusterRoles that the account gets in the instance's namespace."""
+    cluster_roles: list[NonEmpty] = []
+    """ClusterRoles that it gets everywhere. This and the next two need allowClusterScope."""
+    namespaces: list[NonEmpty] = []
+    """Other namespaces that children may be in. A * stands for any text."""
+    cluster_grants: Grants = Field(default_factory=Grants)
+    """What roles and bindings outside the instance's namespace may grant. By default nothing."""
+    grants: Grants = Field(default_factory=Grants)
+    """What those in it may grant. By default nothing."""
+
+
 class StackConfigurationSpec(Model):
+    account: Account | None = None
+    """Apply as an account that the operator keeps for each instance."""
     service_account_name: Annotated[str | None, Schema(maxLength=253), NAME] = None
     """Apply as this account of each instance's namespace."""
     trust_instances: bool = False

@@ -16,6 +16,8 @@ CLUSTER_LABEL = f"{PREFIX}cluster"
 BUNDLE_NAMES = {"etcd": "etcd", "apiServer": "apiserver", "controllerManager": "controller-manager"}
 SYNCED_LABEL = "tenantry.dev/tenant"
 """On whatever the syncer has made, with the tenant's root namespace."""
+ACCOUNT_LABEL = "tenantry.dev/account-of"
+"""On the bindings of the account that the operator keeps for an instance, with its UID."""
 KEEPS_AWAKE = "tenantry.dev/keeps-awake"
 """On a pod of the host that could not be started again after sleep, with the reason."""
 NATIVE = "native"

@@ -8,14 +8,22 @@ import asyncio
 from collections.abc import Callable, Iterable
 from http import HTTPStatus
 
-from tenantry.api.wellknown import DEFAULTS_NAME, QUOTA_NAME
+from tenantry.api.wellknown import ACCOUNT_LABEL, DEFAULTS_NAME, QUOTA_NAME
 from tenantry.apply.contents import ACCOUNT_NAME, SharedSearch, living, stored_kinds
 from tenantry.apply.inventory import Entry
 from tenantry.apply.objects.changes import Ref
 from tenantry.apply.objects.ownership import Owner, is_applied
 from tenantry.apply.objects.policy import is_kept
 from tenantry.apply.target import Target
-from tenantry.kube.kinds import CLAIMS, CONFIG_MAPS, CRDS, NAMESPACES, SECRETS, VOLUMES
+from tenantry.kube.kinds import (
+    CLAIMS,
+    CONFIG_MAPS,
+    CRDS,
+    NAMESPACES,
+    ROLE_BINDINGS,
+    SECRETS,
+    VOLUMES,
+)
 from tenantry.kube.objects import Key, Object, Resource, dig, is_deleting
 from tenantry.kube.problems import ApiError, TooLarge
 from tenantry.kube.rest.client import Selection
@@ -195,7 +203,9 @@ def _is_custom(resource: Resource) -> bool:
 def _is_furniture(resource: Resource, obj: Object) -> bool:
     name = resource.qualified_name
     is_token = dig(obj, "metadata", "annotations", ACCOUNT_NAME)
-    return name in _TRACES or Key.of(obj).name in _FURNITURE.get(name, ()) or bool(is_token)
+    is_accounts = resource == ROLE_BINDINGS and dig(obj, "metadata", "labels", ACCOUNT_LABEL)
+    is_known = name in _TRACES or Key.of(obj).name in _FURNITURE.get(name, ())
+    return is_known or bool(is_token or is_accounts)
 
 
 def _marked(resource: Resource, obj: Object) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
+from tenantry.api.wellknown import ACCOUNT_LABEL
 from tenantry.apply.objects.ownership import OWNER_ANNOTATION, OWNER_LABEL, is_applied
 from tenantry.apply.objects.policy import HELM_HOOK, KEEP
 from tenantry.kube.objects import Object, Resource, dig, is_deleting
@@ -13,7 +14,7 @@ from tenantry.kube.rest.client import FIELD_MANAGER, Client, Selection
 from tenantry.kube.rest.discovery import AGGREGATED, resources_in
 
 ACCOUNT_NAME = "kubernetes.io/service-account.name"
-_TELLING = {OWNER_LABEL, OWNER_ANNOTATION, HELM_HOOK, ACCOUNT_NAME, *KEEP}
+_TELLING = {OWNER_LABEL, OWNER_ANNOTATION, HELM_HOOK, ACCOUNT_NAME, ACCOUNT_LABEL, *KEEP}
 _LONGEST_VALUE = 600
 _NOT_LISTED = (HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED)
 

@@ -72,10 +72,12 @@ class Target:
     drift: DriftWatch
     account: str | None = None
     """Whom to apply as. Watching and deleting do without, since it may be deleted first."""
+    account_group: str | None = None
 
     @property
     def applying_client(self) -> Client:
-        return self.client.impersonating(self.account) if self.account else self.client
+        client, account = self.client, self.account
+        return client.impersonating(account, self.account_group) if account else client
 
     async def are_intact(self, entries: Iterable[Entry]) -> bool:
         for entry in entries:

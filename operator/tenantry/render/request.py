@@ -19,6 +19,8 @@ class Lookup:
     """A tenant's, already checked to hold only inline data."""
     impersonate: str | None = None
     """A user of the cluster that `host` reaches."""
+    group: str | None = None
+    """That user's only one."""
     host: "Connection | None" = None
 
 
@@ -40,6 +42,8 @@ class Request:
     lookup: Lookup | None = None
     cluster: "Client | None" = None
     """The target. A chart is told its version and its kinds, and nothing else by this way."""
+    api_versions: tuple[str, ...] = ()
+    """Without a `cluster`: what a chart is told is served, beside what Helm knows itself."""
     release: str = ""
     """The name of a chart's release. By default the instance's."""
     revision: int = 1

@@ -143,7 +143,7 @@ async def test_kustomize_names_the_cause(engines, tmp_path, files, cause):
 
 
 def init(folder):
-    commands.init(folder, operator_namespace="a")
+    commands.init(str(folder), operator_namespace="a")
 
 
 def test_init_makes_the_same_of_a_chart_from_windows(tmp_path, capsys):
@@ -165,7 +165,7 @@ def test_init_passes_over_what_is_hidden_or_ignored(tmp_path, capsys):
     write(tmp_path, {**files, "logo.png": b"\xff", ".venv/pyvenv.cfg": ""})
     (tmp_path / ".venv/python").symlink_to(BIN / "python")
     init(tmp_path)
-    behaviors = yaml.load(capsys.readouterr().out, source="")["spec"]["behaviors"]
+    behaviors = yaml.load_all(capsys.readouterr().out, source="")[0]["spec"]["behaviors"]
     assert set(behaviors["source"]["files"]) == set(files)
     assert list(behaviors["crds"]) == ["Cafes.example.com/v1"]
 

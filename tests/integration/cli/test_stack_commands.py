@@ -266,13 +266,10 @@ def test_a_chart_goes_from_init_to_ready_and_its_password_is_no_change(host, fol
     made = offline(
         "init", folder("chart", CHART | {"values.schema.json": json.dumps(VALUES_SCHEMA)})
     )
-    assert objects(made)[0]["spec"]["serviceAccountName"] == "keybox"
     configuration, box = write("c.yaml", made.stdout), write("i.yaml", instance("box", "KeyBox"))
     assert "# KeyBox default/box, hook: pre-upgrade" in offline("render", configuration, box).stdout
 
     host("apply", "-f", configuration)
-    for hint in (line for line in made.stderr.splitlines() if line.startswith("kubectl")):
-        host(*hint.replace("NAMESPACE", "default").split()[1:])
     host.wait_ready("stackconfiguration", "keybox", "tenantry-system")
     assert "spec.size" in host.refusal("apply", "-f", "-", stdin=instance("x", "KeyBox", size=1))
     host("apply", "-f", box)
@@ -295,7 +292,7 @@ def test_a_chart_goes_from_init_to_ready_and_its_password_is_no_change(host, fol
 )
 def test_init_detects_the_engine(host, folder, engine, files, name):
     made = offline("init", folder("x", files), "--kind", "Thing")
-    assert objects(made)[0]["spec"]["behaviors"]["engine"] == {"type": engine}
+    assert objects(made)[0]["spec"]["behaviors"]["engine"]["type"] == engine
     host("apply", "--dry-run=server", "-f", "-", stdin=made.stdout)
     rendered = offline("render", "-", stdin=f"{made.stdout}---\n{instance('i', 'Thing')}")
     assert objects(rendered)[0]["metadata"]["name"] == name
@@ -311,13 +308,3 @@ def test_null_drops_a_default_of_a_chart_that_init_made_a_kind_of(folder):
     made = offline("init", folder("x", chart), "--kind", "Thing").stdout
     rendered = offline("render", "-", stdin=f"{made}---\n{instance('i', 'Thing', probe=None)}")
     assert objects(rendered)[0]["metadata"]["name"] == "0-values"
-
-
-def test_init_says_what_cannot_be_inline(folder):
-    binary = folder("binary", CHART | {"files/blob": b"\xff"})
-    assert "files/blob is binary" in refusal(offline("init", binary))
-    large = folder("large", {"a.yaml": PLAIN + "# " + "<" * 50_000})
-    assert "kubectl apply takes 255 KiB" in refusal(offline("init", large))
-
-    made = objects(offline("init", binary, "--config-map", "box"))[0]
-    assert made["spec"]["behaviors"]["source"] == {"configMap": {"name": "box"}}

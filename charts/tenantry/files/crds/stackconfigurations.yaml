@@ -50,6 +50,127 @@ spec:
             required:
             - behaviors
             properties:
+              account:
+                description: Apply as an account that the operator keeps for each instance.
+                type: object
+                properties:
+                  roles:
+                    description: ClusterRoles that the account gets in the instance's namespace.
+                    type: array
+                    items:
+                      type: string
+                      minLength: 1
+                  clusterRoles:
+                    description: ClusterRoles that it gets everywhere. This and the next two need allowClusterScope.
+                    type: array
+                    items:
+                      type: string
+                      minLength: 1
+                  namespaces:
+                    description: Other namespaces that children may be in. A * stands for any text.
+                    type: array
+                    items:
+                      type: string
+                      minLength: 1
+                  clusterGrants:
+                    description: What roles and bindings outside the instance's namespace may grant. By
+                      default nothing.
+                    type: object
+                    properties:
+                      rules:
+                        description: The most that the roles among the children may hold.
+                        type: array
+                        items:
+                          type: object
+                          required:
+                          - verbs
+                          properties:
+                            apiGroups:
+                              description: As in a Role.
+                              type: array
+                              items:
+                                type: string
+                            resources:
+                              description: As in a Role.
+                              type: array
+                              items:
+                                type: string
+                            resourceNames:
+                              description: As in a Role.
+                              type: array
+                              items:
+                                type: string
+                            nonResourceURLs:
+                              description: As in a ClusterRole.
+                              type: array
+                              items:
+                                type: string
+                            verbs:
+                              description: As in a Role.
+                              type: array
+                              items:
+                                type: string
+                      roles:
+                        description: Other roles that may be bound, such as ClusterRole/view.
+                        type: array
+                        items:
+                          type: string
+                          pattern: ^(Cluster)?Role/.
+                      subjects:
+                        description: 'Beside the namespace''s own accounts: User/NAME, Group/NAME, ServiceAccount/NAMESPACE/NAME.'
+                        type: array
+                        items:
+                          type: string
+                          pattern: ^(User|Group|ServiceAccount/.+)/.
+                  grants:
+                    description: What those in it may grant. By default nothing.
+                    type: object
+                    properties:
+                      rules:
+                        description: The most that the roles among the children may hold.
+                        type: array
+                        items:
+                          type: object
+                          required:
+                          - verbs
+                          properties:
+                            apiGroups:
+                              description: As in a Role.
+                              type: array
+                              items:
+                                type: string
+                            resources:
+                              description: As in a Role.
+                              type: array
+                              items:
+                                type: string
+                            resourceNames:
+                              description: As in a Role.
+                              type: array
+                              items:
+                                type: string
+                            nonResourceURLs:
+                              description: As in a ClusterRole.
+                              type: array
+                              items:
+                                type: string
+                            verbs:
+                              description: As in a Role.
+                              type: array
+                              items:
+                                type: string
+                      roles:
+                        description: Other roles that may be bound, such as ClusterRole/view.
+                        type: array
+                        items:
+                          type: string
+                          pattern: ^(Cluster)?Role/.
+                      subjects:
+                        description: 'Beside the namespace''s own accounts: User/NAME, Group/NAME, ServiceAccount/NAMESPACE/NAME.'
+                        type: array
+                        items:
+                          type: string
+                          pattern: ^(User|Group|ServiceAccount/.+)/.
               serviceAccountName:
                 description: Apply as this account of each instance's namespace.
                 type: string

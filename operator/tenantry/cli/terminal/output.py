@@ -9,6 +9,7 @@ from tenantry.kube.objects import Object
 
 # A block has no escapes, and these would not read back from one as they were.
 _NEEDS_ESCAPE = re.compile("[\r\x85\u2028\u2029]")
+_WORD = re.compile(r"[\w./*-]*", re.ASCII)
 
 
 def print_document(document: Object, style: Format | None) -> None:
@@ -25,16 +26,31 @@ def print_table(rows: list[dict[str, str]]) -> None:
         print("   ".join(map(str.ljust, line, widths)).rstrip())
 
 
-def as_yaml(document: Object) -> str:
+def as_yaml(document: Object, *, words_inline: bool = False) -> str:
     """With text of several lines as blocks, which people can read and compare line by line."""
-    from yaml import CSafeDumper, CSafeLoader, ScalarEvent, emit, parse
+    from yaml import (
+        CSafeDumper,
+        CSafeLoader,
+        ScalarEvent,
+        SequenceEndEvent,
+        SequenceStartEvent,
+        emit,
+        parse,
+    )
 
     from tenantry.kube import yaml
 
     events = list(parse(yaml.dump(document), CSafeLoader))
-    for event in events:
-        if isinstance(event, ScalarEvent) and _fits_a_block(event.value):
-            event.style = "|"
+    words_to_the_end = False
+    for event in reversed(events):
+        if isinstance(event, ScalarEvent):
+            words_to_the_end = words_to_the_end and bool(_WORD.fullmatch(event.value))
+            if _fits_a_block(event.value):
+                event.style = "|"
+            continue
+        if isinstance(event, SequenceStartEvent) and words_to_the_end:
+            event.flow_style = True
+        words_to_the_end = words_inline and isinstance(event, SequenceEndEvent)
     return str(emit(events, Dumper=CSafeDumper, allow_unicode=True, width=2**30))
 
 

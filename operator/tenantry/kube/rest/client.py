@@ -72,11 +72,15 @@ class Client:
         self._session = connection.open_session()
         self._identity: dict[str, str] = {}
 
-    def impersonating(self, user: str) -> Self:
-        """A client that shares this one's connections, and is closed with it."""
+    def impersonating(self, user: str, group: str | None = None) -> Self:
+        """A client that shares this one's connections, and is closed with it.
+
+        With a `group`, a service account does not get the groups that it would have by itself.
+        """
         self.connection.check_can_impersonate(user)
         other = copy.copy(self)
         other._identity = {"Impersonate-User": user}
+        other._identity |= {"Impersonate-Group": group} if group else {}
         return other
 
     async def __aenter__(self) -> Self:

@@ -86,11 +86,11 @@ class Connection:
             message = f"cannot act as {user}, since the kubeconfig's `as` already acts as {own}"
             raise NeedsChange("BadKubeconfig", message)
 
-    async def kubeconfig_as(self, user: str) -> bytes:
+    async def kubeconfig_as(self, user: str, group: str | None = None) -> bytes:
         """For a program that is to reach the same server, with no plugin or file of ours."""
         self.check_can_impersonate(user)
         try:
-            entry = {**await self._user(), "as": user}
+            entry = {**await self._user(), "as": user, **({"as-groups": [group]} if group else {})}
         except NoCredentials as error:
             raise Unreachable(f"cannot reach {self.server}: {error}") from None
         cluster = {**self.cluster, **({"proxy-url": self.proxy} if self.proxy else {})}

@@ -30,6 +30,7 @@ async def render(request: Request, charts: Charts) -> Rendered:
     revision = request.revision
     if not request.cluster:
         command = ["template", "--include-crds", *["--is-upgrade"] * (revision > 1)]
+        command += [f"--api-versions={name}" for name in request.api_versions]
         with tempfile.TemporaryDirectory(prefix="tenantry-helm-") as home:
             output = await _run(request, command, chart.folder, Path(home), {})
         return await asyncio.to_thread(helm_output.from_stream, output)

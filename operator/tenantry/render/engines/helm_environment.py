@@ -55,7 +55,7 @@ async def connected(
     if lookup:
         kubeconfig = lookup.kubeconfig
         if lookup.host and lookup.impersonate:
-            kubeconfig = await lookup.host.kubeconfig_as(lookup.impersonate)
+            kubeconfig = await lookup.host.kubeconfig_as(lookup.impersonate, lookup.group)
         assert kubeconfig
         write_private(file, kubeconfig)
         yield {"KUBECONFIG": str(file)}

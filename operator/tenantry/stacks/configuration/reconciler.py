@@ -210,7 +210,7 @@ class ConfigurationReconciler(Reconciler[StackConfiguration]):
             waiter=current_request.get(),
             revision=goal,
             revisions=revisions.by_id,
-            permissions=Permissions.of(spec),
+            permissions=Permissions.of(spec, context.settings.namespace),
             in_batches=spec.rollout is not None,
             status_room=frozenset(status_room(crd, gvk.version)),
         )

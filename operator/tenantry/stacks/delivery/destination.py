@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from http import HTTPStatus
 from typing import Self
 
+from tenantry.api.stackconfiguration import Account
 from tenantry.api.virtualcluster import VirtualCluster
 from tenantry.apply.inventory import Inventory
 from tenantry.apply.objects.normalize import normalize
@@ -11,11 +12,12 @@ from tenantry.apply.objects.ownership import Owner
 from tenantry.apply.resolve import Scope
 from tenantry.apply.target import Target
 from tenantry.clusters.names import tenant_in
-from tenantry.kube.kinds import CRDS, NAMESPACES
+from tenantry.kube.kinds import CLUSTER_ROLES, CRDS, NAMESPACES, ROLES
 from tenantry.kube.objects import Key, Object, dig
 from tenantry.kube.problems import NotYet, Transient, ignoring
 from tenantry.render.request import Lookup
-from tenantry.stacks.delivery.output import RenderInputs
+from tenantry.stacks.delivery.output import Output, RenderInputs
+from tenantry.stacks.spec import grants
 from tenantry.stacks.spec.behavior import Step
 from tenantry.stacks.spec.permissions import Placement
 
@@ -26,13 +28,26 @@ class Destination:
     scope: Scope
     lookup: Lookup | None = None
     tenant: VirtualCluster | None = None
+    account: Account | None = None
 
     @classmethod
     def on_host(cls, host: Target, placement: Placement) -> Self:
         if not (user := placement.user):
-            return cls(host, placement.scope)
-        lookup = Lookup(impersonate=user, host=host.client.connection)
-        return cls(replace(host, account=user), placement.scope, lookup)
+            return cls(host, placement.scope, account=placement.account)
+        lookup = Lookup(impersonate=user, group=placement.group, host=host.client.connection)
+        target = replace(host, account=user, account_group=placement.group)
+        return cls(target, placement.scope, lookup, account=placement.account)
+
+    async def check_grants(self, owner: Owner, output: Output) -> None:
+        """Before anything of the output is applied, and before any of its hooks runs."""
+        if not (account := self.account):
+            return
+        client, home = self.target.client, self.scope.namespace
+        for role in grants.check(output.objects, output.hooks, account, home):
+            kind, key = role.name
+            live = await client.get(ROLES if kind == ROLES.kind else CLUSTER_ROLES, key)
+            if live and not (role.rules and owner.has(live, "")):
+                grants.check_live(role.name, live, account, home)
 
     def inputs_for(
         self, instance: Object, step: Step, source_digest: str, inventory: Inventory

@@ -13,6 +13,7 @@ from tenantry.apply.objects.policy import ttl_of
 from tenantry.kube.kinds import CRDS
 from tenantry.kube.objects import Key, Object, dig
 from tenantry.kube.problems import NeedsChange, NotYet
+from tenantry.stacks.spec.grants import roles_first
 from tenantry.stacks.spec.names import HOOK_PART, RETRY
 
 _RUN_TO_COMPLETION = {"Job", "Pod"}
@@ -27,6 +28,8 @@ async def run(
     due = hooks_for(event, hooks)
     if not due:
         return
+    if owned.target.account:
+        due = roles_first(due)
     if notes.hooks is None or notes.hooks.release != release:
         notes.hooks = HookProgress(release=release, passed=[])
     progress, passed = notes.hooks, notes.hooks.passed

@@ -201,6 +201,7 @@ class Release:
                 self.destination.install_crds, upgrading=self.options.upgrade_crds
             ),
         )
+        await self.destination.check_grants(self.owned.owner, output)
         notes.reads = self.children.kinds_read if self.children else []
         is_new = inputs.release and inputs.release != notes.release
         if output.charts.keys() - stored.keys() or (is_new and notes.pending != inputs.charts):

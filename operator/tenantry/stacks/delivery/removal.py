@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from tenantry.apply.inventory import Entry
 from tenantry.apply.resolve import Scope
 from tenantry.apply.target import Target
-from tenantry.kube.objects import Object
 from tenantry.kube.problems import NeedsChange, Transient
 from tenantry.stacks.delivery import hooks
+from tenantry.stacks.delivery.account import NO_ROLE, Accounts
 from tenantry.stacks.delivery.destination import Destination
 from tenantry.stacks.delivery.identity import steps_in
+from tenantry.stacks.delivery.output import Output
 from tenantry.stacks.delivery.slot import Slot
 from tenantry.stacks.spec.names import GIVEN_UP, SKIP_HOOKS, asks_to, is_hook, part_of
 from tenantry.stacks.spec.permissions import Permissions
@@ -19,6 +20,7 @@ from tenantry.stacks.spec.permissions import Permissions
 @dataclass(frozen=True)
 class Removal:
     permissions: Permissions
+    accounts: Accounts
     find: Callable[[str], Awaitable[Target | None]]
     """An inventory's cluster, with the operator's own rights. None if it is no more."""
     runs_hooks: bool = True
@@ -54,36 +56,40 @@ class Removal:
         # Until it has taken the release over, that is not this instance's to uninstall.
         is_released = notes.has_begun and not slot.notes.predecessor
         stored = await slot.stored(notes.charts) if is_released else {}
-        released = [hook for chart in stored.values() for hook in chart["hooks"]]
+        released = Output.of(stored.values())
         await self._run_hooks(slot, step, target, released, "pre-delete")
         if is_released:
             await slot.history(step, target).delete()
-        if released or not is_last:
+        if released.hooks or not is_last:
             owned.retarget(target)
             owned.inventory.revisions.pop(part_of(step), None)
             (await owned.prune(is_doomed)).check_gone("Deleting")
         await self._run_hooks(slot, step, target, released, "post-delete")
 
     async def _run_hooks(
-        self, slot: Slot, step: str, target: Target, released: list[Object], event: str
+        self, slot: Slot, step: str, target: Target, released: Output, event: str
     ) -> None:
         """Also when its kind is no longer configured."""
-        if not (released and self.runs_hooks) or asks_to(SKIP_HOOKS, slot.instance):
+        if not (released.hooks and self.runs_hooks) or asks_to(SKIP_HOOKS, slot.instance):
             return
         if slot.tenant:
             where = Destination(target, Scope(slot.namespace_of(step)))
         elif self.permissions.allow_charts_on_host:
-            where = Destination.on_host(target, self.permissions.on_host(slot.instance))
+            placement = self.permissions.on_host(slot.instance)
+            where = Destination.on_host(target, placement)
         else:
             return
         slot.owned.retarget(where.target, where.scope)
         notes = slot.notes.of_step(step)
         try:
             await slot.settle()
-            await hooks.run(slot.owned, notes, released, event, notes.release or "")
+            if where.account and hooks.hooks_for(event, released.hooks):
+                await self.accounts.bind(slot.owned.owner, placement)
+                await where.check_grants(slot.owned.owner, released)
+            await hooks.run(slot.owned, notes, released.hooks, event, notes.release or "")
         except Transient as error:
             # The namespace or the account went first. Waiting would hold their deletion up.
-            if error.reason != "Forbidden" or "exceeded quota" in error.message:
+            if error.reason not in ("Forbidden", NO_ROLE) or "exceeded quota" in error.message:
                 raise
         except NeedsChange as error:
             message = f"{error.message}, or annotate the instance with {SKIP_HOOKS}=true"

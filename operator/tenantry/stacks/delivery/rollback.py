@@ -95,6 +95,7 @@ async def _go_back(release: Release, attempt: Attempt, healthy: Healthy) -> NoRe
         if stored.keys() != set(healthy.outputs):
             raise release.slot.output_record.unusable("it lacks the output to roll back to")
         output, name = Output.of(stored.values()), f"{healthy.release}/{attempt.rollback}"
+        await release.destination.check_grants(owned.owner, output)
         await hooks.run(owned, notes, output.hooks, "pre-rollback", name)
         notes.owed = "post-rollback"
         await release.put(output.objects, _APPLIED)

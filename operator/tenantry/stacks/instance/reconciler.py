@@ -20,6 +20,7 @@ from tenantry.kube.rest.client import Selection
 from tenantry.manager.context import ControllerContext
 from tenantry.manager.markers import deletion_markers
 from tenantry.render.redaction import hiding_values_of
+from tenantry.stacks.delivery.account import Accounts
 from tenantry.stacks.delivery.history import NO_HELM_RECORD
 from tenantry.stacks.delivery.identity import NOT_MOVED
 from tenantry.stacks.delivery.output import Renderer
@@ -111,6 +112,8 @@ class InstanceReconciler(Reconciler[Unstructured]):
 
     async def forget(self, key: Key) -> None:
         self._track(key, InstanceState(movable=False) if key in self.instances.objects else None)
+        if self.instances.synced.is_set() and key not in self.instances.objects:
+            await self._unbind(key)  # Somebody may have taken its finalizer off.
 
     async def converge(self, instance: Reconciled) -> None:
         config, slots = self.config, await self._open(instance)
@@ -143,11 +146,16 @@ class InstanceReconciler(Reconciler[Unstructured]):
             await (
                 slots.orphan if is_used and await self._is_orphaned(instance) else slots.delete
             )()
+            await self._unbind(instance.key)
             # Not left to the frame: the server's refusal of this write can quote the spec too.
             await self.finalizer.remove(instance)
 
     async def report_problem(self, instance: Reconciled, problem: Problem) -> None:
         await self._report(instance, self._opened.get(instance.key), problem)
+
+    async def _unbind(self, key: Key) -> None:
+        account = self.config.permissions.account
+        await self._context.shared(Accounts).unbind(self.gvk.name, key, account)
 
     async def _open(self, instance: Reconciled) -> Slots:
         slots = Slots(self._context, instance, self.gvk.name, self.config.permissions)

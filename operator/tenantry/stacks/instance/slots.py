@@ -13,6 +13,7 @@ from tenantry.controller.status import Reconciled
 from tenantry.kube.objects import Key
 from tenantry.kube.problems import NotYet, Unreachable
 from tenantry.manager.context import ControllerContext
+from tenantry.stacks.delivery.account import Accounts
 from tenantry.stacks.delivery.destination import Destination
 from tenantry.stacks.delivery.removal import Removal
 from tenantry.stacks.delivery.slot import Slot
@@ -37,7 +38,7 @@ class Slots:
         self._permissions = permissions
         self._clusters = context.shared(Clusters)
         self._records = context.shared(RecordIndex)
-        self._removal = Removal(permissions, self._clusters.named)
+        self._removal = Removal(permissions, context.shared(Accounts), self._clusters.named)
         self._guards: dict[Slot, DeletionGuard] = {}
         self._entered: dict[Key | None, Slot] = {}
 

@@ -17,6 +17,7 @@ from tenantry.manager.context import ControllerContext
 from tenantry.render.redaction import hiding_values_of, without_values
 from tenantry.render.request import Lookup
 from tenantry.stacks.delivery import identity, rollback
+from tenantry.stacks.delivery.account import Accounts
 from tenantry.stacks.delivery.children import Children
 from tenantry.stacks.delivery.destination import Destination
 from tenantry.stacks.delivery.health import check_health
@@ -165,6 +166,7 @@ class Steps:
 
     async def _reach(self, placement: Placement) -> Destination:
         if not (key := placement.tenant):
+            await self.context.shared(Accounts).bind(self.slots.owner, placement)
             return Destination.on_host(self.context.applier.target, placement)
         clusters = self.context.shared(Clusters)
         if (live := await clusters.look_up(key)) is None:

@@ -1,1 +1,1 @@
-"""A first StackConfiguration from a folder, so that nobody has to start from an empty file."""
+"""All that a new stack needs, from its templates, so that nobody starts from an empty file."""

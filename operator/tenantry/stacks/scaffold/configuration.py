@@ -1,210 +1,163 @@
-"""Makes a StackConfiguration of a folder: finds its engine, its files, a kind and a schema."""
+"""Makes all that a new stack needs: its StackConfiguration, its source and its roles."""
 
-import json
-import os
-import re
 import shlex
-import unicodedata
-from collections.abc import Iterator
-from fnmatch import fnmatchcase
-from pathlib import Path, PurePosixPath
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 
 from tenantry.api.stackconfiguration import CONFIGURATIONS
-from tenantry.kube import yaml
-from tenantry.kube.objects import DNS_NAME, Key, Object
-from tenantry.kube.problems import NeedsChange
+from tenantry.kube.kinds import SERVICES
+from tenantry.kube.objects import Key, Object, Resource
+from tenantry.kube.problems import Problem
 from tenantry.kube.schema import PRESERVE
-from tenantry.render import limits
-from tenantry.render.documents import MANIFEST_SUFFIXES, check_size, files_in, has_suffix
-from tenantry.render.engines import kustomize_guard, plain
-from tenantry.render.engines.registry import is_helm
+from tenantry.render.engines import helm_files
+from tenantry.render.engines.registry import Engines, is_helm
 from tenantry.stacks.preview.files import Configuration
-from tenantry.stacks.scaffold import values_schema
-from tenantry.stacks.spec.crd import plural_of
+from tenantry.stacks.scaffold import builtin, mentions, names, packing, values_schema
+from tenantry.stacks.scaffold.needs import Needs, Reach
+from tenantry.stacks.scaffold.origin import Origin, read_files
+from tenantry.stacks.scaffold.roles import Document, Roles
+from tenantry.stacks.scaffold.survey import Survey
+from tenantry.stacks.spec.plan import GVK
 
-# `kubectl apply` copies an object into an annotation, and those may hold 256 KiB.
-_LARGEST = 255 * 1024
-_LONGEST_PLURAL = 63
-_TEMPLATE_SUFFIXES = (*MANIFEST_SUFFIXES, ".j2", ".tpl")
-# Not any `{{`: plain manifests hold other programs' templates, such as alerts.
-_JINJA = re.compile(rb"\{\{[^}]*(?<![\w.$])(spec|metadata)\b|\{%-? *(if|for|set|include|import)\b")
-_HELM_2 = re.compile(rb"TillerVersion|\bcrd-install\b")
-_CLUSTER_SCOPED = re.compile(
-    rb"^kind: *(Namespace|ClusterRole(Binding)?|CustomResourceDefinition|PersistentVolume"
-    rb"|(Storage|Priority|Ingress|Runtime)Class|\w+WebhookConfiguration|APIService)\s*$",
-    re.MULTILINE,
-)
+_NAME = {"type": "string", "minLength": 1}
 
 
-def scaffold(
-    folder: Path,
-    *,
-    kind: str | None,
-    group: str,
-    engine: str | None,
-    config_map: str | None,
-    namespace: str,
-) -> tuple[Object, list[str]]:
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    kind: str | None
+    plural: str | None
+    group: str
+    namespace: str
+    """The operator's."""
+    config_map: str | None = None
+    into_tenant: bool = False
+    values: Sequence[Object] = ()
+    api_versions: Sequence[str] = ()
+
+
+async def scaffold(origin: Origin, options: Options) -> tuple[list[Document], list[str]]:
     """With notes on what was made, and on what is left to do."""
-    root = folder.resolve()
-    engine = engine or _detect(root)
-    files = _read(root, engine)
-    if engine == "kustomize" and kustomize_guard.kustomizations_in(root):
-        kustomize_guard.check_base(root, root)
-    elif engine == "yaml":
-        plain.read(root, "")
-    kind = kind or _kind_from(str(_map_in(files, "Chart.yaml").get("name") or root.name))
-    _check_names(kind, group)
-    name = kind.lower()
-    entry = {"schema": _schema(files, engine), "hooks": {"reconcile": [{"directory": ""}]}}
-    source = {"configMap": {"name": config_map}} if config_map else _inline(files, folder, name)
-    behaviors = {
-        "engine": {"type": engine},
-        "source": source,
-        "crds": {f"{kind}.{group}/v1": entry},
-    }
-    account = {"serviceAccountName": name} if is_helm(engine) else {}
-    configuration = CONFIGURATIONS.new(
-        Key(namespace, name), spec={"behaviors": behaviors, **account}
-    )
+    is_chart = is_helm(origin.engine)
+    title = str((is_chart and origin.map_in("Chart.yaml").get("name")) or origin.name)
+    kind = options.kind or names.kind_from(title)
+    plural = options.plural or names.english_plural(kind)
+    names.check_names(kind, plural, options.group)
+    gvk, schema = GVK(kind, options.group, "v1"), _schema(origin)
+    engines, needs = Engines(shows_values=True), Needs()
+    survey = Survey(origin, gvk, engines, options.values, options.api_versions)
+    try:
+        engine = await _engine(survey, into_tenant=options.into_tenant)
+        if not options.into_tenant:
+            needs = await survey.needs(engine, schema)
+    finally:
+        await engines.close()
+    roles = Roles(Resource(gvk.api_version, kind, plural), needs)
+    roles.check()
+
+    entry: Object = {"plural": plural, "hooks": {"reconcile": [{"directory": origin.directory}]}}
+    spec: Object = {"behaviors": {"engine": engine, "crds": {str(gvk): entry}}}
+    notes = [f"Made the kind {kind} in {gvk.api_version}, rendered by the {origin.engine} engine."]
+    ours: Object = {}
+    if options.into_tenant:
+        entry["target"], ours = _target(origin, schema, title if is_chart else "default")
+        notes.append(f"An instance names its tenant in {entry['target']['virtualClusterFrom']}.")
+    else:
+        spec["account"] = roles.account()
+        spec |= {"allowClusterScope": True} if needs.reach is Reach.CLUSTER else {}
+    configuration = CONFIGURATIONS.new(Key(options.namespace, kind.lower()), spec=spec)
+
+    packed = options.config_map or f"{kind.lower()}-source"
+    spec["behaviors"]["source"] = origin.remote or {"configMap": {"name": packed}}
+    for smaller in values_schema.ever_smaller(schema):
+        entry["schema"] = _with_fields(smaller, ours)
+        if packing.fits(configuration):
+            break
+    sources = [] if origin.remote or options.config_map else _embed(origin, configuration, packed)
+    if options.config_map:
+        notes.append(
+            f"Create its source with: tar czf stack.tgz --exclude=.git -C"
+            f" {shlex.quote(str(origin.root))} . && kubectl create configmap {packed}"
+            f" --from-file=stack.tgz -n {options.namespace}"
+        )
     Configuration.checked(configuration)
-    if not config_map and (size := _size_as_annotation(configuration)) > _LARGEST:
-        cause = f"it would be {size >> 10} KiB, and kubectl apply takes {_LARGEST >> 10} KiB"
-        raise _not_inline(cause, folder, name)
-    notes = [f"Made the kind {kind} in {group}/v1, rendered by the {engine} engine."]
-    if config_map:
-        notes.append(f"Create its source with: {_packing(folder, config_map)} -n {namespace}")
-    return configuration, [*notes, *_hints(files, engine, name)]
+    documents = [("", configuration), *sources, *roles.documents()]
+    return documents, [*notes, *survey.notes, *roles.notes()]
 
 
-def _detect(root: Path) -> str:
-    if (root / "Chart.yaml").is_file():
-        return "helm2" if any(map(_HELM_2.search, _read(root, "helm").values())) else "helm"
-    if kustomize_guard.kustomizations_in(root):
-        return "kustomize"
-    files = _read(root, "jinja2")
-    for name in files:
-        if name.lower() in ("chart.yaml", "chart.yml") and (root / "templates").is_dir():
-            raise NeedsChange("InvalidSource", f"Helm reads {name} only under the name Chart.yaml")
-        if PurePosixPath(name).name in ("Chart.yaml", *kustomize_guard.NAMES):
-            message = f"{name} is not at the top of the folder: name its own, or set --engine"
-            raise NeedsChange("InvalidSource", message)
-    manifests = (text for name, text in files.items() if has_suffix(name))
-    has_j2 = any(has_suffix(name, (".j2",)) for name in files)
-    is_jinja = has_j2 or any(map(_JINJA.search, manifests))
-    return "jinja2" if is_jinja else "yaml"
+async def _engine(survey: Survey, *, into_tenant: bool) -> Object:
+    engine: Object = {"type": survey.origin.engine}
+    if survey.origin.engine != "kustomize":
+        return engine
+    keeps_names = True
+    if not into_tenant:
+        with suppress(Problem):
+            rendered = await survey.engines.render(survey.request(engine))
+            keeps_names = not all(map(_can_be_renamed, rendered.objects))
+    if keeps_names and not into_tenant:
+        survey.notes.append("Its objects keep their names, so a namespace can have one instance.")
+    return engine | {"kustomize": {"keepNames": keeps_names}}
 
 
-def _read(root: Path, engine: str) -> dict[str, bytes]:
-    """No hidden files, which hold editors' state and secrets. A kustomization may name one."""
-    paths = _paths(root, b"")
-    if engine == "kustomize":
-        kustomizations = [path for path in paths.values() if path.name in kustomize_guard.NAMES]
-        check_size(kustomizations, f"the text of the kustomizations in {root}")
-        paths = _paths(root, b"".join(map(Path.read_bytes, kustomizations)))
-    elif engine == "yaml":
-        paths = {name: path for name, path in paths.items() if has_suffix(name)}
-    elif is_helm(engine) and ".helmignore" in paths:
-        patterns = paths[".helmignore"].read_text("utf-8-sig", errors="replace")
-        paths = {name: path for name, path in paths.items() if not _is_ignored(name, patterns)}
-    check_size(paths.values(), str(root), limits.MAX_UNPACKED)
-    files = {name: path.read_bytes() for name, path in paths.items()}
-    if not any(has_suffix(name, _TEMPLATE_SUFFIXES) for name in files):
-        raise NeedsChange("InvalidSource", f"{root} holds no chart, template or manifest")
-    if is_helm(engine) and "Chart.yaml" not in files:
-        raise NeedsChange("InvalidSource", f"{root} has no Chart.yaml")
-    return files
+def _can_be_renamed(obj: Object) -> bool:
+    """Kustomize mends the references that it knows, and an address in a program is not one."""
+    known = builtin.KINDS.get(obj["kind"])
+    is_plain = known and known.namespaced and known.group == GVK.of(obj).group
+    return bool(is_plain and known != SERVICES and not obj["metadata"].get("namespace"))
 
 
-def _paths(root: Path, named: bytes) -> dict[str, Path]:
-    def is_hidden(name: str) -> bool:
-        is_named = name != ".git" and os.fsencode(name) in named
-        return name.startswith(".") and name != ".helmignore" and not is_named
-
-    return {path.relative_to(root).as_posix(): path for path in files_in(root, root, is_hidden)}
-
-
-def _is_ignored(name: str, helmignore: str) -> bool:
-    """Only the plain patterns. The file is kept, so that Helm itself applies the rest."""
-    patterns = [line.strip() for line in helmignore.splitlines()]
-    if name == ".helmignore" or any(pattern.startswith("!") for pattern in patterns):
-        return False
-    parts = name.split("/")
-    return any(
-        fnmatchcase(part, pattern.removesuffix("/"))
-        for pattern in patterns
-        for part in (parts[:-1] if pattern.endswith("/") else parts)
-    )
-
-
-def _kind_from(name: str) -> str:
-    unaccented = unicodedata.normalize("NFKD", name).encode("ascii", errors="ignore").decode()
-    kind = "".join(word[0].upper() + word[1:] for word in re.findall("[A-Za-z0-9]+", unaccented))
-    return kind if kind[:1].isalpha() else f"Stack{kind}"
-
-
-def _check_names(kind: str, group: str) -> None:
-    if not re.fullmatch("[A-Z][A-Za-z0-9]*", kind) or len(plural_of(kind)) > _LONGEST_PLURAL:
-        raise NeedsChange("Invalid", f"--kind must be a short name like WebApp, not {kind!r}")
-    is_domain = "." in group and DNS_NAME.fullmatch(group)
-    if not is_domain or f".{group}".endswith((".k8s.io", ".kubernetes.io")):
-        message = f"--group must be a domain of yours, like apps.example.com, not {group!r}"
-        raise NeedsChange("Invalid", message)
-
-
-def _schema(files: dict[str, bytes], engine: str) -> Object:
-    if not is_helm(engine):
+def _schema(origin: Origin) -> Object:
+    if not is_helm(origin.engine):
         return {"type": "object", PRESERVE: True}
-    values = _map_in(files, "values.yaml")
-    if declared := _map_in(files, "values.schema.json"):
-        return values_schema.from_json_schema(declared, values)
+    values = origin.map_in("values.yaml")
+    if declared := origin.map_in("values.schema.json"):
+        return values_schema.from_json_schema(declared, values, _subcharts(origin))
     return values_schema.from_values(values)
 
 
-def _map_in(files: dict[str, bytes], name: str) -> Object:
-    found = yaml.load_file(files.get(name, b""), source=name)
-    if found and not isinstance(found[0], dict):
-        raise NeedsChange("InvalidSource", f"{name} does not hold a map")
-    return found[0] if found else {}
+def _subcharts(origin: Origin) -> set[str]:
+    if not is_helm(origin.engine):
+        return set()
+    tree = helm_files.parse(origin.files, "")
+    named = {entry.get("alias") or entry["name"] for entry in tree.dependencies}
+    return named | {subchart.name for subchart in tree.subcharts}
 
 
-def _inline(files: dict[str, bytes], folder: Path, stack: str) -> Object:
-    texts = {}
-    for name, content in files.items():
-        try:
-            texts[name] = content.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            raise _not_inline(f"{name} is binary, or not UTF-8", folder, stack) from None
-        if has_suffix(name, _TEMPLATE_SUFFIXES):  # With a CR, it would print as one quoted line.
-            texts[name] = re.sub("\r\n?", "\n", texts[name])
-    return {"files": texts}
+def _target(origin: Origin, schema: Object, namespace: str) -> tuple[Object, Object]:
+    """With the schema of its two fields, the tenant's first."""
+    taken = {*schema.get("properties", ()), *_subcharts(origin)}
+    if is_helm(origin.engine):
+        own = {name: text for name, text in origin.files.items() if name.startswith("templates/")}
+        taken |= {*origin.map_in("values.yaml"), *mentions.values_in(own)}
+    cluster = names.free_field(("cluster", "virtualCluster"), taken)
+    chosen = names.free_field(("namespace", "targetNamespace"), taken)
+    namespace = names.namespace_from(namespace)
+    target = {
+        "virtualClusterFrom": f"spec.{cluster}",
+        "namespace": namespace,
+        "namespaceFrom": f"spec.{chosen}",
+    }
+    return target, {
+        cluster: {**_NAME, "description": "The VirtualCluster beside it to install into."},
+        chosen: {**_NAME, "description": f"The namespace in there. By default {namespace}."},
+    }
 
 
-def _size_as_annotation(configuration: Object) -> int:
-    text = json.dumps(configuration, ensure_ascii=False, separators=(",", ":"))
-    # Go writes each of these as an escape of six characters.
-    return len(text.encode(errors="replace")) + 5 * sum(map(text.count, "<>&"))
+def _with_fields(schema: Object, fields: Object) -> Object:
+    if not fields:
+        return schema
+    required = [*schema.get("required", ()), next(iter(fields))]
+    return schema | {"properties": schema.get("properties", {}) | fields, "required": required}
 
 
-def _not_inline(cause: str, folder: Path, name: str) -> NeedsChange:
-    message = f"{folder} cannot be inline: {cause}. Remove what the stack does not need"
-    return NeedsChange("NotInline", f"{message}, or add --config-map {name}")
-
-
-def _packing(folder: Path, config_map: str) -> str:
-    return (
-        f"tar czf stack.tgz --exclude=.git -C {shlex.quote(str(folder))} . &&"
-        f" kubectl create configmap {config_map} --from-file=stack.tgz"
-    )
-
-
-def _hints(files: dict[str, bytes], engine: str, name: str) -> Iterator[str]:
-    if is_helm(engine):
-        yield f"It is applied as the account {name} of each instance's namespace. There, run:"
-        yield f"kubectl create serviceaccount {name}"
-        yield (
-            f"kubectl create rolebinding {name} --clusterrole=edit"
-            f" --serviceaccount=NAMESPACE:{name}"
-        )
-    if found := next(filter(None, map(_CLUSTER_SCOPED.search, files.values())), None):
-        yield f"If it is to create a {found[1].decode()}, set spec.allowClusterScope to true."
+def _embed(origin: Origin, configuration: Object, config_map: str) -> list[Document]:
+    """Inline where that is possible, since people can read it there."""
+    files = read_files(origin.root, origin.engine) if origin.directory else origin.files
+    behaviors = configuration["spec"]["behaviors"]
+    packed, texts = behaviors["source"], packing.as_texts(files)
+    behaviors["source"] = {"files": texts}
+    if texts and packing.fits(configuration):
+        return []
+    behaviors["source"] = packed
+    key = Key(Key.of(configuration).namespace, config_map)
+    return [("The files, as an archive.", part) for part in packing.as_config_maps(files, key)]

@@ -3,13 +3,15 @@
 from dataclasses import dataclass
 from typing import Self
 
-from tenantry.api.stackconfiguration import StackConfigurationSpec, Target
+from tenantry.api.stackconfiguration import Account, Grants, StackConfigurationSpec, Target
 from tenantry.apply.resolve import Scope
 from tenantry.kube.objects import DNS_LABEL, Key, Object, dig
 from tenantry.kube.problems import NeedsChange
 from tenantry.stacks.spec.behavior import Step
 
 _LONGEST_NAMESPACE = 63
+# In place of the groups that the server would add, one of which is the operator's namespace's.
+_ANY_ACCOUNT = "system:serviceaccounts"
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,10 @@ class Placement:
     scope: Scope
     tenant: Key | None = None
     user: str | None = None
+    group: str | None = None
+    """The user's only one."""
+    account: Account | None = None
+    """If the operator keeps the user: what it gets, and what it may grant."""
 
 
 @dataclass(frozen=True)
@@ -27,27 +33,42 @@ class Permissions:
     trust_instances: bool
     allow_cluster_scope: bool
     allow_adoption: bool
+    account: Account | None = None
+    operator_namespace: str = ""
 
     @classmethod
-    def of(cls, spec: StackConfigurationSpec) -> Self:
+    def of(cls, spec: StackConfigurationSpec, operator_namespace: str = "") -> Self:
+        """A command gives no namespace, and acts with its user's rights in an account's place."""
         return cls(
             spec.service_account_name,
             spec.trust_instances,
             spec.allow_cluster_scope,
             spec.allow_adoption,
+            spec.account,
+            operator_namespace,
         )
 
     @property
     def allow_charts_on_host(self) -> bool:
-        return bool(self.service_account or self.trust_instances)
+        return bool(self.account or self.service_account or self.trust_instances)
 
     def check(self, step: Step) -> None:
         if step.charts and not (step.target or self.allow_charts_on_host):
             raise NeedsChange(
                 "UntrustedHelm",
                 "many charts let values add any object, which would be applied with the operator's"
-                " rights: set serviceAccountName, target.virtualClusterFrom or trustInstances",
+                " rights: set serviceAccountName, account, target.virtualClusterFrom or"
+                " trustInstances",
             )
+        if not (account := self.account):
+            return
+        if self.service_account:
+            raise NeedsChange("InvalidConfiguration", "set account or serviceAccountName, not both")
+        has_grants = account.cluster_grants.model_dump() != Grants().model_dump()
+        is_wide = account.cluster_roles or account.namespaces or has_grants
+        if is_wide and not self.allow_cluster_scope:
+            message = "account.clusterRoles, namespaces and clusterGrants need allowClusterScope"
+            raise NeedsChange("InvalidConfiguration", message)
 
     def place(self, instance: Object, step: Step) -> Placement:
         self.check(step)
@@ -55,8 +76,17 @@ class Permissions:
 
     def on_host(self, instance: Object) -> Placement:
         home = home_of(instance)
-        user = self.service_account and f"system:serviceaccount:{home}:{self.service_account}"
-        return Placement(Scope(home, confined=not self.allow_cluster_scope), user=user)
+        scope = Scope(home, confined=not self.allow_cluster_scope)
+        if self.account and not self.operator_namespace:
+            return Placement(scope, account=self.account)
+        if self.account:
+            # The UID is the one part of an instance's identity that its author cannot choose.
+            name = f"{instance['kind'].lower()}.{home}.{instance['metadata']['uid']}"
+            user = f"system:serviceaccount:{self.operator_namespace}:{name}"
+            return Placement(scope, user=user, group=_ANY_ACCOUNT, account=self.account)
+        if self.service_account:
+            return Placement(scope, user=f"system:serviceaccount:{home}:{self.service_account}")
+        return Placement(scope)
 
 
 def home_of(instance: Object) -> str:
