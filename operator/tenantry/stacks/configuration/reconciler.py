@@ -59,8 +59,6 @@ class ConfigurationReconciler(Reconciler[StackConfiguration]):
         self._renderer = renderer
         self._resolver = SourceResolver(context, renderer.sources)
         self._controllers: dict[str, InstanceController] = {}
-        self._crd_generations: dict[str, int] = {}
-        """Of each kind's CRD, when its controller listed the instances."""
         self._refused: dict[Key, dict[str, SchemaCheck]] = {}
         """For each configuration, the kinds whose new schema waits for their instances."""
 
@@ -86,7 +84,7 @@ class ConfigurationReconciler(Reconciler[StackConfiguration]):
         revisions, owned = await self._open(configuration)
         await self._list_forgotten(configuration, owned)
         if problems := await self._serve_all(configuration, revisions, owned):
-            raise problems[0]
+            raise next((problem for problem in problems if problem.reason == "InUse"), problems[0])
         await self._delete_crds(owned)
         await lock.claim(self._client, configuration.key, ())
 
@@ -186,15 +184,17 @@ class ConfigurationReconciler(Reconciler[StackConfiguration]):
                     await self._retire(configuration, gvk, owned, is_taken=is_taken)
                     continue
                 controller = await self._serve(configuration, gvk, revision, revisions)
+                with _collecting(problems):
+                    _check_vacated(configuration, controller.reconciler)
+                _advance(controller, rollout.batch if rollout else None)
                 if rollout:
-                    _advance(controller, rollout.batch)
                     in_use |= controller.reconciler.rollout.revisions_in_use()
-                _check_vacated(configuration, controller.reconciler)
         # Whatever is amiss may hide an instance that is still on an old revision.
         if not (problems and rollout):
             in_use.update(served_kinds(configuration.status).values())
             await self._resolver.keep_only(key, in_use)
-        return problems
+        # What needs somebody comes before what only needs time.
+        return sorted(problems, key=lambda p: (isinstance(p, NotYet), isinstance(p, _Unknown)))
 
     async def _serve(
         self, configuration: Configuration, gvk: GVK, goal: Revision | None, revisions: Revisions
@@ -213,17 +213,18 @@ class ConfigurationReconciler(Reconciler[StackConfiguration]):
             permissions=Permissions.of(spec, context.settings.namespace),
             in_batches=spec.rollout is not None,
             status_room=frozenset(status_room(crd, gvk.version)),
+            crd_generation=dig(crd, "metadata", "generation", default=0),
         )
         running = self._controllers.get(gvk.name)
         # No watch tells of what a new schema's defaults and pruning do to the instances.
-        generation = dig(crd, "metadata", "generation", default=0)
-        is_stale = self._crd_generations.get(gvk.name) != generation
+        is_stale = running and running.reconciler.config.crd_generation != config.crd_generation
         if running and (is_stale or running.reconciler.resource != resource):
             await self._controllers.pop(gvk.name).stop()
         if (controller := self._controllers.get(gvk.name)) is None:
             reconciler = InstanceReconciler(context, self._renderer, gvk, resource, config)
+            if running:
+                reconciler.rollout = running.reconciler.rollout
             controller = self._controllers[gvk.name] = InstanceController(context, reconciler)
-            self._crd_generations[gvk.name] = generation
             reconciler.instances.subscribe(partial(self._instance_changed, reconciler))
         await controller.configure(config)
         return controller
@@ -291,17 +292,22 @@ def _collecting(problems: list[Problem]) -> Iterator[None]:
         problems.append(problem)
 
 
-def _advance(controller: InstanceController, batch: int | str) -> None:
+def _advance(controller: InstanceController, batch: int | str | None) -> None:
+    """Raises until the last change has reached all instances, and has broken none."""
     reconciler = controller.reconciler
-    if not reconciler.rollout.knows(reconciler.instances.objects):
+    rollout, config = reconciler.rollout, reconciler.config
+    rollout.is_awaited, problem = True, None
+    if not rollout.knows(reconciler.instances.objects):
         raise _Unknown("Starting", "the instances have not all had a pass")
-    if reconciler.config.revision:
-        admitted, incomplete = reconciler.rollout.step(reconciler.config.revision.id, batch)
+    if config.revision and batch:
+        admitted, problem = rollout.step(config.revision.id, batch)
         for key in admitted:
             controller.queue.add(key)
-        if incomplete:
-            message = f"{reconciler.gvk.kind}: {incomplete.message}"
-            raise type(incomplete)(incomplete.reason, message)
+    if config.revision and not problem:
+        problem = rollout.outcome(config.revision.id, config.settings)
+    if problem:
+        raise type(problem)(problem.reason, f"{reconciler.gvk.kind}: {problem.message}")
+    rollout.is_awaited = False
 
 
 def _check_vacated(configuration: Configuration, reconciler: InstanceReconciler) -> None:

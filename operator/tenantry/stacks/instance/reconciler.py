@@ -57,6 +57,12 @@ class KindConfig:
     permissions: Permissions
     in_batches: bool
     status_room: frozenset[str]
+    crd_generation: int
+
+    @property
+    def settings(self) -> object:
+        """What can break an instance without being in a revision."""
+        return self.permissions, self.crd_generation
 
 
 @dataclass
@@ -64,6 +70,7 @@ class _Pass:
     instance: Reconciled
     owned: OwnedObjects
     """Its first inventory."""
+    settings: object
     status: Object = field(default_factory=dict)
 
 
@@ -158,15 +165,23 @@ class InstanceReconciler(Reconciler[Unstructured]):
         await self._context.shared(Accounts).unbind(self.gvk.name, key, account)
 
     async def _open(self, instance: Reconciled) -> Slots:
+        settings = self.config.settings
         slots = Slots(self._context, instance, self.gvk.name, self.config.permissions)
         await slots.load(is_new=not self.finalizer.is_on(instance))
-        self._opened[instance.key] = _Pass(instance, slots.first.owned)
+        self._opened[instance.key] = _Pass(instance, slots.first.owned, settings)
         return slots
 
     async def _choose_revision(
         self, instance: Reconciled, owned: OwnedObjects, goal: Revision
     ) -> Revision:
         notes, state = owned.inventory.notes, self.rollout.states.get(instance.key)
+        if (
+            state
+            and state.trouble is None
+            and state.settings != self._opened[instance.key].settings
+        ):
+            notes.trial = instance.obj["metadata"].get("generation", 1)
+            await owned.save()
         if notes.revision in (None, goal.id):
             notes.revision = goal.id
             return goal
@@ -200,6 +215,7 @@ class InstanceReconciler(Reconciler[Unstructured]):
             failed=problem is not None and not isinstance(problem, NotYet),
             on_trial=notes.trial == obj["metadata"].get("generation", 1),
             movable=not (is_deleting(obj) or asks_to(SUSPEND, obj)),
+            settings=opened and opened.settings,
         )
         self._track(instance.key, state)
         if room := self.config.status_room:
@@ -228,5 +244,6 @@ class InstanceReconciler(Reconciler[Unstructured]):
             del states[key]
         # The configuration waits on a change, and on the last instance when it is to go.
         is_on_trial = any(found and found.on_trial for found in (before, state))
-        if self.config.waiter and (self.config.in_batches or is_on_trial or state is None):
+        is_awaited = self.config.in_batches or self.rollout.is_awaited or is_on_trial
+        if self.config.waiter and (is_awaited or state is None):
             self.config.waiter.requeue_after(_PROGRESS_DELAY)

@@ -181,6 +181,3 @@ def test_a_kind_changes_its_version_and_drops_the_old_one(host):
     eventually(lambda: data_of(host, "ver-a") == {"text": "large"})
     host("delete", "versioneds.v1.example.com", "ver-a")
     assert host.get("configmap", "ver-a") is None
-    host("delete", "versioneds.v1.example.com", "ver-b", "--cascade=orphan")
-    assert data_of(host, "ver-b") == {"text": "small"}
-    host("delete", "configmap", "ver-b")

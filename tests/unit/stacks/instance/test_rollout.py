@@ -5,6 +5,29 @@ from tenantry.kube.objects import Key
 from tenantry.stacks.instance.rollout import InstanceState, Rollout, batch_size
 
 
+def test_only_instances_on_trial_count_against_a_change():
+    rollout, key = Rollout(), Key("a", "b")
+
+    def reason(*fields, **more):
+        rollout.states = {key: InstanceState(*fields, **more)}
+        return (problem := rollout.outcome("new", None)) and problem.reason
+
+    assert reason("new") is reason("new", "boom", failed=True) is reason("old", "boom") is None
+    assert reason("new", "boom", failed=True, on_trial=True) == "InstancesBroken"
+    assert reason("new", "boom", failed=True, on_trial=True, movable=False) is None
+    assert reason("old") == reason("new", settings="earlier") == "RollingOut"
+    assert reason("new", "starting", on_trial=True) == "RollingOut"
+    # A correction has not had its chance yet.
+    assert reason("old", "boom", failed=True, on_trial=True) == "RollingOut"
+
+
+def test_a_new_instance_is_not_waited_for():
+    rollout, old, new = Rollout(), Key("a", "old"), Key("a", "new")
+    assert not rollout.knows({old})
+    rollout.states[old] = InstanceState("one")
+    assert rollout.knows({old, new})
+
+
 @given(st.integers(1, 30), st.sampled_from([1, 4, "1%", "25%", "100%"]), st.integers(0, 40))
 def test_a_rollout_takes_one_batch_at_a_time_and_stops_in_the_batch_that_fails(count, batch, bad):
     rollout, size = Rollout(), batch_size(batch, count)
