@@ -147,6 +147,8 @@ def hand_over(
     fields: Object = {}
     for entry in merged:
         more = _without(entry["fieldsV1"], leaving if entry in theirs else ())
+        if obj.get("kind") == "Secret" and (text := more.pop("f:stringData", None)):
+            more = _union(more, {"f:data": text}) if more else {"f:data": text}  # as it is stored
         fields = _union(fields, more) if fields else more
     ours = {**theirs[0], "manager": FIELD_MANAGER, "operation": "Apply", "fieldsV1": fields}
     return [ours, *(entry for entry in _entries(obj) if entry not in merged)]

@@ -1,6 +1,7 @@
 """Brings one step of an instance to one revision, in Helm's order."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -33,6 +34,7 @@ from tenantry.stacks.spec.behavior import Step
 from tenantry.stacks.spec.names import CHILDREN, GIVEN_UP, part_of
 
 _RECORD_AGAIN_SECONDS = 60
+_LONGEST_TITLE = 256
 
 
 @dataclass(kw_only=True)
@@ -106,7 +108,9 @@ class Release:
                 told = f"failed: {problem.reason}" if failed else "underway"
                 await self.record(inputs, output, status, f"{action} {told}")
             raise
-        if inputs.charts:
+        if inputs.charts and notes.version > notes.deployed:
+            await self._record_return(inputs, output)
+        elif inputs.charts:
             notes.is_recorded = await self.record(inputs, output, DEPLOYED, f"{action} complete")
         elif notes.version:
             await self.history.delete()
@@ -165,6 +169,16 @@ class Release:
             return False
         output.record = None
         return True
+
+    async def _record_return(self, inputs: RenderInputs, output: Output) -> None:
+        """After an edit that was undone unapplied, which Helm would go on showing as the latest."""
+        notes, description = self.notes, f"Rollback to {inputs.version}"
+        output.record = await self.history.secrets.read(inputs.version)
+        with suppress(KeyError, TypeError):  # The record may be missing, or forged.
+            notes.chart = title_of(output.record or {})[:_LONGEST_TITLE]
+        notes.version = notes.deployed = notes.version + 1
+        inputs = replace(inputs, version=notes.version)
+        notes.is_recorded = await self.record(inputs, output, DEPLOYED, description)
 
     async def _in_helms_order(self, inputs: RenderInputs, output: Output, *, is_new: bool) -> None:
         owned, notes = self.owned, self.notes
