@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 from tenantry.controller.queue import WorkQueue
-from tenantry.render.engines.fair_limiter import FairLimiter
+from tenantry.render.fair_limiter import FairLimiter
 from tenantry.render.request import Request
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from tenantry.kube.objects import Object
 from tenantry.kube.problems import NeedsChange
 from tenantry.render.engines import helm, kustomize, plain
-from tenantry.render.engines.fair_limiter import FairLimiter
 from tenantry.render.engines.helm_charts import Charts
 from tenantry.render.engines.jinja import JinjaEngine
+from tenantry.render.fair_limiter import FairLimiter
 from tenantry.render.request import Rendered, Request
 
 ENGINE_TYPES = ("jinja2", "helm", "helm2", "helm3", "kustomize", "yaml")
