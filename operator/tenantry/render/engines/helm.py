@@ -12,7 +12,8 @@ from tenantry.kube.problems import NeedsChange, Transient
 from tenantry.programs.tools import ToolFailed, find_tool, run_tool
 from tenantry.render.engines import helm_output
 from tenantry.render.engines.helm_charts import Chart, Charts
-from tenantry.render.engines.helm_environment import connected, history, private_environment
+from tenantry.render.engines.helm_environment import connected, history
+from tenantry.render.helm_home import private_environment
 from tenantry.render.redaction import redacted
 from tenantry.render.request import Rendered, Request
 

@@ -13,8 +13,9 @@ from tenantry.kube.problems import NeedsChange, Problem, Transient
 from tenantry.programs.tools import ToolFailed, find_tool, run_tool
 from tenantry.render.documents import folder_in
 from tenantry.render.engines import helm_files
-from tenantry.render.engines.helm_environment import network_environment, private_environment
+from tenantry.render.engines.helm_environment import network_environment
 from tenantry.render.engines.helm_files import ChartTree, Files
+from tenantry.render.helm_home import private_environment
 from tenantry.render.redaction import without_logins
 
 _BUILD_TIMEOUT = 180

@@ -1,4 +1,4 @@
-"""What Helm may see: a home of its own, and a cluster only where `lookup` has limited rights."""
+"""What Helm may see: a made-up history, and objects only where `lookup` has limited rights."""
 
 import asyncio
 import json
@@ -18,16 +18,6 @@ from tenantry.programs.files import write_private
 from tenantry.render.request import Lookup
 
 _NETWORK = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR")
-
-
-def private_environment(home: Path) -> dict[str, str]:
-    folders = ("CACHE_HOME", "CONFIG_HOME", "DATA_HOME", "PLUGINS")
-    return {
-        "HOME": str(home),
-        "TMPDIR": str(home),
-        "HELM_NO_PLUGINS": "1",
-        **{f"HELM_{name}": str(home / name.lower()) for name in folders},
-    }
 
 
 def network_environment() -> dict[str, str]:

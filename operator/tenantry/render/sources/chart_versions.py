@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tenantry.kube.objects import digest, json_for_go
 from tenantry.programs.tools import ToolFailed, find_tool, run_tool
-from tenantry.render.engines.helm_environment import private_environment
+from tenantry.render.helm_home import private_environment
 from tenantry.render.transport.spec import invalid
 
 _NUMBER = "0|[1-9][0-9]{0,17}"
