@@ -81,14 +81,16 @@ async def report_quiet(dev: Host, host: Client, operator: Operator) -> None:
     before = operator.writes()
     await asyncio.sleep(IDLE_SECONDS)
     print(f"  writes in {IDLE_SECONDS} idle s: {beside_target(operator.writes() - before, 0)}")
+    report_restart(dev, "Ours", JINJA_INSTANCES)
 
-    operator.kill()
-    again = dev.start_operator()
-    passes = {"controller": "stacks/Ours.bench.example"}
-    eventually(
-        lambda: again.metric("tenantry_reconcile_seconds_count", **passes) >= JINJA_INSTANCES
-    )
-    work = again.writes() + len(again.handle.children())
+
+def report_restart(dev: Host, kind: str, instances: int) -> None:
+    dev.kill_operators()
+    again, passes = dev.start_operator(), {"controller": f"stacks/{kind}.bench.example"}
+    eventually(lambda: again.metric("tenantry_reconcile_seconds_count", **passes) >= instances)
+    # A program that has ended already shows in the time that the operator's children have used.
+    has_run = again.handle.cpu_times().children_user > 0
+    work = again.writes() + len(again.handle.children()) + has_run
     print(f"  writes and programs after a restart: {beside_target(work, 0)}")
 
 
@@ -101,6 +103,9 @@ async def one_round(*, is_last: bool) -> tuple[float, float, float, float]:
             await report_quiet(dev, host, operator)
         installs = await time_helm_installs(dev.folder, host, "installs")
         helm = await time_stack(host, "Charted", HELM_INSTANCES, "helm", CHART)
+        if is_last:
+            print(f"stacks: with {HELM_INSTANCES} Helm instances more")
+            report_restart(dev, "Charted", HELM_INSTANCES)
         return jinja, bare, helm, installs
 
 
@@ -111,7 +116,7 @@ async def main() -> None:
     report(
         f"stacks: {HELM_INSTANCES} Helm instances",
         helm,
-        {"helm install, two at a time": (installs, 1)},
+        {"helm install, two at a time": (installs, 0.75)},
     )
 
 

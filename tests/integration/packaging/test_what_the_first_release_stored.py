@@ -10,6 +10,7 @@ from tenantry.programs import processes
 from tests.support.care import cli
 from tests.support.host import assert_nothing_is_left
 from tests.support.objects import cluster_version, config_map
+from tests.support.platform import chart_files, history
 from tests.support.released import FIRST_RELEASE, released_operator
 from tests.support.stacks import CHART_YAML, Stack, config_map_template, data_of
 from tests.support.waiting import eventually
@@ -70,6 +71,50 @@ def test_a_pooled_tenant_its_snapshot_and_stack_instances_open_whole(bare, start
     obj = bare.get("vc", "shop")
     bare("delete", "vc", "shop")
     assert_nothing_is_left(bare, obj)
+
+
+def test_a_released_chart_becomes_a_release_and_none_of_its_objects_is_written(bare, start):
+    start(released=True)
+    more = """
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: served}
+spec:
+  replicas: 0
+  selector: {matchLabels: {app: served}}
+  template:
+    metadata: {labels: {app: served, drawn: x{{ randAlpha 8 }}}}
+    spec: {containers: [{name: c, image: none}]}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: hooked, annotations: {helm.sh/hook: "post-install,post-upgrade"}}
+"""
+    chart = Stack(bare, "Served", chart_files(extra=more), engine="helm", trustInstances=True)
+    base = {"a.yaml": "{apiVersion: v1, kind: ConfigMap, metadata: {name: base}}"}
+    overlay = Stack(bare, "Overlaid", base, engine="kustomize")
+    overlay.behaviors["engine"]["kustomize"] = {"kustomization": {"namePrefix": ""}}
+    chart.install().create("served", a=1)
+    overlay.install().create("laid")
+
+    def versions():
+        names = [("deployment", "served")]
+        names += [("configmap", name) for name in ("served", "hooked", "laid-base")]
+        return [bare.get(*name)["metadata"]["resourceVersion"] for name in names]
+
+    before = versions()
+    start(released=False)
+    eventually(lambda: chart.wait_for("served")["status"].get("releases"))
+    overlay.create("laid", a=1)
+    assert versions() == before
+    assert history(bare, "served", "default") == [(1, "deployed")]
+
+    chart.create("served", a=2)
+    assert history(bare, "served", "default") == [(1, "superseded"), (2, "deployed")]
+    chart.delete("served")
+    overlay.delete("laid")
+    assert not bare.list("secrets", "-l", "owner=helm")
 
 
 def test_data_that_was_lost_before_the_upgrade_is_not_taken_for_the_tenants(bare, start):

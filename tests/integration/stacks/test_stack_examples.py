@@ -5,8 +5,9 @@ from tests.support.host import CHECKOUT
 
 EXAMPLES = CHECKOUT / "manifests/examples"
 STACKS = EXAMPLES / "stacks"
-WITH_TENANTS = ["environment", "addon"]
-ON_THE_HOST = sorted({folder.name for folder in STACKS.iterdir()} - {*WITH_TENANTS})
+WITH_TENANTS = ["teams", "addon"]
+WITH_PODS = ["environment"]  # Tested on the dev node.
+ON_THE_HOST = sorted({folder.name for folder in STACKS.iterdir()} - {*WITH_TENANTS, *WITH_PODS})
 
 
 def last_in(name, file):
@@ -66,19 +67,19 @@ def a_diff_reaches_into_the_tenant(host, tmp_path):
     assert host.tenant("demo").get("namespace", "web") is None
 
 
-def an_environment_fills_its_tenant_and_takes_it_away(host):
-    wait_for(host, "environment")
+def a_team_cluster_fills_its_tenant_and_takes_it_away(host):
+    wait_for(host, "teams")
     assert host.tenant("staging").get("rolebinding", "team", "billing")
     assert host.get("namespace", "billing") is None
 
-    lines = host.cli("stack", "tree", "environment/staging").stdout.splitlines()
+    lines = host.cli("stack", "tree", "teamcluster/staging").stdout.splitlines()
     assert [" ".join(line.split()) for line in lines[-3:]] == [
         "└─Workspace/staging-shop default host Healthy",
         "├─Namespace/shop - default/staging Healthy",
         "└─RoleBinding/team shop default/staging Healthy",
     ]
 
-    host("delete", "environment", "staging")
+    host("delete", "teamcluster", "staging")
     assert host.get("virtualcluster", "staging") is None
     assert host.get("workspace", "staging-shop") is None
 
@@ -87,9 +88,9 @@ def an_environment_fills_its_tenant_and_takes_it_away(host):
 def test_the_examples_with_tenants_work(host, tmp_path):
     host("apply", "-f", EXAMPLES / "virtualcluster.yaml")
     install(host, WITH_TENANTS)
-    # A diff of the add-on's configuration covers the environment's Workspaces, so that goes first.
+    # A diff of the add-on's configuration covers the TeamCluster's Workspaces, so that goes first.
     wait_for(host, "addon")
     for name in WITH_TENANTS:
         it_becomes_ready_with_the_objects_that_render_prints(host, name)
     a_diff_reaches_into_the_tenant(host, tmp_path)
-    an_environment_fills_its_tenant_and_takes_it_away(host)
+    a_team_cluster_fills_its_tenant_and_takes_it_away(host)

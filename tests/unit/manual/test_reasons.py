@@ -46,6 +46,8 @@ _NOT_REASONS = {
         PassthroughEnvVars Registry SynchronizationController WorkloadUpdateStrategy Workloads""",
     "HTTP headers": "Authorization Connection Group Host Location Uid Upgrade User",
     "labels in the output of commands": "Controllers Leader Problem Replica Standby",
+    "between the operator and its template workers": "ChildrenNeeded",
+    "Helm's words": "Install",
     "names": "Dockerfile Tenantry",
 }
 NOT_REASONS = set(" ".join(_NOT_REASONS.values()).split())

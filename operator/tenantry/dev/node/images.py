@@ -62,7 +62,9 @@ def stand_ins() -> list[Image]:
     }
     recipes = [
         _Recipe(["localhost/pause:dev"], busybox, ["busybox", "sleep", str(2**31 - 1)]),
-        _Recipe(["localhost/busybox:dev"], busybox, ["sh"], links),
+        _Recipe(
+            ["localhost/busybox:dev", "docker.io/library/busybox:stable"], busybox, ["sh"], links
+        ),
         replace(etcd, files={**etcd.files, **etcdutl}),
         replace(
             _upstream(packages.COREDNS, _COREDNS_TAG, "coredns"),

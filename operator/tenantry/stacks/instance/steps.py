@@ -72,8 +72,10 @@ class Steps:
                     await self._run(step)
         if all(step.name in self._entered for step in self._steps):
             self.status["releases"] = list(self._releases()) or None
-            with self._collecting():
-                await self._publish_outputs()
+            # Until it is applied, a step's children may hold secrets that this pass has not read.
+            if all(step.name in self._applied for step in self._steps if step.values_from):
+                with self._collecting():
+                    await self._publish_outputs()
         if len(self._applied) == len(self._steps):
             with self._collecting():
                 await self._remove_the_rest()
