@@ -19,6 +19,7 @@ from tenantry.render.sources import image, sources
 from tenantry.render.transport import archive, folder, registry, web
 from tenantry.stacks.scaffold import packing, values_schema
 from tenantry.stacks.spec import grants
+from tenantry.stacks.instance import outputs
 from tenantry.syncer.engine import syncer, watches
 from tenantry.syncer.kinds import events
 from tenantry.syncer.server import listener
@@ -82,6 +83,7 @@ def enforced():
         ("An instance's name", helm._RELEASE_NAME_LENGTH),
         ("Bases within", kustomize_guard._MAX_DEPTH),
         ("An inventory", record._LARGEST_SECRET),
+        ("One output", outputs.MAX_OUTPUT),
         ("Kinds", bound("StackConfiguration", "spec.behaviors.crds", "maxProperties")),
         ("The rights", grants._MOST_RIGHTS),
         ("A configuration", packing._LARGEST),

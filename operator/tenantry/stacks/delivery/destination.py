@@ -19,6 +19,7 @@ from tenantry.render.request import Lookup
 from tenantry.stacks.delivery.output import Output, RenderInputs
 from tenantry.stacks.spec import grants
 from tenantry.stacks.spec.behavior import Step
+from tenantry.stacks.spec.names import CREATED_FOR
 from tenantry.stacks.spec.permissions import Placement
 
 
@@ -91,15 +92,12 @@ class Destination:
                 message = f"the CRD {Key.of(crd)} is not established yet"
                 raise NotYet("WaitingForCRD", message, retry_in=0.5)
 
-    async def create_namespace(self, owner: Owner, objects: list[Object]) -> None:
-        """In a tenant. As with Helm, it is never deleted, unless it is among the `objects`."""
+    async def create_namespace(self, owner: Owner) -> None:
+        """In a tenant. As with Helm, it is in no inventory, and so is never deleted."""
         client, key = self.target.client, Key("", self.scope.namespace)
         if key.name == "default" or not tenant_in(self.target.name):
             return
         if not await client.get(NAMESPACES, key, metadata_only=True):
-            namespace = NAMESPACES.new(key)
-            is_child = any(
-                (o["kind"], Key.of(o).name) == (NAMESPACES.kind, key.name) for o in objects
-            )
+            metadata = {"annotations": {CREATED_FOR: owner.reference}}
             with ignoring(HTTPStatus.CONFLICT):
-                await client.create(NAMESPACES, owner.mark(namespace) if is_child else namespace)
+                await client.create(NAMESPACES, NAMESPACES.new(key, metadata=metadata))

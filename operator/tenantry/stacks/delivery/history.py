@@ -7,7 +7,8 @@ from pathlib import Path
 from tenantry.api.notes import StepNotes
 from tenantry.kube import yaml
 from tenantry.kube.durations import now, timestamp
-from tenantry.kube.objects import Object, dig, only
+from tenantry.kube.kinds import SECRETS
+from tenantry.kube.objects import Key, Object, dig, only
 from tenantry.kube.problems import NeedsChange
 from tenantry.render.documents import folder_in
 from tenantry.stacks.delivery.hooks import listed, order_of
@@ -102,6 +103,17 @@ class History:
 def title_of(record: Object) -> str:
     """As `helm list` names the chart."""
     return "{name}-{version}".format_map({"version": "", **record["chart"]["metadata"]})
+
+
+def without_distant_secrets(output: Output, namespace: str) -> Output:
+    """Whoever reads the record may have no right to the Secrets of another namespace."""
+
+    def is_near(obj: Object) -> bool:
+        return obj["kind"] != SECRETS.kind or Key.of(obj).namespace in ("", namespace)
+
+    if all(map(is_near, (*output.objects, *output.hooks))):
+        return output
+    return Output([*filter(is_near, output.objects)], [*filter(is_near, output.hooks)])
 
 
 async def rebuilt(

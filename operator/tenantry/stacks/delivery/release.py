@@ -18,7 +18,12 @@ from tenantry.kube.problems import NeedsChange, Problem
 from tenantry.stacks.delivery import hooks
 from tenantry.stacks.delivery.children import Children
 from tenantry.stacks.delivery.destination import Destination
-from tenantry.stacks.delivery.history import NO_HELM_RECORD, rebuilt, title_of
+from tenantry.stacks.delivery.history import (
+    NO_HELM_RECORD,
+    rebuilt,
+    title_of,
+    without_distant_secrets,
+)
 from tenantry.stacks.delivery.output import (
     Output,
     Renderer,
@@ -97,7 +102,7 @@ class Release:
         is_new = (notes.release or "") != inputs.release
         if inputs.charts and not notes.release and await self.history.strangers():
             await self._check_names(output.objects)
-        await self.destination.create_namespace(self.owned.owner, output.objects)
+        await self.destination.create_namespace(self.owned.owner)
         action = "Upgrade" if inputs.version > 1 else "Install"
         try:
             await self._in_helms_order(inputs, output, is_new=is_new)
@@ -145,10 +150,12 @@ class Release:
         """Whether Helm can see it now. The release works without that, so a failure only warns."""
         history, notes, version = self.history, self.notes, inputs.version
 
+        shown = output if self.slot.tenant else without_distant_secrets(output, inputs.namespace)
+
         async def rebuild() -> Object:
             directory = self.step.charts[0]["directory"]
             source = await self._open_source()
-            record = await rebuilt(history.secrets, output, inputs.chart_values, source, directory)
+            record = await rebuilt(history.secrets, shown, inputs.chart_values, source, directory)
             notes.chart = title_of(record)
             return record
 
@@ -161,7 +168,7 @@ class Release:
                 and (latest := await history.latest())
             ):
                 version = notes.version = notes.deployed = latest + 1
-            await history.record(version, status, description, fresh=output.record, rebuild=rebuild)
+            await history.record(version, status, description, fresh=shown.record, rebuild=rebuild)
         except Problem as problem:
             message = f"helm does not show the release {history.secrets.release}: {problem.message}"
             self.warnings[NO_HELM_RECORD] = message

@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 
+from tenantry.api.virtualcluster import VIRTUAL_CLUSTERS
+from tenantry.api.wellknown import WAKE
 from tenantry.apply import handover
 from tenantry.apply.objects.ownership import Owner
 from tenantry.clusters.connections import Clusters
@@ -93,6 +95,7 @@ class Slots:
             await self.first.owned.save()
 
     async def delete(self) -> None:
+        await self._wake_own_tenants()
         await self._removal.remove(self.all, {})
         for slot in reversed(self.all):
             await slot.clear(None)
@@ -108,6 +111,16 @@ class Slots:
                         slot.owned.retarget(target)
             await slot.orphan(target)
             await slot.owned.delete()
+
+    async def _wake_own_tenants(self) -> None:
+        """Or the steps in one that sleeps could never go, and so neither could the tenant."""
+        own = {entry.uid for slot in self.all for entry in slot.owned.inventory.entries.values()}
+        for key in (slot.tenant for slot in self.all if slot.tenant and slot.is_used):
+            tenant = await self._clusters.look_up(key)
+            if tenant and tenant.metadata.uid in own and tenant.status.is_sleeping:
+                asked = {WAKE: self._instance.obj["metadata"]["deletionTimestamp"]}
+                patch = {"metadata": {"annotations": asked}, "spec": {"sleep": None}}
+                await self._context.client.patch(VIRTUAL_CLUSTERS, key, patch)
 
     async def _open(self, name: str, *, is_new: bool = False) -> Slot:
         owner = replace(self.owner, slot=name)

@@ -12,7 +12,7 @@ from tenantry.kube.objects import Key, Object, dig
 from tenantry.kube.problems import Transient
 from tenantry.kube.rest.client import FIELD_MANAGER, Client
 from tenantry.stacks.records.instances import HOOK, Records
-from tenantry.stacks.spec.names import ADOPT, asks_to
+from tenantry.stacks.spec.names import ADOPT, CREATED_FOR, asks_to
 
 _RECHECK_SECONDS = 5
 _HELM = "helm"
@@ -51,6 +51,9 @@ class Takeover:
 
     async def _confirm(self, ref: Ref, live: Object) -> None:
         former = Owner.marked_on(live)
+        created_for = dig(live, "metadata", "annotations", CREATED_FOR)
+        if former is None and self.is_in_tenant and created_for == self.owner.reference:
+            return
         if former is None:
             self._check_unmarked(ref, live)
         elif former.uid != self.owner.uid:

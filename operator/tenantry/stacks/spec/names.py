@@ -8,6 +8,8 @@ SKIP_HOOKS = "tenantry.dev/skip-hooks"
 ADOPT = "tenantry.dev/adopt"
 RETRY = "tenantry.dev/retry"
 REFRESH = "tenantry.dev/refresh"
+CREATED_FOR = "tenantry.dev/created-for"
+"""On a release's namespace in a tenant, which that instance's templates may then render too."""
 # The inventory has a part for each step, and one for each Helm hook.
 CHILDREN = "children"
 GIVEN_UP = "given up"

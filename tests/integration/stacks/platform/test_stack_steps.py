@@ -3,8 +3,9 @@ from functools import partial
 
 import pytest
 
+from tests.support.care import cli
 from tests.support.leftovers import SHARED
-from tests.support.objects import crd
+from tests.support.objects import crd, virtual_cluster
 from tests.support.platform import chart_files, history, set_status, uid_in, values_in, warning
 from tests.support.stacks import HOME, Stack, config_map_template, data_of
 from tests.support.waiting import eventually
@@ -201,3 +202,32 @@ def test_a_live_instance_keeps_its_names_when_kustomize_is_told_to(host, unique,
     assert uid_in(host, "configmap", "old-settings", namespace) == uid
     assert warning(stack.create("new", namespace), "NotMoved") is None
     assert host.get("configmap", "settings", namespace)
+
+
+def test_templates_may_render_the_namespace_that_was_created_for_them(host, shared_tenant, unique):
+    name = unique("own-")
+    files = {"a.yaml": f"{{apiVersion: v1, kind: Namespace, metadata: {{name: {name}}}}}"}
+    target = {"virtualClusterFrom": "spec.cluster", "namespace": name}
+    stack = stack_of(host, unique("Housed"), files, step(""), target=target)
+    uid = stack.create(name, SHARED, cluster=shared_tenant.name)["metadata"]["uid"]
+    labels = shared_tenant.get("namespace", name)["metadata"]["labels"]
+    assert labels["tenantry.dev/owner-uid"] == uid
+    stack.delete(name, "-n", SHARED)
+    assert shared_tenant.get("namespace", name) is None
+
+
+@pytest.mark.long
+def test_an_instance_whose_own_tenant_sleeps_can_be_deleted(host, unique, namespace):
+    files = {
+        "tenant/a.yaml": json.dumps(virtual_cluster("own", namespace)),
+        "inside/a.yaml": config_map_template(text="inside"),
+    }
+    inside = step("inside", after=["tenant"], target={"virtualClusterFrom": "metadata.name"})
+    stack = stack_of(host, unique("Whole"), files, step("tenant", "yaml", name="tenant"), inside)
+    stack.create("own", namespace)
+    assert data_of(host.tenant("own", namespace), "own") == {"text": "inside"}
+    cli(host, "sleep", "own", "-n", namespace)
+    stack.fails("own", "Asleep", namespace=namespace)
+    host.api.delete(stack.kind, "own", namespace)
+    host.wait_gone(stack.kind, "own", namespace)
+    assert host.get("vc", "own", namespace) is None

@@ -1,3 +1,5 @@
+import base64
+import gzip
 import json
 import re
 
@@ -109,6 +111,21 @@ def test_a_referenced_value_reaches_no_status_event_or_log(host, chart, namespac
     assert f"ConfigMap {namespace}/[hidden] created" in events
     told = json.dumps(shown) + events + host.operator.log
     assert re.findall(f".{{0,200}}{PASSWORD}", told) == []
+
+
+def test_helms_record_shows_no_secret_of_another_namespace(host, unique, namespace):
+    distant = f"""
+---
+{{apiVersion: v1, kind: Secret, metadata: {{name: {namespace}, namespace: default}},
+ stringData: {{word: {PASSWORD}}}}}"""
+    files = chart_files(extra=distant) | {"templates/NOTES.txt": PASSWORD}
+    rights = {"trustInstances": True, "allowClusterScope": True}
+    Stack(host, unique("Far"), files, engine="helm", **rights).install().create("one", namespace)
+    assert host.secret(namespace) == {"word": PASSWORD.encode()}
+    stored = host.secret("sh.helm.release.v1.one.v1", namespace)["release"]
+    record = gzip.decompress(base64.b64decode(stored)).decode()
+    assert "kind: ConfigMap" in record
+    assert PASSWORD not in record and "templates" not in record
 
 
 def test_an_instance_chooses_its_version_within_the_range(host, chart, namespace, tmp_path):
