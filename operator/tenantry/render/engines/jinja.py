@@ -8,11 +8,11 @@ from asyncio.subprocess import PIPE, Process
 
 from tenantry.kube.objects import Object
 from tenantry.kube.problems import NeedsChange, Transient
-from tenantry.render.engines.jinja_context import ChildrenNeeded
 from tenantry.render.fair_limiter import FairLimiter
 from tenantry.render.limits import MAX_MANIFESTS, MIB
 from tenantry.render.redaction import redacted
 from tenantry.render.request import Rendered, Request
+from tenantry.render.variables import ChildrenNeeded
 
 _WORKER = "tenantry.render.engines.jinja_worker"
 _INHERITED = ("PYTHON", "LD_LIBRARY_PATH", "HOME", "LANG", "LC_")

@@ -8,8 +8,8 @@ from tenantry.kube import yaml
 from tenantry.kube.objects import Object
 from tenantry.kube.problems import NeedsChange
 from tenantry.render.documents import files_in, folder_in, manifests_in, objects_in
-from tenantry.render.engines.jinja_context import variables_of
 from tenantry.render.jinja import Templates
+from tenantry.render.variables import variables_of
 
 
 class _Files(Mapping[str, str]):

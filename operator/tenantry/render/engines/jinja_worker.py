@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import Any
 
 from tenantry.kube.problems import NeedsChange, Problem
-from tenantry.render.engines.jinja_context import ChildrenNeeded, variables_of
 from tenantry.render.engines.jinja_folder import TemplateFolder
 from tenantry.render.jinja import OUT_OF_MEMORY, ExpressionFailed, Templates
 from tenantry.render.limits import larger_than
+from tenantry.render.variables import ChildrenNeeded, variables_of
 
 _TICK = 0.1
 _GROWTH_KIB = 32 * 1024

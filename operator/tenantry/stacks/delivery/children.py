@@ -7,7 +7,7 @@ from typing import Self, TypeVar
 from tenantry.apply.applier import OwnedObjects
 from tenantry.apply.inventory import Entry
 from tenantry.kube.objects import Object
-from tenantry.render.engines.jinja_context import ChildrenNeeded
+from tenantry.render.variables import ChildrenNeeded
 
 T = TypeVar("T")
 

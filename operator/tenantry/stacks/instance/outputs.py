@@ -1,10 +1,12 @@
 """An instance's outputs, worked out from its live children: for its status, and for a Secret."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from tenantry.api.notes import Memo, Notes
 from tenantry.api.stackconfiguration import KindBehavior
+from tenantry.apply.applier import OwnedObjects
 from tenantry.kube.kinds import SECRETS
 from tenantry.kube.objects import Key, Object, dig, digest, encode_data
 from tenantry.kube.problems import NotYet, Problem
@@ -13,6 +15,7 @@ from tenantry.render.redaction import holds_text_of
 from tenantry.render.text import json_of, text_of
 from tenantry.stacks.delivery.children import Children
 from tenantry.stacks.delivery.output import template_view
+from tenantry.stacks.spec.names import OUTPUTS, part_of
 from tenantry.stacks.spec.permissions import home_of
 
 MAX_OUTPUT = 4096
@@ -24,9 +27,8 @@ _WAITING = "WaitingForOutput"
 class Outputs:
     instance: Object
     options: KindBehavior
-    children: Children
+    live_children: Callable[[], Children]
     engines: Engines
-    notes: Notes
     secret_values: list[Object]
 
     @property
@@ -34,54 +36,57 @@ class Outputs:
         name = f"{Key.of(self.instance).name}-{self.instance['kind'].lower()}-outputs"
         return Key(home_of(self.instance), name)
 
-    async def load(self) -> None:
-        await self.children.fetch(
-            dig(self.notes.outputs and self.notes.outputs.result, "reads", default=[])
-        )
-
-    @property
-    def fingerprint(self) -> str:
-        templates = self.options.outputs, self.options.secret_outputs
-        view = template_view(self.instance)
-        return digest([templates, view, self.children.by_kind, self.secret_values])
-
-    async def for_status(self) -> tuple[Object, Problem | None]:
+    async def for_status(self, notes: Notes) -> tuple[Object, Problem | None]:
         """Those that can be worked out, and why another cannot."""
-        shown, memo = dig(self.instance, "status", "outputs", default={}), self.notes.outputs
-        if memo is None or memo.inputs != digest([self.fingerprint, shown]):
-            results = await self._evaluate("outputs", self.options.outputs, with_secrets=False)
+        templates, children, memo = self.options.outputs, self.live_children(), notes.outputs
+        shown = dig(self.instance, "status", "outputs", default={})
+        await children.fetch(memo.result["reads"] if memo else ())
+        if memo is None or memo.inputs != self._digest(templates, children, shown):
+            results = await self._evaluate("outputs", templates, children, with_secrets=False)
             results = {name: self._checked(name, result) for name, result in results.items()}
             shown = {n: r for n, r in results.items() if not isinstance(r, Problem | None)}
             trouble = next((r.message for r in results.values() if isinstance(r, Problem)), None)
-            memo = self.notes.outputs = Memo(
-                inputs=digest([self.fingerprint, shown]), result={"trouble": trouble}
+            memo = notes.outputs = Memo(
+                inputs=self._digest(templates, children, shown),
+                result={"trouble": trouble, "reads": children.kinds_read},
             )
-        memo.result["reads"] = self.children.kinds_read
         trouble = memo.result["trouble"]
         return shown, NotYet(_WAITING, trouble) if trouble else None
 
-    async def secret(self) -> Object:
-        """All or nothing, so that whoever mounts it never finds a key missing."""
-        results = await self._evaluate(
-            "secretOutputs", self.options.secret_outputs, with_secrets=True
-        )
+    async def apply_secret(self, owned: OwnedObjects) -> None:
+        """All its keys or none, so that whoever mounts it never finds one missing."""
+        templates, children = self.options.secret_outputs, self.live_children()
+        notes, part = owned.inventory.notes.of_step(OUTPUTS), part_of(OUTPUTS)
+        await children.fetch(notes.reads)
+        if await owned.is_current(part, self._digest(templates, children)):
+            return
+        results = await self._evaluate("secretOutputs", templates, children, with_secrets=True)
         for result in results.values():
             if isinstance(result, Problem):
                 raise NotYet(_WAITING, result.message)
         data = {name: text_of(result).encode(errors="replace") for name, result in results.items()}
-        return SECRETS.new(self.secret_key, data=encode_data(data))
+        secret, notes.reads = (
+            SECRETS.new(self.secret_key, data=encode_data(data)),
+            children.kinds_read,
+        )
+        await owned.apply(part, [secret], revision=self._digest(templates, children))
 
-    async def _evaluate(self, field: str, templates: Object, *, with_secrets: bool) -> Object:
+    def _digest(self, templates: Object, children: Children, *more: Object) -> str:
+        view = template_view(self.instance)
+        return digest([templates, view, children.by_kind, self.secret_values, *more])
+
+    async def _evaluate(
+        self, field: str, templates: Object, children: Children, *, with_secrets: bool
+    ) -> Object:
         async def evaluate() -> Object:
-            children = dict(self.children.by_kind)
-            if not with_secrets and (secrets := children.get(SECRETS.kind)):
-                children[SECRETS.kind] = {name: _without_data(s) for name, s in secrets.items()}
+            by_kind = dict(children.by_kind)
+            if not with_secrets and (secrets := by_kind.get(SECRETS.kind)):
+                by_kind[SECRETS.kind] = {name: _without_data(s) for name, s in secrets.items()}
             named = {f"{field}.{name}": text for name, text in templates.items()}
-            return await self.engines.evaluate(
-                named, {**template_view(self.instance), "children": children}
-            )
+            view = {**template_view(self.instance), "children": by_kind}
+            return await self.engines.evaluate(named, view)
 
-        results = await self.children.supply(evaluate) if templates else {}
+        results = await children.supply(evaluate) if templates else {}
         return {name: results[f"{field}.{name}"] for name in templates}
 
     def _checked(self, name: str, result: Any) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from tenantry.api.wellknown import ASLEEP
 from tenantry.apply.objects.changes import Action, ChangeSet
@@ -188,22 +189,15 @@ class Steps:
         if not (options.outputs or options.secret_outputs):
             self.status |= {"outputs": None, "outputsSecret": None}
             return
-        children = self._children_of(tuple(self._entered))
-        outputs = Outputs(
-            self.instance.obj,
-            options,
-            children,
-            self.renderer.engines,
-            first.notes,
-            self._referenced.secret,
-        )
-        await outputs.load()
+        children = partial(self._children_of, tuple(self._entered))
+        engines, secret_values = self.renderer.engines, self._referenced.secret
+        outputs = Outputs(self.instance.obj, options, children, engines, secret_values)
         if options.secret_outputs:
             with self._collecting():
                 await self._publish_secret(outputs)
         else:
             self.status["outputsSecret"] = None
-        shown, trouble = await outputs.for_status()
+        shown, trouble = await outputs.for_status(first.notes)
         self.status["outputs"] = shown or None
         await first.owned.save()
         if trouble:
@@ -214,13 +208,11 @@ class Steps:
         scope = Scope(home_of(self.instance.obj), confined=True)
         destination = Destination(self.context.applier.target, scope)
         slot = await self.slots.enter(destination, self._clusters, has_charts=False)
-        self._entered[OUTPUTS], owned, part = slot, slot.owned, part_of(OUTPUTS)
-        owned.retarget(destination.target, scope)
+        self._entered[OUTPUTS] = slot
+        slot.owned.retarget(destination.target, scope)
         self.slots.adopt_for(slot, None)
         slot.notes.of_step(OUTPUTS).position = len(self._steps)
-        if not await owned.is_current(part, outputs.fingerprint):
-            secret = await outputs.secret()
-            await owned.apply(part, [secret], revision=outputs.fingerprint)
+        await outputs.apply_secret(slot.owned)
         self.status["outputsSecret"] = outputs.secret_key.name
 
     async def _remove_the_rest(self) -> None:
