@@ -17,9 +17,9 @@ from tenantry.render.engines import registry as engines
 from tenantry.render.engines.jinja import JinjaEngine
 from tenantry.render.sources import image, sources
 from tenantry.render.transport import archive, folder, registry, web
+from tenantry.stacks.instance import outputs
 from tenantry.stacks.scaffold import packing, values_schema
 from tenantry.stacks.spec import grants
-from tenantry.stacks.instance import outputs
 from tenantry.syncer.engine import syncer, watches
 from tenantry.syncer.kinds import events
 from tenantry.syncer.server import listener
