@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from pathlib import Path
 
 from tenantry.api.notes import StepNotes
@@ -10,7 +11,7 @@ from tenantry.kube.durations import now, timestamp
 from tenantry.kube.kinds import SECRETS
 from tenantry.kube.objects import Key, Object, dig, only
 from tenantry.kube.problems import NeedsChange
-from tenantry.render.documents import folder_in
+from tenantry.render.documents import folder_in, objects_in
 from tenantry.stacks.delivery.hooks import listed, order_of
 from tenantry.stacks.delivery.output import Output
 from tenantry.stacks.records.helm_secrets import DEPLOYED, FAILED, SUPERSEDED, HelmSecrets, Stored
@@ -69,6 +70,18 @@ class History:
         self._notes.has_history |= status == DEPLOYED
         await self._settle_others(version, status)
 
+    async def dropped_by_takeover(self, objects: list[Object]) -> list[str]:
+        """What Helm's last record lists beyond these. It is only ever told, and never deleted."""
+        deployed = [stored for stored in await self.strangers() if stored.status == DEPLOYED]
+        if not (deployed and await self._may_write()):
+            return []
+        manifest = dig(await self.secrets.read(deployed[-1].version), "manifest", default="")
+        with suppress(NeedsChange):
+            documents = await asyncio.to_thread(yaml.load_all, str(manifest), source="the record")
+            had = set(map(_name_of, objects_in(documents, source="the record")))
+            return sorted(had - set(map(_name_of, objects)))
+        return []
+
     async def delete(self) -> None:
         for stored in filter(self._is_ours, await self.secrets.list()):
             await self.secrets.delete(stored)
@@ -98,6 +111,10 @@ class History:
 
     def _is_ours(self, stored: Stored) -> bool:
         return stored.owner == self.secrets.reference if stored.owner else self._notes.has_history
+
+
+def _name_of(obj: Object) -> str:
+    return f"{obj['kind']} {Key.of(obj).name}"
 
 
 def title_of(record: Object) -> str:

@@ -61,6 +61,8 @@ class Release:
     """The parts that this pass has applied to that cluster. None if no other step goes there."""
     warnings: Warnings
     changes: ChangeSet = field(default_factory=ChangeSet)
+    not_taken: list[str] = field(default_factory=list)
+    """The objects of a release that it has just taken over, which the chart no longer renders."""
 
     def __post_init__(self) -> None:
         self.owned, self.part = self.slot.owned, part_of(self.step.name)
@@ -113,6 +115,8 @@ class Release:
                 told = f"failed: {problem.reason}" if failed else "underway"
                 await self.record(inputs, output, status, f"{action} {told}")
             raise
+        if inputs.charts and not notes.has_history:
+            self.not_taken = await self.history.dropped_by_takeover(output.objects)
         if inputs.charts and notes.version > notes.deployed:
             await self._record_return(inputs, output)
         elif inputs.charts:

@@ -12,6 +12,7 @@ from tenantry.clusters.connections import Clusters
 from tenantry.controller.problems import is_stale_write
 from tenantry.controller.requeue import requeue_after
 from tenantry.controller.status import Reconciled
+from tenantry.kube.conditions import first_few
 from tenantry.kube.objects import Key, Object
 from tenantry.kube.problems import NeedsChange, NotYet, Problem, Transient
 from tenantry.manager.context import ControllerContext
@@ -26,6 +27,7 @@ from tenantry.stacks.delivery.output import Renderer, template_view
 from tenantry.stacks.delivery.release import Release
 from tenantry.stacks.delivery.slot import Slot
 from tenantry.stacks.delivery.values import Referenced, read_references
+from tenantry.stacks.instance.deletion_guard import LEFT_BEHIND
 from tenantry.stacks.instance.outputs import Outputs
 from tenantry.stacks.instance.references import References
 from tenantry.stacks.instance.slots import Slots
@@ -100,6 +102,12 @@ class Steps:
                 if not await release.is_current():
                     await rollback.begin(release)
                     await release.apply()
+                if release.not_taken:
+                    told = f"Helm's release also had {first_few(release.not_taken)}, which stay"
+                    advice = "; `kubectl delete` removes them"
+                    await self.instance.emit(
+                        LEFT_BEHIND, self._scrubbed(told + advice), warning=True
+                    )
                 self._applied.add(step.name)
                 release.changes.check_gone("Pruning")
                 await check_health(release.owned, release.part, self._options.health)

@@ -136,6 +136,8 @@ def test_an_object_that_only_helms_record_names_is_not_deleted(host, sides_in):
     ours.annotations |= ADOPT
     assert ours.upgrade({})
     assert data_of(host, "dropped", real.namespace) == {"from": "chart"}
+    told = [event["message"] for event in host.list("events", "-n", real.namespace)]
+    assert "Helm's release also had ConfigMap dropped, which stay" in " ".join(told)
 
 
 @pytest.mark.long
