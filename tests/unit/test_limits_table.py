@@ -18,6 +18,7 @@ from tenantry.render.engines.jinja import JinjaEngine
 from tenantry.render.sources import image, sources
 from tenantry.render.transport import archive, folder, registry, web
 from tenantry.stacks.instance import outputs
+from tenantry.stacks.preview import answering, asking, request
 from tenantry.stacks.scaffold import packing, values_schema
 from tenantry.stacks.spec import grants
 from tenantry.syncer.engine import syncer, watches
@@ -86,6 +87,9 @@ def enforced():
         ("One output", outputs.MAX_OUTPUT),
         ("Kinds", bound("StackConfiguration", "spec.behaviors.crds", "maxProperties")),
         ("The rights", grants._MOST_RIGHTS),
+        ("An instance's file", request._LARGEST_INSTANCE, request._LARGEST_ANSWER),
+        ("Requests that", answering._AT_ONCE, answering._WAITING_PER_NAMESPACE),
+        ("The wait for", asking._TAKEN_WITHIN, request.WORK_SECONDS, answering._LIFETIME),
         ("A configuration", packing._LARGEST),
         ("A folder", packing._LARGEST_ARCHIVE),
         ("Fields", values_schema._MOST_FIELDS),

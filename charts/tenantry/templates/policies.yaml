@@ -7,6 +7,10 @@
 ---
 {{ .Files.Get "files/policies/kubevirt-in-use.yaml" }}
 {{- end }}
+{{- if include "tenantry.runs" (list $ "stacks") }}
+---
+{{ .Files.Get "files/policies/stack-requests.yaml" }}
+{{- end }}
 {{- if include "tenantry.runs" (list $ "virtualcluster") }}
 ---
 {{ .Files.Get "files/policies/protection.yaml" }}

@@ -69,6 +69,11 @@ rules:
   - apiGroups: ["*"]
     resources: ["*"]
     verbs: [list]
+  # `tenantry stack tree` and `diff` are answered only while this policy checks who asks.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [tenantry-stack-requests]
+    verbs: [get{{ if .Values.installCrds }}, create, patch{{ end }}]
   # A claim is healthy while its class waits for the first consumer.
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses]

@@ -82,7 +82,7 @@ async def preview_apply(
             elif not _has_to_wait(ref, wanted, error, exists=bool(live)):
                 raise refusals.explain(ref, error) from None
             after = manifest
-        difference = _difference(ref, action, live, after)
+        difference = difference_of(ref, action, live, after)
         if difference.before != difference.after or action == Action.ADOPTED:
             found.append(difference)
     return found
@@ -94,7 +94,7 @@ async def preview_prune(client: Client, doomed: Iterable[Entry], owner: Owner) -
     for entry in doomed:
         live = await client.get(entry.resource, entry.key)
         if live and owner.has(live, entry.uid) and not policy.is_kept(live):
-            found.append(_difference(entry.ref, "pruned", live, None))
+            found.append(difference_of(entry.ref, "pruned", live, None))
     return found
 
 
@@ -109,7 +109,7 @@ def _has_to_wait(ref: Ref, wanted: Mapping[Ref, Wanted], error: ApiError, *, exi
     return is_missing and (crd in wanted or namespace in wanted or is_binding)
 
 
-def _difference(ref: Ref, action: str, before: Object | None, after: Object | None) -> Difference:
+def difference_of(ref: Ref, action: str, before: Object | None, after: Object | None) -> Difference:
     old, new = before and _without_noise(before), after and _without_noise(after)
     if (ref.group, ref.kind) == ("", "Secret"):
         old, new = old and _masked(old, new, "before"), new and _masked(new, old, "after")

@@ -41,19 +41,21 @@ class DirectCluster(Cluster):
 
     async def tenant(self, key: Key) -> "DirectCluster":
         async with self._connecting:
-            if key in self._tenants:
-                return self._tenants[key]
-            if (tenant := await names.read_tenant(self.client, key)) is None:
-                raise NotYet("NoTenant", f"VirtualCluster {key} does not exist")
-            kubeconfig = await names.read_kubeconfig(self.client, tenant)
-            way = reachable(self.client, tenant, kubeconfig, self._say)
-            kubeconfig = await self._closing.enter_async_context(way)
-            client = Client(from_inline(kubeconfig, source=f"the kubeconfig of {key}"))
-            cluster = DirectCluster(client, self._closing, self._say, kubeconfig)
-            self._closing.push_async_callback(cluster.close)
-            cluster.name = await names.cluster_name(tenant, client)
-            self._tenants[key] = cluster
-            return cluster
+            if key not in self._tenants:
+                self._tenants[key] = await self._connect(key)
+            return self._tenants[key]
+
+    async def _connect(self, key: Key) -> "DirectCluster":
+        if (tenant := await names.read_tenant(self.client, key)) is None:
+            raise NotYet("NoTenant", f"VirtualCluster {key} does not exist")
+        kubeconfig = await names.read_kubeconfig(self.client, tenant)
+        way = reachable(self.client, tenant, kubeconfig, self._say)
+        kubeconfig = await self._closing.enter_async_context(way)
+        client = Client(from_inline(kubeconfig, source=f"the kubeconfig of {key}"))
+        cluster = DirectCluster(client, self._closing, self._say, kubeconfig)
+        self._closing.push_async_callback(cluster.close)
+        cluster.name = await names.cluster_name(tenant, client)
+        return cluster
 
     async def holding(self, inventory: Inventory) -> "DirectCluster | None":
         """Where its objects are, which it is then named for. None if that cluster is no more."""

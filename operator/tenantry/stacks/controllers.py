@@ -1,6 +1,7 @@
 """The init function of the `stacks` controller: who hears of which change."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from tenantry.api.lock import LOCKS
@@ -10,12 +11,14 @@ from tenantry.kube.kinds import CONFIG_MAPS
 from tenantry.kube.objects import Key
 from tenantry.kube.rest.client import Selection
 from tenantry.manager import Controller, ControllerContext
+from tenantry.manager.initializer import policy_steps
 from tenantry.manager.markers import deletion_markers
 from tenantry.render.engines.registry import Engines
 from tenantry.render.sources.sources import Sources
 from tenantry.stacks.configuration.reconciler import ConfigurationReconciler
 from tenantry.stacks.delivery.output import Renderer
 from tenantry.stacks.instance.record_index import RecordIndex
+from tenantry.stacks.preview.answering import Answerer
 
 
 async def _init(context: ControllerContext) -> None:
@@ -39,6 +42,7 @@ async def _init(context: ControllerContext) -> None:
                 if any(s.config_map and s.config_map.name == changed.name for s in sources):
                     queue.add(key)
 
+    Answerer(context, renderer)
     context.cleanup.push_async_callback(engines.close)
     context.drift.subscribe(CONFIGURATIONS.kind, queue.add)
     context.watch(LOCKS).subscribe(reconsider_all)
@@ -48,4 +52,6 @@ async def _init(context: ControllerContext) -> None:
         context.informers.informer(selection, trim=version_only).subscribe(config_map_changed)
 
 
-STACKS_CONTROLLER = Controller(init=_init, requires=(CONFIGURATIONS,))
+STACKS_CONTROLLER = Controller(
+    init=_init, requires=(CONFIGURATIONS,), steps=partial(policy_steps, "stack-requests")
+)

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from tenantry.cli.terminal.files import objects_at, print_manifests
 from tenantry.cli.terminal.output import as_yaml, print_note
-from tenantry.kube.objects import Object, dig
+from tenantry.kube.objects import dig
 from tenantry.stacks.delivery.output import Output
-from tenantry.stacks.preview.files import Files, title_of
+from tenantry.stacks.preview.files import Files
 from tenantry.stacks.preview.render import render_files
 
 
@@ -16,18 +16,20 @@ def read_files(paths: list[str]) -> Files:
 
 
 async def print_rendered(files: Files, namespace: str, source: Path | None) -> None:
-    rendered = await render_files(files, namespace, source)
-    text = "".join(document for each in rendered for document in _documents(*each))
+    rendering = await render_files(files, namespace, source)
+    text = "".join(document for each in rendering.outputs for document in _documents(*each))
     print_manifests(text)
+    for note in rendering.notes:
+        print_note(note)
     if not text:
         print_note("The templates gave no objects.")
 
 
-def _documents(instance: Object, output: Output) -> Iterator[str]:
+def _documents(title: str, output: Output) -> Iterator[str]:
     marked = [(", from the chart's crds", crd) for crd in output.crds]
     marked += [("", obj) for obj in output.objects]
     for hook in output.hooks:
         marked.append((f", hook: {dig(hook, 'metadata', 'annotations', 'helm.sh/hook')}", hook))
     for mark, obj in marked:
-        comment = " ".join(f"{title_of(instance)}{mark}".split())
+        comment = " ".join(f"{title}{mark}".split())
         yield f"---\n# {comment}\n{as_yaml(obj)}"

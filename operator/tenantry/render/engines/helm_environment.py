@@ -8,14 +8,14 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from http import HTTPStatus
 from pathlib import Path
-
-from aiohttp import web
+from typing import TYPE_CHECKING
 
 from tenantry.kube.objects import json_for_go
-from tenantry.kube.rest.client import Client
-from tenantry.kube.rest.discovery import AGGREGATED
 from tenantry.programs.files import write_private
 from tenantry.render.request import Lookup
+
+if TYPE_CHECKING:
+    from tenantry.kube.rest.client import Client
 
 _NETWORK = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR")
 
@@ -38,7 +38,7 @@ def history(release: str, namespace: str, revision: int, home: Path) -> dict[str
 
 @asynccontextmanager
 async def connected(
-    cluster: Client | None, lookup: Lookup | None, home: Path
+    cluster: "Client | None", lookup: Lookup | None, home: Path
 ) -> AsyncIterator[dict[str, str]]:
     """Never our own kubeconfig: Helm would keep its groups, and run its plugin with no home."""
     file = home / "kubeconfig"
@@ -62,12 +62,17 @@ async def connected(
 
 
 @asynccontextmanager
-async def _stand_in(cluster: Client) -> AsyncIterator[str]:
+async def _stand_in(cluster: "Client") -> AsyncIterator[str]:
     """The address of a server that has the cluster's version and kinds, and no objects.
 
     Helm takes true capabilities only from a server, and then lets `lookup` read that server too.
     Nothing that Helm asks is passed on. The kinds are read anew, since a CRD may just have come.
     """
+    # Here, since `stack render` has no cluster and need not load a client.
+    from aiohttp import web
+
+    from tenantry.kube.rest.discovery import AGGREGATED
+
     version, core, groups = await asyncio.gather(
         cluster.request("GET", "/version"),
         cluster.request("GET", "/api", accept=AGGREGATED),

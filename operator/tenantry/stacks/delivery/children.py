@@ -2,12 +2,14 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
-from tenantry.apply.applier import OwnedObjects
 from tenantry.apply.inventory import Entry
 from tenantry.kube.objects import Object
 from tenantry.render.variables import ChildrenNeeded
+
+if TYPE_CHECKING:
+    from tenantry.apply.applier import OwnedObjects
 
 T = TypeVar("T")
 
@@ -24,7 +26,7 @@ class Children:
         self._read = read
 
     @classmethod
-    def of(cls, parts: Iterable[tuple[OwnedObjects, str]]) -> Self:
+    def of(cls, parts: Iterable[tuple["OwnedObjects", str]]) -> Self:
         entries = [(owned, e) for owned, part in parts for e in owned.inventory.having(part)]
 
         async def read(kind: str) -> list[Object]:
@@ -52,7 +54,7 @@ class Children:
                 await self.fetch([needed.kind])
 
 
-async def follow(owned: OwnedObjects, entry: Entry) -> Object | None:
+async def follow(owned: "OwnedObjects", entry: Entry) -> Object | None:
     """The whole object, if it is the owner's. Any change to it brings another pass."""
     owned.target.drift.follow(owned.owner.kind, entry.ref.kind)
     await owned.target.drift.last_seen(entry.resource, entry.key)

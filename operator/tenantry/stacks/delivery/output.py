@@ -4,12 +4,11 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from tenantry.api.notes import Memo, StepNotes
 from tenantry.kube.objects import Object, dig, digest
 from tenantry.kube.problems import NeedsChange
-from tenantry.kube.rest.client import Client
 from tenantry.render.engines.registry import Engines
 from tenantry.render.request import Lookup, Rendered, Request
 from tenantry.render.sources.sources import Sources
@@ -20,6 +19,9 @@ from tenantry.stacks.spec.behavior import Step
 from tenantry.stacks.spec.names import ADOPT, REFRESH, RETRY, SKIP_HOOKS, SUSPEND
 from tenantry.stacks.spec.permissions import value_at
 from tenantry.stacks.spec.source import Get, read_credentials
+
+if TYPE_CHECKING:
+    from tenantry.kube.rest.client import Client
 
 T = TypeVar("T")
 
@@ -85,7 +87,7 @@ class RenderInputs:
     """In place of the spec."""
     children: Children | None = None
     cluster: str = ""
-    client: Client | None = None
+    client: "Client | None" = None
     """Of that cluster. Without it, a chart sees Helm's default capabilities."""
     lookup: Lookup | None = None
     refresh: str | None = None

@@ -158,7 +158,7 @@ class Release:
 
         async def rebuild() -> Object:
             directory = self.step.charts[0]["directory"]
-            source = await self._open_source()
+            source = await self.open_source()
             record = await rebuilt(history.secrets, shown, inputs.chart_values, source, directory)
             notes.chart = title_of(record)
             return record
@@ -209,18 +209,26 @@ class Release:
             await hooks.run(owned, notes, output.hooks, notes.owed, inputs.release)
             notes.owed = None
 
-    async def _render(self) -> tuple[RenderInputs, Output]:
-        notes, engines, inventory = self.notes, self.renderer.engines, self.owned.inventory
+    async def inputs(self) -> RenderInputs:
         inputs = self.destination.inputs_for(
-            self.slot.instance, self.step, self.source.source.digest, inventory
+            self.slot.instance, self.step, self.source.source.digest, self.owned.inventory
         )
-        inputs = await replace(inputs, children=self.children).with_values(self.referenced, engines)
+        inputs = replace(inputs, children=self.children)
+        return await inputs.with_values(self.referenced, self.renderer.engines)
+
+    async def prepare(self) -> tuple[RenderInputs, dict[str, Object]]:
+        """With the release's revision, and the stored outputs to use. It writes nothing."""
+        inputs = await self.inputs()
         version, usable = await self._version_of(inputs) if inputs.charts else (1, [])
-        inputs, stored = replace(inputs, version=version), await self.slot.stored(usable)
+        return replace(inputs, version=version), await self.slot.stored(usable)
+
+    async def _render(self) -> tuple[RenderInputs, Output]:
+        notes, engines = self.notes, self.renderer.engines
+        inputs, stored = await self.prepare()
         output = await render_step(
             inputs,
             engines,
-            open_source=self._open_source,
+            open_source=self.open_source,
             stored=stored,
             install_crds=partial(
                 self.destination.install_crds, upgrading=self.options.upgrade_crds
@@ -230,7 +238,7 @@ class Release:
         notes.reads = self.children.kinds_read if self.children else []
         is_new = inputs.release and inputs.release != notes.release
         if output.charts.keys() - stored.keys() or (is_new and notes.pending != inputs.charts):
-            notes.pending, notes.version = inputs.charts, max(version, notes.version)
+            notes.pending, notes.version = inputs.charts, max(inputs.version, notes.version)
             notes.chart = title_of(output.record) if output.record else notes.chart
             # With the running release's, which is needed again if the upgrade is undone.
             await self.slot.store(output.charts)
@@ -258,7 +266,7 @@ class Release:
             if live and not owned.owner.has(live, ""):
                 await check_adoptable(ref, live, owned.adoption)
 
-    async def _open_source(self) -> Path:
+    async def open_source(self) -> Path:
         return await self.renderer.open(
             self.source.source, self.secrets_in, self.source.secret_name
         )

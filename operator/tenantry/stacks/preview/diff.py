@@ -1,76 +1,57 @@
-"""The operator's next pass over an instance, as far as it can be known without making it."""
+"""What applying some files would change, for a user who may read the operator's records."""
 
-from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections.abc import AsyncIterator
+from dataclasses import replace
 
-from tenantry.api.stackconfiguration import CONFIGURATIONS, StackConfiguration
-from tenantry.apply.diff import Difference, preview_apply, preview_prune
+from tenantry.api.stackconfiguration import CONFIGURATIONS, Source
+from tenantry.apply.diff import preview_apply
 from tenantry.apply.inventory import Inventory
 from tenantry.apply.objects.ownership import Owner
 from tenantry.apply.resolve import resolve
 from tenantry.clusters.direct import DirectCluster
-from tenantry.kube.conditions import READY, is_true
-from tenantry.kube.kinds import CONFIG_MAPS
-from tenantry.kube.objects import Key, Object, dig, in_namespace, is_deleting, only
+from tenantry.kube.kinds import CONFIG_MAPS, SERVICE_ACCOUNTS
+from tenantry.kube.objects import Key, Object, dig, in_namespace, is_deleting
 from tenantry.kube.problems import NeedsChange, Problem
 from tenantry.kube.rest.client import Selection
 from tenantry.kube.schema import admit, schema_in
-from tenantry.render.request import Lookup
-from tenantry.stacks.delivery.destination import Destination
-from tenantry.stacks.delivery.hooks import hooks_for
-from tenantry.stacks.delivery.output import render_step
-from tenantry.stacks.preview.files import Configuration, about, title_of
+from tenantry.stacks.configuration.crds import next_crd
+from tenantry.stacks.configuration.schema_check import SchemaCheck
+from tenantry.stacks.preview.asking import may
+from tenantry.stacks.preview.dry_run import DryRun, open_slots
 from tenantry.stacks.preview.kubectl_apply import as_applied
-from tenantry.stacks.preview.render import NO_UID, LocalRenderer
-from tenantry.stacks.records import lock
-from tenantry.stacks.records.adoption import FROM_ANOTHER_CONFIGURATION, Takeover
-from tenantry.stacks.records.instances import OUTPUT, Records
-from tenantry.stacks.records.revisions import PinnedSource, Revision, Revisions
-from tenantry.stacks.spec.crd import crd_for
-from tenantry.stacks.spec.names import CHILDREN, SUSPEND, asks_to
+from tenantry.stacks.preview.objects import NO_UID, about, title_of
+from tenantry.stacks.preview.render import LocalRenderer
+from tenantry.stacks.preview.results import Preview
+from tenantry.stacks.preview.serving import Serving, owner_of
+from tenantry.stacks.records.adoption import FROM_ANOTHER_CONFIGURATION
+from tenantry.stacks.records.instances import Records
+from tenantry.stacks.records.revisions import PinnedSource, Revision
 from tenantry.stacks.spec.permissions import Permissions
-from tenantry.stacks.spec.plan import GVK, served_kinds
-
-
-@dataclass
-class Preview:
-    owner: Object
-    differences: list[tuple[str, Difference]] = field(default_factory=list)
-    """Each with the name of its cluster."""
-    hooks: list[tuple[str, Object]] = field(default_factory=list)
-    """Each with its event."""
-
-    def add(self, cluster: DirectCluster, differences: list[Difference]) -> None:
-        self.differences += [(cluster.name, difference) for difference in differences]
+from tenantry.stacks.spec.plan import GVK, origin_of
 
 
 class Previewer:
-    def __init__(
-        self, host: DirectCluster, home: str, renderer: LocalRenderer, warn: Callable[[str], None]
-    ) -> None:
+    def __init__(self, host: DirectCluster, home: str, renderer: LocalRenderer) -> None:
         """`home` is the operator's namespace."""
         self._host = host
         self._records = Records(host.client, home)
         self._renderer = renderer
         self._files = renderer.files
-        self._warn = warn
         self._given = {
             gvk: replace(given, obj=in_namespace(given.obj, home))
             for gvk, given in self._files.configurations.items()
         }
+        self._serving: dict[str, Serving | None] = {}
 
     async def previews(self, namespace: str) -> AsyncIterator[Preview | Problem]:
         """An instance that fails does not hide what would become of the others."""
-        host = self._host
-        if not self._files.instances and not self._given:
-            message = "the files hold no StackConfiguration and no instance"
-            raise NeedsChange("NothingToDiff", message)
-        if not await host.discovery.resolve(CONFIGURATIONS.api_version, CONFIGURATIONS.kind):
-            message = f"Tenantry is not installed in the cluster at {host.client.connection.server}"
-            raise NeedsChange("NotInstalled", message)
         for gvk in self._given:
-            yield await self._of_kind(gvk)
+            try:
+                yield await self._of_kind(gvk)
+            except Problem as problem:
+                if problem.reason != "SchemaInvalidatesInstances":
+                    raise
+                yield problem
         for instance, is_given in await self._instances(namespace):
             try:
                 with about(instance):
@@ -82,135 +63,111 @@ class Previewer:
     async def _instances(self, namespace: str) -> list[tuple[Object, bool]]:
         """Those that are given, and all others of a configuration that is: it changes them too."""
         given = [in_namespace(instance, namespace) for instance in self._files.instances]
-        found = {(GVK.of(obj), Key.of(obj)): (obj, True) for obj in given}
+        found = {(GVK.of(obj).name, Key.of(obj)): (obj, True) for obj in given}
         for gvk in self._given:
             for resource in self._host.discovery.versions(gvk.group, gvk.kind)[:1]:
                 for live in await self._host.client.list(Selection(resource)):
                     if not is_deleting(live):
                         live["apiVersion"] = gvk.api_version
-                        found.setdefault((gvk, Key.of(live)), (live, False))
+                        found.setdefault((gvk.name, Key.of(live)), (live, False))
         return [found[name] for name in sorted(found)]
 
     async def _of_kind(self, gvk: GVK) -> Preview:
         """The CRD of a kind whose configuration is given."""
-        host, given, live = self._host, self._given[gvk], await self._live_owner(gvk)
-        key, preview = Key.of(given.obj), Preview(self._files.configurations[gvk].obj)
-        await self._renderer.pin(given)
+        host, given = self._host, self._given[gvk]
+        key, live = Key.of(given.obj), await owner_of(host.client, gvk)
+        preview = Preview(title_of(self._files.configurations[gvk].obj))
         with about(given.obj):
+            await self._given_revision(gvk)
             if live and Key.of(live) != key:
                 raise NeedsChange("KindTaken", f"{gvk.name} is owned by {title_of(live)}")
-            if gvk in given.plan.schemas:
-                wanted = await resolve([crd_for(gvk, given.plan.schemas[gvk])], host.discovery)
+            if schema := given.plan.schemas.get(gvk):
                 owner = Owner.of(live) if live else Owner(CONFIGURATIONS.kind, key, NO_UID)
-                adoption = FROM_ANOTHER_CONFIGURATION
-                preview.add(host, await preview_apply(host.client, wanted, {}, owner, adoption))
+                inventory = await self._records.inventory(owner) or Inventory(host.name)
+                crd = await next_crd(host.target, gvk, schema, inventory, SchemaCheck(host.client))
+                wanted, adoption = await resolve([crd], host.discovery), FROM_ANOTHER_CONFIGURATION
+                found = await preview_apply(host.client, wanted, {}, owner, adoption)
+                preview.differences = [(host.name, difference) for difference in found]
         return preview
 
     async def _of_instance(self, instance: Object, *, is_given: bool) -> Preview:
-        host, gvk = self._host, GVK.of(instance)
-        configuration = self._given.get(gvk) or await self._serving(gvk)
-        served = host.discovery.versions(gvk.group, gvk.kind)
-        live, preview = instance, Preview(instance)
-        if is_given:
-            live = (await host.client.get(served[0], Key.of(instance)) if served else None) or {}
-            instance = await as_applied(instance, live, host, self._files.crd(gvk))
-        elif crd := self._files.crd(gvk):
-            instance = admit(live, schema_in(crd, gvk.api_version), strict=False)
-        instance["metadata"]["uid"] = dig(live, "metadata", "uid", default=NO_UID)
-        owner = Owner(gvk.name, Key.of(instance), instance["metadata"]["uid"])
-        inventory = await self._records.inventory(owner)
-        if inventory is None and live and is_true(live, READY):
-            raise self._not_there("its inventory")
-        if asks_to(SUSPEND, instance):
-            self._warn(f"{title_of(instance)} is suspended: it changes only once it is resumed.")
-        await self._dry_run(preview, instance, owner, inventory or Inventory("host"), configuration)
-        return preview
-
-    async def _dry_run(
-        self,
-        preview: Preview,
-        instance: Object,
-        owner: Owner,
-        inventory: Inventory,
-        configuration: Configuration,
-    ) -> None:
-        revision = await self._revision(configuration, GVK.of(instance), inventory)
-        placement = Permissions.of(configuration.spec).place(instance, revision.behavior.steps[0])
-        if tenant := placement.tenant:
-            cluster = await self._host.tenant(tenant)
-            lookup = Lookup(kubeconfig=cluster.kubeconfig)
-            destination = Destination(cluster.target, placement.scope, lookup)
+        gvk = GVK.of(instance)
+        if gvk.name not in self._serving:
+            self._serving[gvk.name] = await Serving.find(self._records, gvk)
+        serving = self._serving[gvk.name]
+        if key := self._files.key_for(gvk):
+            spec, home = self._given[key].spec, Key.of(self._given[key].obj).namespace
+        elif serving and not any(other.name == gvk.name for other in self._given):
+            serving.check_version(gvk)
+            key, spec, home = serving.gvk, serving.spec, serving.configuration.namespace
         else:
-            cluster, destination = self._host, Destination.on_host(self._host.target, placement)
-        client = destination.target.applying_client
-        if (old := await self._host.holding(inventory)) is not cluster:
-            if old:
-                preview.add(old, await preview_prune(old.client, inventory.having(CHILDREN), owner))
-            inventory = Inventory(cluster.name)
-        step, source = revision.behavior.steps[0], revision.sources[""].source
-        inputs = destination.inputs_for(instance, step, source.digest, inventory)
-        stored = await self._records.record(owner, OUTPUT).load() if inputs.release else None
-        output = await render_step(
-            inputs,
-            self._renderer.engines,
-            open_source=partial(self._renderer.open_for, configuration, source),
-            stored=only(dig(stored, "charts", default={}), *inventory.notes.charts),
-        )
-        objects = [*filter(destination.lacks, output.crds), *output.objects]
-        wanted = await resolve(objects, cluster.discovery, destination.scope)
-        adoption = Takeover(
-            records=self._records,
-            owner=owner,
-            instance=instance,
-            has_consent=configuration.spec.allow_adoption,
-            is_in_tenant=bool(tenant),
-            release=Key(inputs.namespace, inputs.release_name) if step.charts else None,
-        ).adoption
-        differences = await preview_apply(
-            client, wanted, inventory.entries, owner, adoption, discovery=cluster.discovery
-        )
-        doomed = [entry for entry in inventory.having(CHILDREN) if entry.ref not in wanted]
-        preview.add(cluster, differences + await preview_prune(client, doomed, owner))
-        if (inventory.notes.release or "") != inputs.release:
-            events = (f"pre-{inputs.action}", f"post-{inputs.action}")
-            preview.hooks = [(e, hook) for e in events for hook in hooks_for(e, output.hooks)]
-
-    async def _serving(self, gvk: GVK) -> Configuration:
-        if (live := await self._live_owner(gvk)) is None or not _goal(live, gvk):
             message = f"no StackConfiguration, in the files or in the cluster, serves {gvk}"
             raise NeedsChange("NotConfigured", message)
-        return Configuration(live, StackConfiguration.of(live).spec)
+        live = await self._live(instance) if is_given else instance
+        if is_given:
+            instance = await as_applied(instance, live, self._host, self._files.crd(key))
+        elif crd := self._files.crd(key):
+            instance = admit(live, schema_in(crd, gvk.api_version), strict=False)
+        instance = {**instance, "apiVersion": key.api_version}
+        instance["metadata"]["uid"] = dig(live, "metadata", "uid", default=NO_UID)
+        slots = await open_slots(self._host, self._records, instance)
+        applied = slots[0].notes.revision
+        if key in self._given:
+            revision = await self._given_revision(key)
+        else:
+            assert serving
+            revision = await self._revision(serving, applied)
+        # Only an account that has its roles already can be acted as. Otherwise the user stands in.
+        is_bound = applied and serving and spec.account and spec.account == serving.spec.account
+        operators = self._records.namespace
+        is_account = is_bound and await may(
+            self._host.client, "impersonate", SERVICE_ACCOUNTS, operators
+        )
+        return await DryRun(
+            host=self._host,
+            records=self._records,
+            instance=instance,
+            live=live,
+            slots=slots,
+            revision=revision,
+            applied=serving.revisions.get(applied or "") if serving else None,
+            permissions=Permissions.of(spec, operators if is_account else ""),
+            secrets_in=home,
+            renderer=self._renderer.discreet,
+            frank=self._renderer,
+        ).run()
 
-    async def _live_owner(self, gvk: GVK) -> Object | None:
-        client = self._host.client
-        owner = (await lock.owners(client)).get(gvk.name)
-        return await client.get(CONFIGURATIONS, Key(*owner.split("/"))) if owner else None
+    async def _live(self, given: Object) -> Object:
+        """Also where its version is one that the given configuration has yet to bring."""
+        gvk = GVK.of(given)
+        served = self._host.discovery.versions(gvk.group, gvk.kind)
+        for resource in sorted(served, key=lambda r: r.api_version != gvk.api_version)[:1]:
+            if live := await self._host.client.get(resource, Key.of(given)):
+                return {**live, "apiVersion": gvk.api_version}
+        return {}
 
-    async def _revision(
-        self, configuration: Configuration, gvk: GVK, inventory: Inventory
-    ) -> Revision:
-        if gvk in self._given:
-            pinned = await self._renderer.pin(configuration)
-            return Revision(configuration.plan.behaviors[gvk], {"": PinnedSource(pinned, None, "")})
-        # What the operator serves, which may be older than what the source's name means by now.
-        owner, config_map = Owner.of(configuration.obj), configuration.source.config_map
-        revisions = Revisions(self._host.client, self._records.namespace, owner)
-        await revisions.load()
-        if (revision := revisions.by_id.get(_goal(configuration.obj, gvk))) is None:
-            raise self._not_there(f"the revision of {title_of(configuration.obj)}")
-        if config_map and self._files.get(CONFIG_MAPS, Key(owner.key.namespace, config_map.name)):
-            return replace(
-                revision,
-                sources={"": PinnedSource(await self._renderer.pin(configuration), None, "")},
-            )
-        if configuration.spec.rollout:
-            return revisions.by_id.get(inventory.notes.revision or "", revision)
-        return revision
+    async def _given_revision(self, gvk: GVK) -> Revision:
+        given = self._given[gvk]
+        behavior, home = given.plan.behaviors[gvk], Key.of(given.obj).namespace
+        used = {"", *(step.source for step in behavior.steps)}
+        return Revision(
+            behavior, {name: await self._pin(home, given.sources[name]) for name in used}
+        )
 
-    def _not_there(self, what: str) -> NeedsChange:
-        message = f"{what} is not in the namespace {self._records.namespace}"
-        return NeedsChange("NoRecord", f"{message}: set --operator-namespace")
+    async def _pin(self, home: str, source: Source) -> PinnedSource:
+        secret_name = None if source.config_map else source.secret_name
+        return PinnedSource(await self._renderer.pin(home, source), secret_name, origin_of(source))
 
-
-def _goal(configuration: Object, gvk: GVK) -> str:
-    return served_kinds(StackConfiguration.of(configuration).status).get(gvk, "")
+    async def _revision(self, serving: Serving, applied: str | None) -> Revision:
+        """With the templates of those of its ConfigMaps that are given."""
+        home, (first, *others) = serving.configuration.namespace, serving.spec.behaviors.sources
+        edited = {
+            name: await self._pin(home, source)
+            for name, source in {"": first, **{origin_of(s): s for s in others}}.items()
+            if name in serving.goal.sources
+            and source.config_map
+            and self._files.get(CONFIG_MAPS, Key(home, source.config_map.name))
+        }
+        if edited:
+            return replace(serving.goal, sources=serving.goal.sources | edited)
+        return serving.next_revision(applied)

@@ -1,8 +1,7 @@
 """The files that `stack render` and `stack diff` are given, checked as a server would."""
 
 import base64
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Self
@@ -13,26 +12,13 @@ from tenantry.apply.objects.normalize import normalize
 from tenantry.kube.kinds import CRDS, SECRETS
 from tenantry.kube.objects import Key, Object, Resource, dig
 from tenantry.kube.packaged import packaged_manifests
-from tenantry.kube.problems import NeedsChange, Problem
+from tenantry.kube.problems import NeedsChange
 from tenantry.kube.schema import PRESERVE, TEXTS, admit, check_schema, schema_in
-from tenantry.stacks.spec.crd import crd_for
+from tenantry.stacks.preview.objects import about, title_of
+from tenantry.stacks.spec.crd import check_plurals, crd_for
 from tenantry.stacks.spec.plan import GVK, Plan
 
 _DATA = {PRESERVE: True, "properties": dict.fromkeys(("data", "binaryData", "stringData"), TEXTS)}
-
-
-@contextmanager
-def about(obj: Object) -> Iterator[None]:
-    """Says which of many objects a problem is with."""
-    try:
-        yield
-    except Problem as problem:
-        raise NeedsChange(problem.reason, f"{title_of(obj)}: {problem.message}") from None
-
-
-def title_of(obj: Object) -> str:
-    namespace, name = obj["metadata"].get("namespace"), obj["metadata"]["name"]
-    return f"{obj['kind']} {namespace}/{name}" if namespace else f"{obj['kind']} {name}"
 
 
 @dataclass(frozen=True)
@@ -48,13 +34,15 @@ class Configuration:
                 raise NeedsChange("Invalid", f"its apiVersion must be {CONFIGURATIONS.api_version}")
             obj = admit(obj, _configuration_schema())
             configuration = cls(obj, StackConfigurationSpec.model_validate(obj["spec"]))
+            check_plurals(configuration.plan.schemas)
             for gvk, schema in configuration.plan.schemas.items():
                 check_schema(schema.spec, f"spec.behaviors.crds.{gvk}.schema")
         return configuration
 
     @property
-    def source(self) -> Source:
-        return self.spec.behaviors.source
+    def sources(self) -> dict[str, Source]:
+        """Under the names that steps know them by."""
+        return {"": self.spec.behaviors.source, **self.plan.sources}
 
     @cached_property
     def plan(self) -> Plan:
@@ -81,7 +69,8 @@ class Files:
                 continue
             configuration = Configuration.checked(obj)
             for gvk in configuration.plan.behaviors:
-                if (first := configurations.setdefault(gvk, configuration)) != configuration:
+                same = next((key for key in configurations if key.name == gvk.name), gvk)
+                if (first := configurations.setdefault(same, configuration)) != configuration:
                     message = f"both {title_of(first.obj)} and {title_of(obj)} name {gvk}"
                     raise NeedsChange("KindTaken", message)
         return cls(configurations, [obj for _, obj in others.values()])
@@ -89,7 +78,18 @@ class Files:
     @property
     def instances(self) -> list[Object]:
         """Not what merely goes with them, such as a Namespace or a RoleBinding."""
-        return [o for o in self.others if GVK.of(o) in self.configurations or _is_custom(o)]
+        return [o for o in self.others if self.key_for(GVK.of(o)) or _is_custom(o)]
+
+    def key_for(self, gvk: GVK) -> GVK | None:
+        """Under which a configuration names the kind, if it serves that version of it."""
+        for key, configuration in self.configurations.items():
+            schema = configuration.plan.schemas.get(key)
+            if key.name == gvk.name and gvk.version in (
+                key.version,
+                *(schema.versions if schema else ()),
+            ):
+                return key
+        return None
 
     def crd(self, gvk: GVK) -> Object | None:
         """The one that a configuration makes, or one that is given."""

@@ -2,24 +2,35 @@
 
 import tempfile
 from contextlib import aclosing
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from tenantry.api.stackconfiguration import CONFIGURATIONS
+from tenantry.api.stackconfiguration import CONFIGURATIONS, Source
+from tenantry.apply.inventory import Inventory
+from tenantry.apply.objects.normalize import normalize
 from tenantry.apply.resolve import Scope
 from tenantry.kube.objects import DNS_LABEL, DNS_NAME, Key, Object, Resource, in_namespace
-from tenantry.kube.problems import NeedsChange, did_you_mean
+from tenantry.kube.problems import NeedsChange, Problem, did_you_mean
 from tenantry.kube.schema import admit, schema_in
 from tenantry.render.engines.registry import Engines
 from tenantry.render.sources.sources import Sources
 from tenantry.render.transport.spec import Pinned
-from tenantry.stacks.delivery.output import Output, Renderer, RenderInputs, render_step
-from tenantry.stacks.preview.files import Configuration, Files, about, title_of
+from tenantry.stacks.delivery import identity
+from tenantry.stacks.delivery.children import Children
+from tenantry.stacks.delivery.output import (
+    Output,
+    Renderer,
+    RenderInputs,
+    render_step,
+    template_view,
+)
+from tenantry.stacks.delivery.values import merge, read_references
+from tenantry.stacks.preview.files import Files
+from tenantry.stacks.preview.objects import NO_UID, about, lacks_live_field, title_of
+from tenantry.stacks.spec.behavior import Step
 from tenantry.stacks.spec.permissions import Permissions
-from tenantry.stacks.spec.plan import GVK
+from tenantry.stacks.spec.plan import GVK, origin_of
 from tenantry.stacks.spec.source import Get, read_source
-
-# For an object that no server has seen yet.
-NO_UID = "00000000-0000-0000-0000-000000000000"
 
 
 async def _no_cluster(resource: Resource, key: Key) -> None:
@@ -36,80 +47,174 @@ class LocalRenderer(Renderer):
 
         self.files = files
         self._cache = tempfile.TemporaryDirectory(prefix="tenantry-sources-")
-        self._pinned: dict[Key, Pinned] = {}
+        self._pinned: dict[tuple[str, str], Pinned] = {}
         super().__init__(get, Sources(Path(self._cache.name)), Engines(shows_values=True))
+        self.discreet = Renderer(get, self.sources, Engines())
+        """Its errors quote no value."""
 
-    async def pin(self, configuration: Configuration) -> Pinned:
-        if (key := Key.of(configuration.obj)) not in self._pinned:
-            with about(configuration.obj):
-                read = await read_source(self.get, key.namespace, configuration.source)
-                self._pinned[key] = await self.sources.pin(*read)
+    async def pin(self, namespace: str, source: Source) -> Pinned:
+        """`namespace` is the configuration's."""
+        if (key := (namespace, origin_of(source))) not in self._pinned:
+            read = await read_source(self.get, namespace, source)
+            self._pinned[key] = await self.sources.pin(*read)
         return self._pinned[key]
-
-    async def open_for(self, configuration: Configuration, pinned: Pinned) -> Path:
-        secret_name = None if configuration.source.config_map else configuration.source.secret_name
-        return await self.open(pinned, Key.of(configuration.obj).namespace, secret_name)
 
     async def aclose(self) -> None:
         with self._cache:
             await self.engines.close()
+            await self.discreet.engines.close()
 
 
-async def render_files(
-    files: Files, namespace: str, source: Path | None
-) -> list[tuple[Object, Output]]:
-    """Each instance with its output. One failure fails all, since kubectl may be reading them."""
+@dataclass
+class Rendering:
+    outputs: list[tuple[str, Output]] = field(default_factory=list)
+    """Each with the title of its instance, and of its step if there are several."""
+    notes: list[str] = field(default_factory=list)
+    stand_ins: list[Object] = field(default_factory=list)
+    """The given objects that have stood for children."""
+
+
+async def render_files(files: Files, namespace: str, source: Path | None) -> Rendering:
+    """One failure fails all, since kubectl may be reading them."""
     kinds = ", ".join(map(str, sorted(files.configurations)))
     if not files.instances:
         cause = f"no instance of {kinds}" if kinds else "no StackConfiguration and no instance"
         raise NeedsChange("NothingToRender", f"the files hold {cause}")
-    rendered = []
+    rendering = Rendering()
     async with aclosing(LocalRenderer(files)) as renderer:
-        for instance in files.instances:
-            with about(instance := in_namespace(instance, namespace)):
-                if GVK.of(instance) not in files.configurations:
-                    hint = f"they name {kinds}" if kinds else "add its file"
-                    if instance["apiVersion"] == CONFIGURATIONS.api_version:
-                        hint += did_you_mean(instance["kind"], [CONFIGURATIONS.kind])
-                    message = f"no StackConfiguration given names {GVK.of(instance)}: {hint}"
-                    raise NeedsChange("NotConfigured", message)
-                rendered.append((instance, await _render(instance, renderer, source)))
-    return rendered
+        for given in files.instances:
+            if gvk := files.key_for(GVK.of(given)):
+                with about(instance := in_namespace(given, namespace)):
+                    await _Instance(instance, gvk, renderer, source, rendering).render()
+    for given in files.instances:
+        if not files.key_for(GVK.of(given)) and given not in rendering.stand_ins:
+            hint = f"they name {kinds}" if kinds else "add its file"
+            if given["apiVersion"] == CONFIGURATIONS.api_version:
+                hint += did_you_mean(given["kind"], [CONFIGURATIONS.kind])
+            with about(in_namespace(given, namespace)):
+                message = f"no StackConfiguration given names {GVK.of(given)}: {hint}"
+                raise NeedsChange("NotConfigured", message)
+    return rendering
 
 
-async def _render(instance: Object, renderer: LocalRenderer, source: Path | None) -> Output:
-    gvk = GVK.of(instance)
-    configuration = renderer.files.configurations[gvk]
-    behavior = configuration.plan.behaviors[gvk]
-    instance = admit(instance, schema_in(renderer.files.crd(gvk), gvk.api_version))
-    _check_names(instance["metadata"])
-    instance["metadata"].setdefault("uid", NO_UID)
-    scope = Permissions.of(configuration.spec).place(instance, behavior.steps[0]).scope
+class _Instance:
+    def __init__(
+        self, given: Object, gvk: GVK, renderer: LocalRenderer, source: Path | None, into: Rendering
+    ) -> None:
+        self._renderer, self._source, self._into = renderer, source, into
+        self._configuration = renderer.files.configurations[gvk]
+        self._steps = self._configuration.plan.behaviors[gvk].steps
+        schema = schema_in(renderer.files.crd(gvk), gvk.api_version)
+        self._obj = obj = {**admit(given, schema), "apiVersion": gvk.api_version}
+        _check_names(obj["metadata"])
+        obj["metadata"].setdefault("uid", NO_UID)
+        permissions = Permissions.of(self._configuration.spec)
+        self._placements = {step.name: permissions.place(obj, step) for step in self._steps}
+        self._objects: dict[str, list[Object]] = {}
+        """Of each step that has been rendered."""
 
-    async def open_source() -> Path:
-        if source:
-            return source.resolve()
-        return await renderer.open_for(configuration, await renderer.pin(configuration))
+    async def render(self) -> None:
+        for step in self._steps:
+            which = f", {step.title}" if len(self._steps) > 1 else ""
+            title, children = title_of(self._obj) + which, self._children_of(step)
+            if not self._objects.keys() >= set(step.after):
+                self._into.notes.append(f"{title} is left out: it waits for one that is.")
+                continue
+            try:
+                output = await self._render(step, children)
+            except Problem as problem:
+                if not lacks_live_field(problem, children):
+                    message = f"{step.title}: " * bool(which) + problem.message
+                    raise NeedsChange(problem.reason, message) from None
+                self._into.notes.append(
+                    f"{title} is left out: it reads what only a cluster gives its children"
+                    f" ({problem.message}). Add such a child to the files, with those fields."
+                )
+                continue
+            self._objects[step.name] = output.objects
+            self._into.outputs.append((title, output))
 
-    inputs = RenderInputs(
-        instance=instance,
-        step=behavior.steps[0],
-        namespace=scope.namespace,
-        keeps_names=behavior.steps[0].keeps_names,
-    )
-    output = await render_step(inputs, renderer.engines, open_source=open_source, stored={})
-    _check_namespaces([*output.objects, *output.hooks], scope)
-    return output
+    async def _render(self, step: Step, children: Children | None) -> Output:
+        obj, renderer, inventory = self._obj, self._renderer, Inventory("")
+        scope = identity.settle(inventory, obj, self._steps, step, self._placements)[0].scope
+        notes, home = inventory.notes.of_step(step.name), Key.of(self._configuration.obj).namespace
+
+        async def open_source() -> Path:
+            if self._source and not step.source:
+                return self._source.resolve()
+            source = self._configuration.sources[step.source]
+            if chosen := await renderer.choose(step, obj, home, notes):
+                return await renderer.open(chosen, home, source.secret_name)
+            with about(self._configuration.obj):
+                pinned = await renderer.pin(home, source)
+            return await renderer.open(
+                pinned, home, None if source.config_map else source.secret_name
+            )
+
+        lacking: list[str] = []
+
+        async def get(resource: Resource, key: Key) -> Object | None:
+            if (found := renderer.files.get(resource, key)) is None:
+                lacking.append(f"{resource.kind} {key}")
+            return found
+
+        try:
+            referenced = await read_references(
+                step, template_view(obj), notes, renderer.engines, get
+            )
+        except Problem as problem:
+            if not (lacking and problem.message == f"{lacking[-1]} does not exist"):
+                raise
+            message = f"valuesFrom needs the {lacking[-1]}: add that to the files"
+            raise NeedsChange(problem.reason, message) from None
+        for name in lacking:
+            if (
+                note := f"{name} is not among the files, so valuesFrom does without it."
+            ) not in self._into.notes:
+                self._into.notes.append(note)
+        inputs = await RenderInputs(
+            instance=obj,
+            step=step,
+            namespace=scope.namespace,
+            children=children,
+            keeps_names=notes.keeps_names,
+            release_name=notes.release_name or "",
+        ).with_values(referenced, renderer.engines)
+        output = await render_step(inputs, renderer.engines, open_source=open_source, stored={})
+        _check_namespaces([*output.objects, *output.hooks], scope)
+        return output
+
+    def _children_of(self, step: Step) -> Children | None:
+        """The earlier steps' manifests, each under any object of its name among the files."""
+        found = [
+            self._as_child(in_namespace(obj, self._placements[name].scope.namespace))
+            for name in step.after
+            for obj in self._objects.get(name, ())
+        ]
+
+        async def read(kind: str) -> list[Object]:
+            return [child for child in found if child["kind"] == kind]
+
+        return Children({child["kind"] for child in found}, read) if step.after else None
+
+    def _as_child(self, manifest: Object) -> Object:
+        key, child = Key.of(manifest), normalize(manifest, namespaced=True)
+        for given in self._renderer.files.others:
+            is_alike = GVK.of(given).name == GVK.of(manifest).name
+            if is_alike and Key.of(in_namespace(given, key.namespace)) == key:
+                self._into.stand_ins.append(given)
+                child = merge(merge(child, given), normalize(given, namespaced=True))
+        return child
 
 
 def _check_names(metadata: Object) -> None:
-    for field, form, longest, marks in (
+    for name, form, longest, marks in (
         ("name", DNS_NAME, 253, "- and ."),
         ("namespace", DNS_LABEL, 63, "-"),
     ):
-        if len(metadata[field]) > longest or not form.fullmatch(metadata[field]):
+        if len(metadata[name]) > longest or not form.fullmatch(metadata[name]):
             rule = f"at most {longest} lower-case letters and digits, with {marks} between them"
-            raise NeedsChange("Invalid", f"metadata.{field} must be {rule}")
+            raise NeedsChange("Invalid", f"metadata.{name} must be {rule}")
 
 
 def _check_namespaces(objects: list[Object], scope: Scope) -> None:

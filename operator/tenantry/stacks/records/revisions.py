@@ -10,8 +10,9 @@ from functools import cached_property
 
 from tenantry.apply.objects.ownership import Owner
 from tenantry.apply.record import Record
-from tenantry.kube.objects import Object, digest
-from tenantry.kube.rest.client import Client
+from tenantry.kube.kinds import SECRETS
+from tenantry.kube.objects import Key, Object, digest
+from tenantry.kube.rest.client import Client, Selection
 from tenantry.render.transport.spec import Pinned
 from tenantry.stacks.spec.behavior import Behavior
 
@@ -57,6 +58,17 @@ class Revision:
         stored = {"": document, **document.get("sources", {})}
         sources = {name: PinnedSource.from_document(found) for name, found in stored.items()}
         return cls(Behavior.from_document(document["behavior"]), sources)
+
+
+async def find_revision(client: Client, namespace: str, revision_id: str) -> Revision | None:
+    """Whichever configuration's it is: its name is a hash of all that it does."""
+    label = f"tenantry.dev/{_PURPOSE}"
+    for secret in await client.list(Selection(SECRETS, namespace, label, metadata_only=True)):
+        if Key.of(secret).name.endswith(f"-{revision_id}"):
+            owner = Owner("", Key.of(secret), secret["metadata"]["labels"][label])
+            if document := await Record(client, namespace, owner, _PURPOSE, revision_id).load():
+                return Revision.from_document(document)
+    return None
 
 
 class Revisions:

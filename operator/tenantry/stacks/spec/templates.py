@@ -3,10 +3,7 @@
 from collections.abc import Iterator
 from functools import lru_cache
 
-from jinja2 import TemplateSyntaxError
-
 from tenantry.api.stackconfiguration import KindBehavior, Rendering
-from tenantry.render.sandbox import Sandbox
 
 
 def syntax_errors(entry: KindBehavior) -> Iterator[str]:
@@ -31,6 +28,11 @@ def _templates(entry: KindBehavior) -> Iterator[tuple[str, str]]:
 
 @lru_cache(maxsize=1024)
 def _syntax_error(text: str) -> str | None:
+    # Here, since `tenantry status` needs a plan's names and no Jinja2.
+    from jinja2 import TemplateSyntaxError
+
+    from tenantry.render.sandbox import Sandbox
+
     try:
         Sandbox({}, directory="", max_output=0).parse(text)
     except TemplateSyntaxError as error:
