@@ -6,7 +6,7 @@ from tenantry.kube import yaml
 from tests.support.charted import RBAC, user_with
 from tests.support.forks import tenantry
 from tests.support.leftovers import SHARED
-from tests.support.objects import crd, namespace_named, virtual_cluster
+from tests.support.objects import config_map, crd, namespace_named, virtual_cluster
 from tests.support.previews import (
     JINJA2,
     PASSWORD,
@@ -204,4 +204,35 @@ def test_a_step_may_need_the_namespace_and_the_crd_of_an_earlier_one(host, tmp_p
     result = host.cli("stack", "diff", file_of(tmp_path, stack.manifest, stack.instance("a")))
     assert [heading.split()[0] for heading in headings(result)] == [
         *("CustomResourceDefinition", "Namespace", "CustomResourceDefinition", kind)
+    ]
+
+
+@pytest.mark.long
+def test_a_charts_crds_and_delete_hooks_are_previewed(host, namespace, tmp_path, unique):
+    shipped = crd(unique("Shipped"))
+    hook = config_map("farewell", namespace)
+    hook["metadata"]["annotations"] = {"helm.sh/hook": "pre-delete"}
+    files = {
+        "Chart.yaml": CHART_YAML,
+        "crds/a.yaml": yaml.dump(shipped),
+        "templates/a.yaml": "---\n".join(map(yaml.dump, (hook, config_map("it", namespace)))),
+    }
+    rights = {"trustInstances": True, "allowClusterScope": True}
+    entry = {"hooks": {"reconcile": [{"name": "chart", "directory": ""}]}}
+    stack = Stack(host, "Shipping", files, engine="helm", crd=entry, **rights).install()
+    stack.create("a", namespace)
+
+    def diff():
+        return host.cli("stack", "diff", file_of(tmp_path, stack.manifest))
+
+    shipped["spec"]["names"]["categories"] = ["freight"]
+    files["crds/a.yaml"] = yaml.dump(shipped)
+    assert diff().returncode == 0
+    stack.entry["upgradeCRDs"] = True
+    assert changes(diff()) == ["+ categories:", "+ - freight"]
+
+    stack.entry["hooks"] = {"reconcile": []}
+    assert headings(diff()) == [
+        f"ConfigMap {namespace}/it would be pruned",
+        f"the pre-delete hook ConfigMap {namespace}/farewell would run",
     ]
