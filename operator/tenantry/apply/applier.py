@@ -169,6 +169,7 @@ class OwnedObjects:
                 if live := await self.target.client.get(item.resource, ref.key):
                     if not self.owner.has(live, ""):
                         await check_adoptable(ref, live, self.adoption)
+                        await self.target.check_writable(item.resource, ref.key)
                     self.inventory.inherit(part, item.resource, live)
 
     async def save(self) -> None:

@@ -107,6 +107,17 @@ class Target:
                 raise Transient(error.reason, message) from None
             self.drift.readable.add(entry.resource)
 
+    async def check_writable(self, resource: Resource, key: Key) -> None:
+        """We delete with our own rights, and so must not take on what the account has none over."""
+        if self.account:
+            await self.applying_client.request(
+                "PATCH",
+                resource.path(key),
+                params={"dryRun": "All"},
+                body={},
+                content_type="application/merge-patch+json",
+            )
+
     async def why_unhealthy(self, entry: Entry) -> Unhealthy | None:
         if entry.outcome is not None:
             return (entry.outcome, True) if entry.outcome else None

@@ -76,7 +76,7 @@ class Roles:
             yield f"To {name} instances. {who}", self._role(name, labels, rights)
 
     def notes(self) -> Iterator[str]:
-        needs, kind = self.needs, self.kind.kind
+        needs = self.needs
         bind = f"Bind the ClusterRole {self._name('edit')} to those whom you trust with that."
         closed = "so it is not aggregated to view, edit and admin"
         if needs.reach is Reach.CLUSTER:
@@ -90,7 +90,7 @@ class Roles:
             yield f"It grants more than edit has ({first_few(needs.beyond_edit)}), {closed}."
             yield f"Whoever creates an instance can run a pod with those rights. {bind}"
         else:
-            yield f"Whoever has edit or admin in a namespace may create a {kind} there."
+            yield "Whoever has edit or admin in a namespace may create instances there."
             more = beyond(needs.home.rights, builtin.EDIT)
             if kinds := sorted({right.resource for right in more if right.group != RBAC}):
                 yield f"Through it they reach kinds that edit may lack: {', '.join(kinds)}."

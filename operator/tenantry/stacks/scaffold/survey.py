@@ -20,7 +20,7 @@ from tenantry.render.engines.registry import Engines, is_helm
 from tenantry.render.request import Request
 from tenantry.stacks.preview.objects import NO_UID
 from tenantry.stacks.scaffold import builtin, mentions
-from tenantry.stacks.scaffold.needs import MANAGE, NAME, NAMESPACE, READ, VALUE, Needs, Reach
+from tenantry.stacks.scaffold.needs import MANAGE, NAME, NAMESPACE, READ, VALUE, Needs
 from tenantry.stacks.scaffold.origin import Origin, templates_in, unpacked
 from tenantry.stacks.spec.plan import GVK
 from tenantry.stacks.spec.rights import Right, beyond
@@ -110,12 +110,22 @@ class Survey:
         for spec in [spec for spec in ({}, *self.values) if spec != given]:
             with suppress(Problem):
                 _, other, _ = await self._with_required(_with(request, spec), schema, files)
-                needs = self._if_no_wider(needs, other, "Without all the values that you gave", "")
+                # The values may have been given in order to take rights away.
+                gained = beyond(other.cluster.rights, needs.cluster.rights)
+                if gained or (needs | other).beyond_edit != needs.beyond_edit:
+                    self._note_lack(needs, other, "Without all the values that you gave")
+                else:
+                    needs |= other
         for api in sorted(filter(_is_custom, mentions.apis_in(templates_in(files)))):
             with suppress(Problem):
-                served = replace(request, api_versions=(*request.api_versions, api))
-                case, advice = f"Where {api} is served", f": add --api-versions {api}"
-                needs = self._if_no_wider(needs, await self._render(served), case, advice)
+                served = (*request.api_versions, api)
+                other = await self._render(replace(request, api_versions=served))
+                # A case that may never come must not decide who can use the stack.
+                if other.reach > needs.reach:
+                    advice = f": add --api-versions {api}"
+                    self._note_lack(needs, other, f"Where {api} is served", advice)
+                else:
+                    needs |= other
         return needs
 
     async def _with_required(
@@ -174,20 +184,15 @@ class Survey:
                 objects += [*rendered.crds, *rendered.objects, *rendered.hooks]
         return Needs.of(objects)
 
-    def _if_no_wider(self, needs: Needs, other: Needs, case: str, advice: str) -> Needs:
-        """A case that may never come must not decide who can use the stack."""
-        both = needs | other
-        if both.reach == needs.reach:
-            return both
-        wider = sorted(both.causes) if both.reach is Reach.CLUSTER else both.beyond_edit
-        self.notes.append(f"{case}, it would need more rights ({first_few(wider)}){advice}.")
-        return needs
+    def _note_lack(self, needs: Needs, other: Needs, case: str, advice: str = "") -> None:
+        more = sorted(other.causes - needs.causes) or other.beyond_edit or ["in its roles"]
+        self.notes.append(f"{case}, it would need more rights ({first_few(more)}){advice}.")
 
     def _give_up(self, failure: Problem) -> None:
         if self.values:
             raise NeedsChange(failure.reason, f"it does not render with those values: {failure}")
         self.notes.append(
-            f"It does not render without values ({failure}). So its rights are only guessed from"
+            f"It does not render with no values and no cluster ({failure}). So its rights are only guessed from"
             " the kinds that its templates name, and it may grant none: run init again with"
             " -f VALUES."
         )

@@ -329,6 +329,17 @@ def test_values_give_an_editor_no_more_rights(cluster, site, editor, namespace, 
     assert cluster.get("role", "strong", namespace)["rules"] == [TO_BIND]
 
 
+def test_a_hook_deletes_nothing_that_the_account_may_not_write(cluster, site, editor, namespace):
+    marks = {"meta.helm.sh/release-name": "a", "meta.helm.sh/release-namespace": namespace}
+    quota = config_map("x", namespace=namespace, annotations=marks) | {"kind": "ResourceQuota"}
+    uid = cluster.api.create(quota)["metadata"]["uid"]
+    adopting = {"tenantry.dev/adopt": "true"}
+    editor.apply(site.instance("a", namespace, adopting, extraObjects=[hook(quota)]))
+    editor.wait_ready("site", "a", namespace, status="False", reason="Forbidden")
+    editor("delete", "site", "a", "-n", namespace)
+    assert cluster.get("resourcequota", "x", namespace)["metadata"]["uid"] == uid
+
+
 def test_an_upgrade_gives_an_editor_no_more_rights(cluster, site, editor, namespace):
     created(editor, site, "a", namespace, extraObjects=[role("less", TO_READ)])
     editor.apply(site.instance("a", namespace, rules=[TO_BIND]))
