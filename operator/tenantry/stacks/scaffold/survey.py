@@ -192,9 +192,9 @@ class Survey:
         if self.values:
             raise NeedsChange(failure.reason, f"it does not render with those values: {failure}")
         self.notes.append(
-            f"It does not render with no values and no cluster ({failure}). So its rights are only guessed from"
-            " the kinds that its templates name, and it may grant none: run init again with"
-            " -f VALUES."
+            f"It does not render with no values and no cluster ({failure}). So its rights are"
+            " only guessed from the kinds that its templates name, and it may grant none: run init"
+            " again with -f VALUES."
         )
 
 
