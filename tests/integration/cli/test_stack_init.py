@@ -106,6 +106,7 @@ def test_a_large_binary_chart_takes_one_apply(host, chart, namespace):
     assert "ConfigMap" not in [obj["kind"] for obj in named.objects]
 
 
+@pytest.mark.long
 def test_a_large_schema_is_cut_until_it_fits(host, chart):
     leaf = {"type": "string", "description": "<long> " * 20}
     group = {"type": "object", "properties": {f"field{n}": leaf for n in range(100)}}
@@ -208,6 +209,7 @@ def test_a_stack_for_tenants_takes_no_field_of_the_chart(chart):
     assert (made.spec.keys(), made.roles.keys()) == ({"behaviors"}, {"view", "edit"})
 
 
+@pytest.mark.long
 def test_a_chart_with_a_closed_schema_goes_into_a_tenant(host, shared_tenant, chart, unique):
     closed = json.dumps({"additionalProperties": False, "properties": {"a": {}}})
     wide = role_with("{apiGroups: ['*'], resources: ['*'], verbs: ['*']}", "ClusterRole")

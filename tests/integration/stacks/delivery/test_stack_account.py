@@ -224,6 +224,7 @@ def test_a_restart_keeps_the_binding_and_a_namespace_can_be_deleted(cluster, sta
     cluster("delete", "namespace", namespace, "--timeout=2m")
 
 
+@pytest.mark.long
 def test_the_binding_keeps_no_namespace_from_being_pruned(cluster, site, install, namespace):
     space = "{apiVersion: v1, kind: Namespace, metadata: {name: {{ metadata.name }}}}"
     outer, inner = install({"a.yaml.j2": space}), f"{namespace}-inner"
@@ -418,6 +419,7 @@ def test_a_chart_reaches_as_far_as_its_render_did(cluster, editor, install, name
     assert cluster.list("clusterrolebindings", *ACCOUNTS) == []
 
 
+@pytest.mark.long
 def test_a_missing_role_is_named_and_holds_up_no_deletion(cluster, install, namespace):
     stack = install(SITE)
     created(cluster, stack, "a", namespace)
@@ -428,6 +430,7 @@ def test_a_missing_role_is_named_and_holds_up_no_deletion(cluster, install, name
     assert accounts_in(cluster, namespace) == []
 
 
+@pytest.mark.long
 def test_a_role_that_the_operator_lacks_is_named(cluster, tmp_path, namespace):
     template = "{apiVersion: v1, kind: PodTemplate, metadata: {name: a}}"
     stack = Made(write_folder(tmp_path, {"a.yaml": template}), "--kind=Unlabelled")
@@ -441,6 +444,7 @@ LEASE = "apiVersion: coordination.k8s.io/v1\nkind: Lease\nmetadata: {name: held}
 CLASS = "apiVersion: scheduling.k8s.io/v1\nkind: PriorityClass\nmetadata: {name: held}\nvalue: 1\n"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("files", "kind", "name"),
     [
