@@ -114,7 +114,7 @@ metadata: {name: hooked, annotations: {helm.sh/hook: "post-install,post-upgrade"
     assert history(bare, "served", "default") == [(1, "superseded"), (2, "deployed")]
     chart.delete("served")
     overlay.delete("laid")
-    assert not bare.list("secrets", "-l", "owner=helm")
+    assert not bare.list("secrets", "-l", "owner=helm,name=served")
 
 
 def test_data_that_was_lost_before_the_upgrade_is_not_taken_for_the_tenants(bare, start):

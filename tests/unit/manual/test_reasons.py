@@ -30,7 +30,7 @@ _NOT_REASONS = {
         CrashLoopBackOff CreateContainerConfigError ErrImageNeverPull ErrImagePull
         FailedAttachVolume FailedMount ImagePullBackOff InvalidImageName OOMKilled StartError""",
     "values of Kubernetes' fields": """
-        ClusterFirst ClusterIP Delete DoesNotExist Exists ExternalIP ExternalName IPv4 IPv6
+        All ClusterFirst ClusterIP Delete DoesNotExist Exists ExternalIP ExternalName IPv4 IPv6
         IfAvailable IfNotPresent InternalIP Manual None Normal Opaque Retain Warning Egress
         Gateway LoadBalancer NodePort""",
     "kinds that the source names without their API": """
