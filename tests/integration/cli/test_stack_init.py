@@ -275,7 +275,7 @@ def odd_schema(draw, depth=0):
     if depth > 3 or (depth and draw.random() < 0.1):
         return draw.choice(junk)
     types = ["object", "object", "array", "string", "integer", "number", "boolean", "null", "odd"]
-    schema = {"type": draw.choice([draw.choice(types), draw.sample(types, 2)])}
+    schema = {"type": draw.choice([draw.choice(types), draw.sample(types, 2), []])}
     for keyword in draw.sample(
         ["enum", "minimum", "maxLength", "description", "required", "additionalProperties"], 3
     ):
@@ -302,13 +302,14 @@ def test_the_server_accepts_whatever_schema_comes_out(host):
     assert host.api.create(definition, dryRun="All")
 
 
-def test_null_reaches_helm(host, chart, namespace):
+def test_null_and_values_of_no_stated_type_reach_helm(host, chart, namespace):
     schema = {"properties": {"mode": {"type": ["string", "null"], "enum": ["a", None]}}}
+    schema["properties"] |= {key: {"properties": {"c": {"type": "string"}}} for key in "ab"}
     count = manifest("ConfigMap", rest='data: {count: "{{ len .Values }}"}')
     folder = chart(count, values_yaml="mode: a", values_schema_json=json.dumps(schema))
     made = Made(folder, "--kind=Metrics").install(host)
     assert host.get("crd", "metrics.example.com")
-    host.api.create(made.instance("b", namespace, mode=None))
+    host.api.create(made.instance("b", namespace, mode=None, a="text", b={"c": "d", "e": 1}))
     host.wait_ready(made.resource, "b", namespace)
-    assert data_of(host, "a", namespace) == {"count": "0"}
+    assert data_of(host, "a", namespace) == {"count": "2"}
     assert host.get("stackconfiguration", "metrics", HOME)

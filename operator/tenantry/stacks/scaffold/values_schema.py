@@ -61,9 +61,10 @@ def ever_smaller(schema: Object) -> Iterator[Object]:
 
 
 def _as_root(schema: Object) -> Object:
-    if schema.get("type") != "object":
+    if schema.get("type", "object") != "object" or INT_OR_STRING in schema:
         return {"type": "object", PRESERVE: True}
-    return {keyword: value for keyword, value in schema.items() if keyword != "nullable"}
+    kept = {keyword: value for keyword, value in schema.items() if keyword != "nullable"}
+    return {**kept, "type": "object"}
 
 
 def _cut(schema: Object, depth: int) -> Object:
@@ -106,14 +107,16 @@ def _convert(node: Any, values: Any, references: _References, trail: tuple[str, 
         steps = (unquote(s).replace("~1", "/").replace("~0", "~") for s in reference.split("/")[1:])
         target = dig(references.root, *steps) if is_new else None
         return _convert(target, values, references, (*trail, reference)) | schema
-    given = node.get("type", "object" if "properties" in node and values != {} else [])
+    given = node.get("type", [])
     types = sorted(set(map(str, given if isinstance(given, list) else [given])) - {"null"})
     schema["nullable"], trail = True, (*trail, "")
     match types:
         case ["integer", "string"]:
             return {**schema, INT_OR_STRING: True}
-        case ["object"] if "type" in node or isinstance(values, dict):
-            return {**schema, **_object(node, values, references, trail)}
+        case ["object"]:
+            return {**schema, "type": "object", **_fields(node, values, references, trail)}
+        case [] if "properties" in node:  # They hold for a map, and do not ask for one.
+            return {**schema, **_fields(node, values, references, trail), **_OPEN}
         case ["array"]:
             items = None if "prefixItems" in node else node.get("items")
             return {**schema, "type": "array", "items": _convert(items, None, references, trail)}
@@ -135,8 +138,8 @@ def _scalar(node: Object, type_name: str) -> Object:
     return schema
 
 
-def _object(node: Object, values: Any, references: _References, trail: tuple[str, ...]) -> Object:
-    schema: Object = {"type": "object"}
+def _fields(node: Object, values: Any, references: _References, trail: tuple[str, ...]) -> Object:
+    schema: Object = {}
     if node.get("additionalProperties") is not False or "patternProperties" in node:
         schema[PRESERVE] = True
     if isinstance(declared := node.get("properties"), dict) and declared:
