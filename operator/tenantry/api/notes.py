@@ -82,6 +82,7 @@ class StepNotes(_Notes):
     """Which of the stored outputs make up that release."""
     pending: list[str] = []
     """Which make up one that is rendered and not applied yet."""
+    pending_chart: str = ""
     owed: str | None = None
     """The event whose hooks have yet to pass."""
     hooks: HookProgress | None = None

@@ -1,7 +1,6 @@
 """Brings one step of an instance to one revision, in Helm's order."""
 
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -39,7 +38,6 @@ from tenantry.stacks.spec.behavior import Step
 from tenantry.stacks.spec.names import CHILDREN, GIVEN_UP, part_of
 
 _RECORD_AGAIN_SECONDS = 60
-_LONGEST_TITLE = 256
 
 
 @dataclass(kw_only=True)
@@ -185,8 +183,6 @@ class Release:
         """After an edit that was undone unapplied, which Helm would go on showing as the latest."""
         notes, description = self.notes, f"Rollback to {inputs.version}"
         output.record = await self.history.secrets.read(inputs.version)
-        with suppress(KeyError, TypeError):  # The record may be missing, or forged.
-            notes.chart = title_of(output.record or {})[:_LONGEST_TITLE]
         notes.version = notes.deployed = notes.version + 1
         inputs = replace(inputs, version=notes.version)
         notes.is_recorded = await self.record(inputs, output, DEPLOYED, description)
@@ -203,6 +199,7 @@ class Release:
             # An install whose last hooks have yet to pass still owes those.
             notes.owed = notes.owed or f"post-{inputs.action}"
             notes.release, notes.charts = inputs.release, sorted(output.charts)
+            notes.chart = notes.pending_chart or notes.chart
         if notes.owed:
             if output.hooks:
                 await owned.save()
@@ -239,7 +236,7 @@ class Release:
         is_new = inputs.release and inputs.release != notes.release
         if output.charts.keys() - stored.keys() or (is_new and notes.pending != inputs.charts):
             notes.pending, notes.version = inputs.charts, max(inputs.version, notes.version)
-            notes.chart = title_of(output.record) if output.record else notes.chart
+            notes.pending_chart = title_of(output.record) if output.record else ""
             # With the running release's, which is needed again if the upgrade is undone.
             await self.slot.store(output.charts)
         return inputs, output
