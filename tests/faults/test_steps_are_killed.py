@@ -2,6 +2,7 @@
 
 import asyncio
 
+from tenantry.kube.objects import digest
 from tests.support.kubectl import ready
 from tests.support.platform import chart_files, history
 from tests.support.proxy import FaultyProxy
@@ -39,13 +40,14 @@ def live_through_kills(host, proxy, namespace):
     stack.install()
 
     def kill(request):
-        """An apply is repeated until its inventory is saved, so each is cut short only once."""
-        is_record = f"{HOME}/secrets" in request.path
-        is_new = namespace in request.path and (request.method, request.path) not in seen
-        if request.method != "GET" and (is_record or is_new) and "/events" not in request.path:
-            seen.add((request.method, request.path))
-            kills.append(request.path)
-            operator.process.kill()
+        """What is cut short is done again, so the same write is let through the second time."""
+        is_about_it = namespace in request.path or f"{HOME}/secrets" in request.path
+        if request.method != "GET" and is_about_it and "/events" not in request.path:
+            records = [secret["data"] for secret in host.list("secrets", "-n", HOME)]
+            if (write := digest([request.method, request.path, records])) not in seen:
+                seen.add(write)
+                kills.append(request.path)
+                operator.process.kill()
 
     def until(reason):
         seen.clear()
@@ -61,7 +63,7 @@ def live_through_kills(host, proxy, namespace):
             assert ready(obj)["reason"] == reason, kills[-9:]
             return True
 
-        eventually(check, timeout=90)
+        eventually(check, timeout=200)
 
     def check_agreed():
         drawn = data_of(host, "a", namespace)
