@@ -204,6 +204,29 @@ def test_a_live_instance_keeps_its_names_when_kustomize_is_told_to(host, unique,
     assert host.get("configmap", "settings", namespace)
 
 
+def test_a_secret_output_of_a_tenants_chart_is_on_the_host_until_dropped(
+    host, shared_tenant, unique
+):
+    name, kind = unique("told-"), unique("Told")
+    outputs = {"drawn": "{{ children.ConfigMap[metadata.name].data.drawn }}"}
+    entry = {"target": {"virtualClusterFrom": "spec.cluster"}, "secretOutputs": outputs}
+    stack = stack_of(host, kind, chart_files(), step("", "helm"), **entry)
+    secret = stack.create(name, SHARED, cluster=shared_tenant.name)["status"]["outputsSecret"]
+    drawn = data_of(shared_tenant, name)["drawn"]
+    assert host.secret(secret, SHARED) == {"drawn": drawn.encode()}
+
+    stack.delete(name, "-n", SHARED, "--cascade=orphan")
+    stack.create(name, SHARED, cluster=shared_tenant.name)
+    assert host.secret(secret, SHARED) == {"drawn": drawn.encode()}
+
+    del stack.entry["secretOutputs"]
+    assert "outputsSecret" not in change_steps(stack, name, SHARED, step("", "helm"))["status"]
+    assert host.get("secret", secret, SHARED) is None
+    assert data_of(shared_tenant, name)["drawn"] == drawn
+    stack.delete(name, "-n", SHARED)
+    assert data_of(shared_tenant, name) is None
+
+
 def test_templates_may_render_the_namespace_that_was_created_for_them(host, shared_tenant, unique):
     name = unique("own-")
     files = {"a.yaml": f"{{apiVersion: v1, kind: Namespace, metadata: {{name: {name}}}}}"}
