@@ -17,8 +17,10 @@ class ChildrenNeeded(NeedsChange):
         self.kind = kind
 
 
-class _Children(dict[str, Any]):
+class Children(dict[str, Any]):
     """A kind that has not been fetched is there with None."""
+
+    __module__ = "builtins"  # Or Jinja's errors would spell out where it is defined.
 
     def __getitem__(self, kind: str) -> Any:
         if (objects := super().__getitem__(kind)) is None:
@@ -40,5 +42,5 @@ def variables_of(instance: Object) -> Object:
     variables["spec"] = instance.get("spec") or {}
     variables["metadata"] = {"labels": {}, "annotations": {}, **instance.get("metadata", {})}
     if "children" in instance:
-        variables["children"] = _Children(instance["children"])
+        variables["children"] = Children(instance["children"])
     return variables

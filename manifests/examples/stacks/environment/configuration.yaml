@@ -13,7 +13,12 @@ spec:
         schema:
           type: object
           properties:
-            size: {type: string, enum: [small, large], default: small}
+            size:
+              type: string
+              enum: [small, large]
+              default: small
+              x-kubernetes-validations:
+                - {rule: "self == oldSelf || self == 'large'", message: its volume cannot shrink}
         hooks:
           reconcile:
             - {name: tenant, directory: tenant}
@@ -29,6 +34,7 @@ spec:
               after: [database]
               target: {virtualClusterFrom: metadata.name, namespace: shop}
         outputs:
+          # Within the tenant. To open it from outside, the application would need an Ingress.
           url: >-
             {% set web = children.Service.web %}
             http://{{ web.metadata.name }}.{{ web.metadata.namespace }}.svc:{{ web.spec.ports[0].port }}
@@ -49,6 +55,8 @@ spec:
           apiVersion: v2
           name: database
           version: 1.0.0
+        database/templates/NOTES.txt: |
+          Log in as shop, with the password in the Secret {{ .Release.Namespace }}/database.
         database/templates/database.yaml: |
           {{- $old := lookup "v1" "Secret" .Release.Namespace "database" }}
           apiVersion: v1

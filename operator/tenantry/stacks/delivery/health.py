@@ -7,10 +7,12 @@ from tenantry.api.wellknown import ASLEEP
 from tenantry.apply.applier import OwnedObjects
 from tenantry.apply.objects.changes import Ref
 from tenantry.apply.objects.health import SLEEPS, Unhealthy
+from tenantry.apply.objects.pods import STARTING, is_ready, why_not_ready
 from tenantry.kube.conditions import find_condition
-from tenantry.kube.kinds import CLAIMS
-from tenantry.kube.objects import Object, dig, is_deleting
+from tenantry.kube.kinds import CLAIMS, PODS
+from tenantry.kube.objects import Key, Object, dig, is_deleting
 from tenantry.kube.problems import NeedsChange, NotYet
+from tenantry.kube.rest.client import Selection
 from tenantry.render.text import text_of
 from tenantry.stacks.delivery.children import follow
 from tenantry.stacks.spec.names import RETRY
@@ -38,6 +40,19 @@ async def check_health(owned: OwnedObjects, part: str, rules: Sequence[HealthRul
         # No watch tells of a claim's class.
         retry_in = _CLAIM_RECHECK_SECONDS if ref.kind == CLAIMS.kind else None
         raise NotYet("Progressing", f"{ref} {trouble}{more}", retry_in=retry_in)
+
+
+async def why_pods_wait(owned: OwnedObjects, part: str) -> str | None:
+    """Of its unhealthy workloads. Only the reason, since a pod's last words can be anything."""
+    client = owned.target.client
+    for ref in await owned.unhealthy(part):
+        live = await client.get(owned.inventory.entries[ref].resource, ref.key)
+        if ref.group == "apps" and (labels := dig(live, "spec", "selector", "matchLabels")):
+            selector = ",".join(f"{name}={value}" for name, value in labels.items())
+            for pod in await client.list(Selection(PODS, ref.key.namespace, labels=selector)):
+                if not is_ready(pod) and (reason := why_not_ready(pod, [])[0]) != STARTING:
+                    return f"pod {Key.of(pod)}: {reason}"
+    return None
 
 
 def rules_for(ref: Ref, rules: Sequence[HealthRule]) -> list[HealthRule]:

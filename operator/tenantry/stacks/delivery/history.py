@@ -19,6 +19,7 @@ from tenantry.stacks.spec.names import ADOPT, asks_to
 
 NO_HELM_RECORD = "NoHelmRecord"
 """A condition's type."""
+_UNFINISHED = "The instance was changed or deleted before this had finished"
 _KEPT = 10  # As Helm's --history-max.
 
 
@@ -91,7 +92,7 @@ class History:
         for stored in await self.secrets.list():
             if stored.owner == self.secrets.reference:
                 if stored.is_pending:
-                    await self.secrets.set_status(stored.version, FAILED, description="Given up")
+                    await self.secrets.set_status(stored.version, FAILED, description=_UNFINISHED)
                 await self.secrets.disown(stored)
 
     async def _settle_others(self, version: int, status: str) -> None:
@@ -101,7 +102,7 @@ class History:
                 await self.secrets.delete(stored)
         for stored in ours[-(_KEPT - 1) :]:
             if stored.is_pending:
-                await self.secrets.set_status(stored.version, FAILED, description="Given up")
+                await self.secrets.set_status(stored.version, FAILED, description=_UNFINISHED)
             elif stored.status == status == DEPLOYED:
                 await self.secrets.set_status(stored.version, SUPERSEDED)
 

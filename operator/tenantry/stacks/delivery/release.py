@@ -115,6 +115,8 @@ class Release:
             raise
         if inputs.charts and not notes.has_history:
             self.not_taken = await self.history.dropped_by_takeover(output.objects)
+        if inputs.charts and notes.has_history:
+            notes.version = max(notes.version, await self.history.latest())
         if inputs.charts and notes.version > notes.deployed:
             await self._record_return(inputs, output)
         elif inputs.charts:
@@ -180,7 +182,7 @@ class Release:
         return True
 
     async def _record_return(self, inputs: RenderInputs, output: Output) -> None:
-        """After an edit that was undone unapplied, which Helm would go on showing as the latest."""
+        """After an undone edit, or somebody's `helm upgrade`, which Helm would go on showing."""
         notes, description = self.notes, f"Rollback to {inputs.version}"
         output.record = await self.history.secrets.read(inputs.version)
         notes.version = notes.deployed = notes.version + 1

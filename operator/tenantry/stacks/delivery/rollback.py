@@ -1,5 +1,6 @@
 """Takes a step back to what was last healthy, if its upgrade fails or is not healthy in time."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import NoReturn
 
@@ -7,8 +8,9 @@ from tenantry.api.notes import Attempt, Healthy
 from tenantry.api.wellknown import ASLEEP
 from tenantry.controller.requeue import requeue_after
 from tenantry.kube.durations import now, parse_duration, seconds_since, timestamp
-from tenantry.kube.problems import NeedsChange, Problem
+from tenantry.kube.problems import NeedsChange, Problem, Transient
 from tenantry.stacks.delivery import hooks
+from tenantry.stacks.delivery.health import why_pods_wait
 from tenantry.stacks.delivery.output import Output
 from tenantry.stacks.delivery.release import Release
 from tenantry.stacks.records.helm_secrets import DEPLOYED, FAILED
@@ -53,6 +55,9 @@ async def if_due(release: Release, problem: Problem) -> None:
         requeue_after(left)
         return
     late = "" if isinstance(problem, NeedsChange) else f" after {rollback.after}"
+    with suppress(Transient):  # Now, since the pods go with the rollback.
+        if cause := await why_pods_wait(release.owned, release.part):
+            late += f" ({cause})"
     attempt.failure, attempt.inputs = f"{problem.message}{late}", release.fingerprint
     notes.pending, notes.owed = notes.pending or notes.charts, None
     if notes.healthy.charts:

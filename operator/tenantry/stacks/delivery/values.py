@@ -13,7 +13,7 @@ from tenantry.kube.kinds import CONFIG_MAPS, SECRETS
 from tenantry.kube.objects import DNS_NAME, Key, Object, dig, digest
 from tenantry.kube.problems import NeedsChange, NotYet, Problem
 from tenantry.render.engines.registry import Engines
-from tenantry.stacks.spec.behavior import Step
+from tenantry.stacks.spec.behavior import Step, keys_in
 from tenantry.stacks.spec.permissions import home_of
 from tenantry.stacks.spec.source import Get
 
@@ -114,12 +114,14 @@ async def _read(reference: ValuesReference, key: Key, get: Get) -> Object | None
             value: Any = content.decode()
         except UnicodeDecodeError:
             raise NeedsChange("InvalidValues", f"{where} is not UTF-8 text") from None
-        for name in reversed(reference.target_path.split(".")):
+        for name in reversed(keys_in(reference.target_path)):
             value = {name: value}
         return dict(value)
     values = _one_map(await asyncio.to_thread(yaml.load_file, content, source=where))
     if values is None:
-        raise NeedsChange("InvalidValues", f"{where} does not hold a map of values")
+        raise NeedsChange(
+            "InvalidValues", f"{where} holds no map of values, and needs a targetPath"
+        )
     return values
 
 

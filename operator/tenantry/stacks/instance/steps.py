@@ -137,9 +137,7 @@ class Steps:
             owned.inventory, obj, self._steps, step, self._placements
         )
         if overruled:
-            message = (
-                f"{overruled}, since a change would delete them; a new instance gets the change"
-            )
+            message = f"{overruled}, since the change would delete its data; a new instance gets it"
             self.instance.warnings[identity.NOT_MOVED] = message
         destination = replace(destination, scope=placement.scope)
         owned.retarget(destination.target, destination.scope)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from http import HTTPStatus
 
 from tenantry.api.virtualcluster import VIRTUAL_CLUSTERS
 from tenantry.apply.applier import Applier
@@ -15,7 +16,7 @@ from tenantry.clusters.direct import DirectCluster
 from tenantry.kube.conditions import READY, is_true
 from tenantry.kube.kinds import CRDS, NAMESPACES, SECRETS
 from tenantry.kube.objects import Key, Object, Resource, dig
-from tenantry.kube.problems import ApiError, NeedsChange, Problem
+from tenantry.kube.problems import ApiError, NeedsChange, Problem, ignoring
 from tenantry.kube.rest.discovery import Discovery
 from tenantry.render.redaction import hiding_values_of, without_values
 from tenantry.render.request import Lookup
@@ -169,9 +170,7 @@ class DryRun:
         if shown.is_checked:
             differences = await self._compare(shown, output)
         else:
-            shown.wanted = await _by_guessing(release.destination, output)
-            created = sorted(shown.wanted.items())
-            differences = [difference_of(r, Action.CREATED, None, w.manifest) for r, w in created]
+            differences = await self._guess(shown, output)
         shown.actions = {difference.ref: difference.action for difference in differences}
         if differences or any(step.name in other.after for other in self._steps):
             shown.secret = await self._find_secret(shown, inputs)
@@ -291,17 +290,9 @@ class DryRun:
         home = Key("", scope.namespace)
         if slot.tenant and not await target.client.get(NAMESPACES, home, metadata_only=True):
             wanted.setdefault(Ref.to(NAMESPACES, home), Wanted(NAMESPACES, NAMESPACES.new(home)))
-        takeover = Takeover(
-            records=self.records,
-            owner=owner,
-            instance=self.instance,
-            has_consent=self.permissions.allow_adoption,
-            is_in_tenant=slot.tenant is not None,
-            release=slot.release_of(release.step.name) if release.step.charts else None,
-        )
         client, entries = target.applying_client, slot.owned.inventory.entries
         found = await preview_apply(
-            client, wanted, entries, owner, takeover.adoption, discovery=target.discovery
+            client, wanted, entries, owner, self._adoption(release), discovery=target.discovery
         )
         if self._options.upgrade_crds:
             there = await resolve(
@@ -311,6 +302,32 @@ class DryRun:
             found += [replace(d, action=Action.CONFIGURED) for d in upgrades if d.before != d.after]
         told = {ref for other in beside for ref in other.actions}
         return [difference for difference in found if difference.ref not in told]
+
+    async def _guess(self, shown: _Shown, output: Output) -> list[Difference]:
+        """All counts as new, but for what would be refused or taken over in its own namespace."""
+        release, client = shown.release, self.host.client
+        shown.wanted, there = await _by_guessing(release.destination, output), {}
+        # With consent, any object there could be read this way.
+        if not (release.slot.tenant or self.permissions.allow_adoption):
+            for ref, item in shown.wanted.items():
+                if ref.key.namespace == Key.of(self.instance).namespace:
+                    with ignoring(HTTPStatus.FORBIDDEN):
+                        if await client.get(item.resource, ref.key, metadata_only=True):
+                            there[ref] = item
+        taken = await preview_apply(client, there, {}, release.owned.owner, self._adoption(release))
+        new = sorted((ref, item) for ref, item in shown.wanted.items() if ref not in there)
+        return taken + [difference_of(ref, Action.CREATED, None, w.manifest) for ref, w in new]
+
+    def _adoption(self, release: Release) -> Adoption:
+        slot = release.slot
+        return Takeover(
+            records=self.records,
+            owner=release.owned.owner,
+            instance=self.instance,
+            has_consent=self.permissions.allow_adoption,
+            is_in_tenant=slot.tenant is not None,
+            release=slot.release_of(release.step.name) if release.step.charts else None,
+        ).adoption
 
     async def _find_secret(self, shown: _Shown, inputs: RenderInputs) -> dict[Ref, set[str]]:
         release, step = shown.release, shown.release.step

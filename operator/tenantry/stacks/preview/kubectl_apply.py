@@ -8,7 +8,7 @@ from tenantry.apply.diff import LAST_APPLIED
 from tenantry.apply.objects.normalize import normalize
 from tenantry.clusters.cluster import Cluster
 from tenantry.kube.objects import Key, Object, dig
-from tenantry.kube.problems import NeedsChange
+from tenantry.kube.problems import ApiError, NeedsChange
 from tenantry.kube.schema import admit, schema_in
 from tenantry.stacks.spec.plan import GVK
 
@@ -30,13 +30,18 @@ async def as_applied(given: Object, live: Object, host: Cluster, new_crd: Object
         path = resource.collection_path(key.namespace)
         return await host.client.request("POST", path, params=_DRY_RUN, body=merged)
     # A patch, so that a status written since we read it is no conflict.
-    return await host.client.request(
-        "PATCH",
-        resource.path(key),
-        params=_DRY_RUN,
-        body=_merge_patch(live, merged),
-        content_type="application/merge-patch+json",
-    )
+    try:
+        return await host.client.request(
+            "PATCH",
+            resource.path(key),
+            params=_DRY_RUN,
+            body=_merge_patch(live, merged),
+            content_type="application/merge-patch+json",
+        )
+    except ApiError as error:
+        # The server quotes the whole object before it names the field.
+        _, is_unknown, fields = error.message.rpartition("strict decoding error: ")
+        raise NeedsChange("Invalid", fields) if is_unknown else error from None
 
 
 def _last_applied(live: Object) -> Any:

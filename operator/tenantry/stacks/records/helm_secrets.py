@@ -83,9 +83,11 @@ class HelmSecrets:
         data = encode_data({"release": await asyncio.to_thread(_pack, record)})
         secret = SECRETS.new(self._key(version), metadata=metadata, type=_TYPE, data=data)
         write = self._client.replace if version in known else self._client.create
-        written = self._summarize(await write(SECRETS, secret))
-        assert written and self._listed is not None
-        self._listed[version] = written
+        uid, owner = (
+            (await write(SECRETS, secret))["metadata"]["uid"],
+            dig(metadata, "annotations", RELEASE_OF),
+        )
+        self._listed = known | {version: Stored(version, status, owner or "", uid)}
 
     async def set_status(self, version: int, status: str, **info: str) -> bool:
         """False if there is no such record."""

@@ -61,7 +61,10 @@ async def scaffold(origin: Origin, options: Options) -> tuple[list[Document], li
     ours: Object = {}
     if options.into_tenant:
         entry["target"], ours = _target(origin, schema, title if is_chart else "default")
-        notes.append(f"An instance names its tenant in {entry['target']['virtualClusterFrom']}.")
+        notes.append(
+            "An instance names its tenant in {virtualClusterFrom}. It goes into the namespace"
+            " {namespace}, unless {namespaceFrom} names another.".format_map(entry["target"])
+        )
     else:
         spec["account"] = roles.account()
         spec |= {"allowClusterScope": True} if needs.reach is Reach.CLUSTER else {}

@@ -1,5 +1,6 @@
 """How the instances of one kind are rendered: in which steps, and into which clusters."""
 
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -96,3 +97,8 @@ class Behavior:
     @classmethod
     def from_document(cls, document: Object) -> "Behavior":
         return cls(document["steps"], document["tenant_from"], document.get("more", {}))
+
+
+def keys_in(target_path: str) -> list[str]:
+    """As in `helm --set`, a backslash keeps a dot within a key."""
+    return [key.replace("\\.", ".") for key in re.split(r"(?<!\\)\.", target_path)]

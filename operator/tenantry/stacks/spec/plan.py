@@ -17,7 +17,7 @@ from tenantry.api.stackconfiguration import (
 from tenantry.kube.objects import Object, digest
 from tenantry.kube.problems import NeedsChange, did_you_mean
 from tenantry.render.engines.registry import ENGINE_TYPES
-from tenantry.stacks.spec.behavior import Behavior
+from tenantry.stacks.spec.behavior import Behavior, keys_in
 from tenantry.stacks.spec.permissions import Permissions
 from tenantry.stacks.spec.templates import syntax_errors
 
@@ -116,6 +116,7 @@ def _behavior(gvk: GVK, entry: KindBehavior, behaviors: Behaviors) -> Behavior:
         found = ", ".join(sorted(entry.hooks)) or "none"
         raise _invalid(f"{gvk} must have hooks for the event reconcile alone, but has {found}")
     _check_outputs(gvk, entry)
+    _check_target_paths(gvk, entry)
     for rule in entry.health:
         if bool(rule.condition) == bool(rule.field):
             raise _invalid(f"{gvk}: the health of {rule.kind} needs either a condition or a field")
@@ -159,6 +160,16 @@ def _schema(gvk: GVK, entry: KindBehavior) -> KindSchema | None:
 
 def _choice_of_version(source: Source) -> Object:
     return {"choice": source.wire()} if source.chart and source.chart.version_from else {}
+
+
+def _check_target_paths(gvk: GVK, entry: KindBehavior) -> None:
+    """A value that lands beside its place leaves the chart's default password in force."""
+    for rendering in (entry, *entry.hooks["reconcile"]):
+        for path in filter(None, (found.target_path for found in rendering.values_from or ())):
+            keys = keys_in(path)
+            if keys[0] == "Values" or not all(re.fullmatch(r"[^\s\[\]{}]+", key) for key in keys):
+                rule = "must be keys with dots between them, such as auth.password, and no index"
+                raise _invalid(f"{gvk}: the targetPath {path!r} {rule}")
 
 
 def _check_outputs(gvk: GVK, entry: KindBehavior) -> None:

@@ -34,7 +34,7 @@ def _syntax_error(text: str) -> str | None:
     from tenantry.render.sandbox import Sandbox
 
     try:
-        Sandbox({}, directory="", max_output=0).parse(text)
+        Sandbox({}, directory="", max_output=0).compile(text, raw=True)  # It knows the filters.
     except TemplateSyntaxError as error:
         return f"line {error.lineno}: {error.message}"
     except RecursionError:

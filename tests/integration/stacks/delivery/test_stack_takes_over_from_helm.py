@@ -12,6 +12,7 @@ from tests.support.helm import AsStack, UnderHelm
 from tests.support.leftovers import SHARED
 from tests.support.objects import config_map
 from tests.support.stacks import CHART_YAML, Stack, data_of
+from tests.support.waiting import eventually
 
 ADOPT = {"tenantry.dev/adopt": "true"}
 MAIN = """
@@ -128,6 +129,15 @@ def test_a_release_is_taken_over_and_given_back(request, sides_in, place, server
     assert data_of(cluster, "extra", namespace) is None
     assert real.uninstall()
     assert real.seen().keys() == {"configmaps/on-install", "configmaps/on-upgrade"}
+
+
+def test_helms_upgrade_of_a_live_instance_is_undone_in_the_history_too(host, sides_in):
+    real, ours = sides_in(host)
+    assert ours.upgrade({})
+    assert real.upgrade({"old": True})
+    undone = [(1, "superseded"), (2, "superseded"), (3, "deployed")]
+    eventually(lambda: ours.history() == undone)
+    assert data_of(host, "main", real.namespace) == {"revision": "1"}
 
 
 def test_an_object_that_only_helms_record_names_is_not_deleted(host, sides_in):

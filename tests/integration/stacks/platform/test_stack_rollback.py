@@ -19,6 +19,14 @@ spec:
   backoffLimit: 0
   template: {spec: {restartPolicy: Never, containers: [{name: c, image: none}]}}
 {{ end }}"""
+DEPLOYMENT = """
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: web}
+spec:
+  replicas: {{ spec.replicas }}
+  selector: {matchLabels: {app: web}}
+  template: {metadata: {labels: {app: web}}, spec: {containers: [{name: c, image: none}]}}"""
 RULE = {"kind": "Engine.example.com", "condition": "Running"}
 
 
@@ -75,6 +83,20 @@ def test_a_failed_hook_rolls_back_at_once_and_a_revert_draws_nothing(host, stack
     assert history(host, "a", namespace) == [(1, "superseded"), (2, "failed"), (3, "deployed")]
     stack.create("a", namespace, other=1)
     assert data_of(host, "a", namespace)["revision"] == "4"
+
+
+def test_the_message_keeps_why_the_pods_that_are_gone_did_not_start(host, unique, namespace):
+    files = {"a.yaml": DEPLOYMENT}
+    stack = Stack(host, unique("Safe"), files, crd={"rollback": {"after": "1h"}}).install()
+    stack.create("a", namespace, replicas=0)
+    stack.put("a", namespace, replicas=1)
+    [pod] = eventually(lambda: host.list("pods", "-n", namespace))
+    waiting = {"name": "c", "image": "none", "state": {"waiting": {"reason": "ErrImagePull"}}}
+    name, status = pod["metadata"]["name"], {"status": {"containerStatuses": [waiting]}}
+    host.patch("pod", name, status, "-n", namespace, "--subresource=status")
+    stack.fails("a", "Progressing", namespace=namespace)
+    host.clock.advance(hours=1)
+    stack.fails("a", "RolledBack", f"(pod {namespace}/{name}: ImageUnavailable)", namespace)
 
 
 def test_a_first_install_has_nothing_to_go_back_to(host, stack, namespace):

@@ -266,6 +266,16 @@ metadata:
     assert headings(new) == [f"ConfigMap {TEAM}/kept would be created"]
     assert "its account gets its rights only when the instance is created" in new.stderr
 
+    helms = config_map("kept", TEAM, text="old", seen="0")
+    marks = {"meta.helm.sh/release-name": "kept", "meta.helm.sh/release-namespace": TEAM}
+    helms["metadata"]["annotations"] = marks
+    cluster.apply(helms)
+    assert "annotate the instance with tenantry.dev/adopt" in team.run("diff", given()).stderr
+    taken = team.run("diff", given(annotations={"tenantry.dev/adopt": "true"}))
+    assert headings(taken) == [f"ConfigMap {TEAM}/kept would be adopted"]
+    assert "+ text: one" in changes(taken)
+    cluster.api.delete("configmap", "kept", TEAM)
+
     stack.create("kept", TEAM, kind="ConfigMap", text="one")
     for run in (team.run, partial(cluster.cli, "stack")):
         assert changes(run("diff", given(text="two"))) == ["- text: one", "+ text: two"]

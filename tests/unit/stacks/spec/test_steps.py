@@ -6,7 +6,7 @@ from tenantry.api.stackconfiguration import HealthRule, StackConfigurationSpec
 from tenantry.kube.problems import NeedsChange
 from tenantry.stacks.delivery.health import by_rules
 from tenantry.stacks.delivery.values import merge
-from tenantry.stacks.spec.behavior import Behavior
+from tenantry.stacks.spec.behavior import Behavior, keys_in
 from tenantry.stacks.spec.plan import Plan
 
 
@@ -46,6 +46,22 @@ def test_a_step_has_its_kinds_target_and_values_unless_it_has_its_own():
         ([{"engine": {"type": "helm"}}], {}, "values add any object"),
         ([{}], {"outputs": {"a.b": ""}}, "an output's name"),
         ([{}], {"secretOutputs": {"a": ""}, "columns": ["a"]}, "not among its outputs"),
+        ([{}], {"secretOutputs": {"a": "{{ 1 | b64dec }}"}}, "No filter named 'b64dec'"),
+        *(
+            (
+                [{"valuesFrom": [{"kind": "Secret", "name": "a", "targetPath": path}]}],
+                {},
+                "no index",
+            )
+            for path in (
+                ".auth.word",
+                "Values.auth",
+                "auth..word",
+                "auth.",
+                "users[0].word",
+                "a. b",
+            )
+        ),
         ([{}], {"health": [{"kind": "A"}]}, "a condition or a field"),
     ],
 )
@@ -79,6 +95,10 @@ def test_a_rule_says_healthy_waiting_or_failed(rule, status, verdict):
     live = {"metadata": {"generation": 2}, "spec": {"n": 3}, "status": status}
     found = by_rules([HealthRule.model_validate({"kind": "A", **rule})], live)
     assert (found and found[1]) is verdict
+
+
+def test_a_key_in_a_target_path_can_hold_a_dot():
+    assert keys_in(r"config.grafana\.ini.word") == ["config", "grafana.ini", "word"]
 
 
 def test_in_a_merge_the_later_value_wins_and_no_other_is_lost():
