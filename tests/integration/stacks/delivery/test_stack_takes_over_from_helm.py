@@ -135,9 +135,13 @@ def test_helms_upgrade_of_a_live_instance_is_undone_in_the_history_too(host, sid
     real, ours = sides_in(host)
     assert ours.upgrade({})
     assert real.upgrade({"old": True})
-    undone = [(1, "superseded"), (2, "superseded"), (3, "deployed")]
-    eventually(lambda: ours.history() == undone)
-    assert data_of(host, "main", real.namespace) == {"revision": "1"}
+
+    def is_undone():
+        # Revision 2 may end either way: the repair can begin while Helm is still at work.
+        assert (found := ours.history())[-1] == (3, "deployed"), found
+        return data_of(host, "main", real.namespace)["revision"] == "1"
+
+    eventually(is_undone)
 
 
 def test_an_object_that_only_helms_record_names_is_not_deleted(host, sides_in):
