@@ -85,6 +85,7 @@ async def report_quiet(dev: Host, host: Client, operator: Operator) -> None:
 
 
 def report_restart(dev: Host, kind: str, instances: int) -> None:
+    dev.wait_ready("stackconfiguration", kind.lower(), "tenantry-system")
     dev.kill_operators()
     again, passes = dev.start_operator(), {"controller": f"stacks/{kind}.bench.example"}
     eventually(lambda: again.metric("tenantry_reconcile_seconds_count", **passes) >= instances)
@@ -116,7 +117,7 @@ async def main() -> None:
     report(
         f"stacks: {HELM_INSTANCES} Helm instances",
         helm,
-        {"helm install, two at a time": (installs, 0.75)},
+        {"helm install, two at a time": (installs, 1)},
     )
 
 
