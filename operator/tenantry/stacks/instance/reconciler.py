@@ -235,15 +235,10 @@ class InstanceReconciler(Reconciler[Unstructured]):
             self.instances.observe(None, instance.obj)
 
     def _track(self, key: Key, state: InstanceState | None) -> None:
-        states, before = self.rollout.states, self.rollout.states.get(key)
-        if state:
-            states[key] = state
-        else:
-            states.pop(key, None)
-        # The configuration waits on a change, which it can judge once all have had a pass.
+        before = self.rollout.states.get(key)
+        is_news = self.rollout.hear(key, state)
         is_on_trial = any(found and found.on_trial for found in (before, state))
         is_awaited = self.config.in_batches or self.rollout.is_awaited or is_on_trial
-        is_news = (before != state or not state) and len(states) >= len(self.instances.objects)
-        # It also waits on the last instance when it is to go.
+        # The configuration waits on a change, and on the last instance when it is to go.
         if self.config.waiter and ((is_awaited and is_news) or (before and not state)):
             self.config.waiter.requeue_after(_PROGRESS_DELAY)

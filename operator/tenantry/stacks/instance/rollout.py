@@ -38,6 +38,18 @@ class Rollout:
     def admits(self, key: Key, revision: str) -> bool:
         return revision == self._goal and key in self._admitted
 
+    def hear(self, key: Key, state: InstanceState | None) -> bool:
+        """Whether there is something new to judge, which is not before `knows` would say yes."""
+        is_new = self.states.get(key) != state
+        if state:
+            self.states[key] = state
+        else:
+            self.states.pop(key, None)
+        if self._unheard and key in self._unheard:
+            self._unheard.remove(key)
+            is_new = True
+        return is_new and not self._unheard
+
     def knows(self, instances: Collection[Key]) -> bool:
         """Whether those that were there at first have had a pass. A later one is not on trial."""
         for gone in [key for key in self.states if key not in instances]:

@@ -26,6 +26,17 @@ def test_a_new_instance_is_not_waited_for():
     assert not rollout.knows({old})
     rollout.states[old] = InstanceState("one")
     assert rollout.knows({old, new})
+    assert rollout.hear(old, InstanceState("two"))
+
+
+def test_there_is_no_news_until_the_last_of_the_first_instances_is_heard_of():
+    rollout, (one, two, deleted) = Rollout(), (Key("a", name) for name in "xyz")
+    assert not rollout.knows({one, two, deleted})
+    assert not rollout.hear(one, InstanceState("one"))
+    assert not rollout.hear(two, InstanceState("one"))
+    assert rollout.hear(deleted, None)
+    assert not rollout.hear(two, InstanceState("one"))
+    assert rollout.knows({one, two})
 
 
 @given(st.integers(1, 30), st.sampled_from([1, 4, "1%", "25%", "100%"]), st.integers(0, 40))
