@@ -7,7 +7,10 @@ import ssl
 import aiohttp
 from aiohttp import web
 
+from tenantry.kube.rest.bodies import BUFFER
 from tenantry.kube.rest.connection import Connection
+
+_PASSED_ON = ("Accept", "Accept-Encoding", "Content-Type")
 
 
 class FaultyProxy:
@@ -80,15 +83,15 @@ class FaultyProxy:
         if self.throttle:
             self.throttle -= 1
             return web.Response(status=429, text="slow down", headers={"Retry-After": "0"})
-        headers = {
-            h: request.headers[h] for h in ("Accept", "Content-Type") if h in request.headers
-        }
+        headers = {h: request.headers[h] for h in _PASSED_ON if h in request.headers}
         try:
             async with self._session.request(
                 request.method,
                 self._upstream.server + request.path_qs,
                 headers=headers,
                 data=await request.read() or None,
+                # What the proxy holds would count in a test of the caller's memory.
+                read_bufsize=BUFFER,
             ) as reply:
                 self.on_reply(request)
                 if reply.ok and self.loses_reply(request):

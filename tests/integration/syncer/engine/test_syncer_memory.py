@@ -23,7 +23,9 @@ def large(manifest):
 
 
 @pytest.mark.long
-async def test_large_annotations_are_neither_listed_whole_nor_kept(syncing):
+async def test_large_annotations_are_neither_listed_whole_nor_kept(syncing, monkeypatch):
+    # A handshake holds 256 KiB until it ends, and chance decides how many overlap at the start.
+    monkeypatch.setattr("asyncio.sslproto.SSLProtocol.max_size", 32 * 1024)
     for number in range(40):
         await syncing.create(kinds.CONFIG_MAPS, large(config_map(f"c{number}")))
     await syncing.start()
