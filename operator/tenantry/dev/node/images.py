@@ -79,9 +79,8 @@ def stand_ins() -> list[Image]:
 def control_plane(version: str) -> list[Image]:
     """Of a version whose programs are installed."""
     server = packages.kubernetes_server(version)
-    return [
-        _build(_upstream(server, version, n)) for n in ("kube-apiserver", "kube-controller-manager")
-    ]
+    names = ("kube-apiserver", "kube-controller-manager", "kube-scheduler")
+    return [_build(_upstream(server, version, name)) for name in names]
 
 
 async def load(folder: DevFolder, image: Image) -> None:
