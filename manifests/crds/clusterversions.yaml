@@ -66,6 +66,16 @@ spec:
             - rule: '!has(self.oidc) || !self.oidc.clientID.contains(''{tenant}'') || !has(self.pool)
                 || !has(self.pool.size) || self.pool.size == 0'
               message: a pool's control planes have no tenant yet to put for {tenant}
+            - rule: '!has(self.nodes) || has(self.kubernetesVersion)'
+              message: nodes needs kubernetesVersion, since bundles are used as they are
+            - rule: '!has(self.nodes) || !has(self.workloads)'
+              message: workloads is for pods that run on the host; with nodes, none does
+            - rule: '!has(self.nodes) || !(has(self.ingress) || has(self.gateway))'
+              message: 'nodes cannot go with an Ingress or a Gateway: pods call the API server by its
+                IP, so there is no name to route by; use expose: LoadBalancer or NodePort'
+            - rule: has(self.nodes) == has(oldSelf.nodes)
+              message: nodes cannot be added or removed, since pods cannot move between the host and a
+                tenant's own nodes; make another ClusterVersion
             properties:
               kubernetesVersion:
                 description: The whole version to run, such as v1.34.3.
@@ -75,8 +85,7 @@ spec:
                 - rule: self.matches('^v?1[.](0|[1-9][0-9]*)[.](0|[1-9][0-9]*)$')
                   message: must be a whole version, such as v1.34.3
               imageRegistry:
-                description: Holds kube-apiserver, kube-controller-manager and etcd:3.6.5-0. By default
-                  registry.k8s.io.
+                description: Holds Kubernetes' programs, CoreDNS and etcd:3.6.5-0. By default registry.k8s.io.
                 type: string
                 maxLength: 253
                 pattern: ^[a-zA-Z0-9][-a-zA-Z0-9._]*(:[0-9]+)?(/[-a-z0-9._]+)*/?$
@@ -112,9 +121,25 @@ spec:
                     description: For the controller manager.
                     type: string
                     minLength: 1
+                  scheduler:
+                    description: For the scheduler, which runs only with nodes.
+                    type: string
+                    minLength: 1
+                  kubeProxy:
+                    description: For kube-proxy on a tenant's own nodes.
+                    type: string
+                    minLength: 1
+                  coreDNS:
+                    description: For CoreDNS on those nodes.
+                    type: string
+                    minLength: 1
+                  agent:
+                    description: For our agent on those nodes. By default the operator's own image.
+                    type: string
+                    minLength: 1
               replicas:
-                description: Of each of the three programs. Three are spread over nodes and zones where
-                  possible, and get PodDisruptionBudgets. By default 1.
+                description: Of each program. Three are spread over nodes and zones where possible, and
+                  get PodDisruptionBudgets. By default 1.
                 type: integer
                 enum:
                 - 1
@@ -256,6 +281,20 @@ spec:
                         type: object
                         additionalProperties:
                           x-kubernetes-preserve-unknown-fields: true
+                  scheduler:
+                    description: For that program.
+                    type: object
+                    properties:
+                      requests:
+                        description: As in a container's resources.
+                        type: object
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                      limits:
+                        description: As in a container's resources.
+                        type: object
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
               placement:
                 description: Where the control plane's pods run.
                 type: object
@@ -301,6 +340,12 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     maxProperties: 200
                   controllerManager:
+                    description: From a flag's name to its value.
+                    type: object
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxProperties: 200
+                  scheduler:
                     description: From a flag's name to its value.
                     type: object
                     additionalProperties:
@@ -378,6 +423,22 @@ spec:
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
+              nodes:
+                description: Gives tenants a scheduler and no syncer, for machines of their own to join.
+                  {} is enough. It cannot be added or removed later.
+                type: object
+                properties:
+                  tunnel:
+                    description: Whether the API server reaches nodes and pods through connections that
+                      the nodes open. Without it, networkPolicy.apiServerEgress has to let it out. By
+                      default true.
+                    type: boolean
+                  kubeProxy:
+                    description: Whether kube-proxy is installed. By default true.
+                    type: boolean
+                  coreDNS:
+                    description: Whether CoreDNS is installed. By default true.
+                    type: boolean
               pool:
                 description: Control planes that are started ahead of time. An edit holds at once.
                 type: object

@@ -30,6 +30,12 @@ _PROGRAMS = {
     "etcd": "For etcd.",
     "apiServer": "For the API server.",
     "controllerManager": "For the controller manager.",
+    "scheduler": "For the scheduler, which runs only with nodes.",
+}
+_IMAGES = _PROGRAMS | {
+    "kubeProxy": "For kube-proxy on a tenant's own nodes.",
+    "coreDNS": "For CoreDNS on those nodes.",
+    "agent": "For our agent on those nodes. By default the operator's own image.",
 }
 
 
@@ -145,6 +151,16 @@ class PoolSpec(Model):
     """How many unused control planes to keep running for new tenants."""
 
 
+class Nodes(Model):
+    tunnel: bool = True
+    """Whether the API server reaches nodes and pods through connections that the nodes open.
+    Without it, networkPolicy.apiServerEgress has to let it out. By default true."""
+    kube_proxy: bool = True
+    """Whether kube-proxy is installed. By default true."""
+    core_dns: bool = Field(True, alias="coreDNS")
+    """Whether CoreDNS is installed. By default true."""
+
+
 class ClusterVersionSpec(Model):
     rules = (
         Rule(
@@ -173,19 +189,36 @@ class ClusterVersionSpec(Model):
             " || !has(self.pool) || !has(self.pool.size) || self.pool.size == 0",
             f"a pool's control planes have no tenant yet to put for {TENANT_PLACEHOLDER}",
         ),
+        Rule(
+            "!has(self.nodes) || has(self.kubernetesVersion)",
+            "nodes needs kubernetesVersion, since bundles are used as they are",
+        ),
+        Rule(
+            "!has(self.nodes) || !has(self.workloads)",
+            "workloads is for pods that run on the host; with nodes, none does",
+        ),
+        Rule(
+            "!has(self.nodes) || !(has(self.ingress) || has(self.gateway))",
+            "nodes cannot go with an Ingress or a Gateway: pods call the API server by its IP,"
+            " so there is no name to route by; use expose: LoadBalancer or NodePort",
+        ),
+        Rule(
+            "has(self.nodes) == has(oldSelf.nodes)",
+            "nodes cannot be added or removed, since pods cannot move between the host and"
+            " a tenant's own nodes; make another ClusterVersion",
+        ),
     )
 
     kubernetes_version: Annotated[str | None, Schema(maxLength=16), _WHOLE_VERSION] = None
     """The whole version to run, such as v1.34.3."""
     image_registry: Annotated[str, _REGISTRY] = "registry.k8s.io"
-    """Holds kube-apiserver, kube-controller-manager and etcd:3.6.5-0. By default
-    registry.k8s.io."""
+    """Holds Kubernetes' programs, CoreDNS and etcd:3.6.5-0. By default registry.k8s.io."""
     image_pull_secrets: Annotated[list[PullSecret], Schema(maxItems=16)] = []
     """For the control plane, its DNS and restores. They are copied to each root namespace."""
-    images: Annotated[dict[str, str], Shape(NonEmpty, under=_PROGRAMS)] = {}
+    images: Annotated[dict[str, str], Shape(NonEmpty, under=_IMAGES)] = {}
     """Whole image references, in place of those from imageRegistry."""
     replicas: Annotated[int, Schema(enum=[1, 3])] = 1
-    """Of each of the three programs. Three are spread over nodes and zones where possible, and get
+    """Of each program. Three are spread over nodes and zones where possible, and get
     PodDisruptionBudgets. By default 1."""
     expose: Annotated[str, _EXPOSURES] = "ClusterIP"
     """The type of the API server's Service, or what passes TLS through to that by name. By default
@@ -208,6 +241,9 @@ class ClusterVersionSpec(Model):
     """The NetworkPolicies around the control plane."""
     oidc: OIDC | None = None
     """An issuer whose users can sign in. They have no rights until a tenant gives them some."""
+    nodes: Nodes | None = None
+    """Gives tenants a scheduler and no syncer, for machines of their own to join. {} is enough. It
+    cannot be added or removed later."""
     pool: PoolSpec | None = None
     """Control planes that are started ahead of time. An edit holds at once."""
     workloads: Workloads = Field(default_factory=Workloads)
@@ -223,6 +259,19 @@ class ClusterVersionSpec(Model):
     @property
     def route(self) -> IngressRoute | GatewayRoute | None:
         return self.ingress or self.gateway
+
+    @property
+    def release(self) -> str:
+        """Its Kubernetes version, as images are tagged."""
+        return f"v{(self.kubernetes_version or '').removeprefix('v')}"
+
+    @property
+    def has_tunnel(self) -> bool:
+        return self.nodes is not None and self.nodes.tunnel
+
+    def image(self, field: str, usual: str) -> str:
+        """`usual` is its name and tag in the registry."""
+        return self.images.get(field, f"{self.image_registry.rstrip('/')}/{usual}")
 
     @property
     def has_controller_manager(self) -> bool:

@@ -68,6 +68,17 @@ _SERVICE_RANGE = Rule(
     " && cidr(self).prefixLength() >= 12 && cidr(self).prefixLength() <= 28",
     "must be an IPv4 network from /12 to /28, such as 10.96.0.0/16",
 )
+_POD_RANGE = Rule(
+    "isCIDR(self) && cidr(self).ip().family() == 4"
+    " && cidr(self).ip().isGlobalUnicast() && string(cidr(self).masked()) == self.lowerAscii()"
+    " && cidr(self).prefixLength() >= 8 && cidr(self).prefixLength() <= 24",
+    "must be an IPv4 network from /8 to /24, such as 10.244.0.0/16",
+)
+_TOKEN_LIFE = Rule(
+    "self.matches('^([0-9]{1,6}([.][0-9]+)?[hms])+$')"
+    " && duration(self) >= duration('10m') && duration(self) <= duration('720h')",
+    "must be a duration from 10m to 720h, in h, m and s",
+)
 _NAME_OR_IP = Rule(
     f"isIP(self) || self.matches('^([*][.])?{_ANY_CASE_LABEL}([.]{_ANY_CASE_LABEL})*$')",
     "must be a DNS name or an IP address, with no scheme or port",
@@ -89,9 +100,16 @@ class SnapshotSchedule(Model):
     """How many good ones to keep, up to 366."""
 
 
+class JoinSecret(Model):
+    lifetime: Annotated[_Duration, _TOKEN_LIFE] = "2h"
+    """How long each token works, from 10m to 720h. It is replaced after half of that. By default
+    2h."""
+
+
 class VirtualClusterSpec(Model):
     rules = (
         _immutable("serviceCidr", "cannot be changed, since Services already have their addresses"),
+        _immutable("podCidr", "cannot be changed, since nodes already have their ranges"),
         _immutable("restoreFrom", "cannot be changed; restore in place, or into a new tenant"),
     )
 
@@ -102,8 +120,14 @@ class VirtualClusterSpec(Model):
     """The tenant's DNS domain, which is in its certificate and in the issuer of its tokens. It
     cannot be changed."""
     service_cidr: Annotated[str | None, Schema(maxLength=43), _SERVICE_RANGE] = None
-    """The range of the tenant's Service IPs, IPv4 from /12 to /28. By default the host's, or
-    10.96.0.0/16 with the provisioner local. It cannot be changed."""
+    """The range of the tenant's Service IPs, IPv4 from /12 to /28. By default the host's,
+    10.96.0.0/16 with the provisioner local, or 10.112.0.0/16 with own nodes. It cannot be
+    changed."""
+    pod_cidr: Annotated[str | None, Schema(maxLength=43), _POD_RANGE] = None
+    """With own nodes, the range of its pods, of which each node gets a /24. By default
+    10.113.0.0/16. It cannot be changed."""
+    join_secret: JoinSecret | None = None
+    """With own nodes, keeps a token for new machines in the Secret <name>-join. {} is enough."""
     pki_expire_days: Annotated[Int64, SERVER_DEFAULT, Schema(minimum=1, maximum=3650)] = 365
     """The life of every certificate but the CAs. They are renewed after two thirds of it."""
     certificate_lifetime: Annotated[_Duration | None, _at_least("1m")] = None
@@ -148,7 +172,7 @@ class CARotationStatus(Model):
     request: str | None = None
     """The value of the annotation tenantry.dev/rotate-ca that asked for it."""
     overlap_ends_at: Time | None = None
-    """When the old CA stops being trusted."""
+    """When the old CA stops being trusted. With own nodes, it is set once all have the new one."""
     finished_at: Time | None = None
     """When every program had dropped the old CA."""
 
@@ -188,6 +212,13 @@ class RelayStatus(Model):
     """What joins connections to the API server."""
     port: int = 0
     """Where that listens, on its pod's loopback."""
+
+
+class NodeCounts(Model):
+    total: int = 0
+    """How many Nodes it has."""
+    ready: int = 0
+    """How many of them are Ready."""
 
 
 class VirtualClusterStatus(Status):
@@ -233,6 +264,10 @@ class VirtualClusterStatus(Status):
     """The pod through which `tenantry cluster connect` reaches it from outside the host."""
     service_cidr: str | None = None
     """The service range in use."""
+    pod_cidr: str | None = None
+    """With own nodes, the pod range in use."""
+    nodes: NodeCounts | None = None
+    """With own nodes, how many have joined."""
     kubernetes_version: str | None = None
     """What the tenant's API server says of itself. Set once it has run."""
 
@@ -245,6 +280,10 @@ class VirtualClusterStatus(Status):
     def is_short_form(self) -> bool:
         """As against bundles, in the ClusterVersion that it was built from."""
         return bool(self.cluster_version and self.cluster_version.spec.get("kubernetesVersion"))
+
+    @property
+    def has_own_nodes(self) -> bool:
+        return bool(self.cluster_version and "nodes" in self.cluster_version.spec)
 
     @property
     def is_sleeping(self) -> bool:

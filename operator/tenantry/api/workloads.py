@@ -171,4 +171,5 @@ class Workloads(Model):
 def workloads_of(version: Object | None) -> Workloads | None:
     """From the ClusterVersion as it is now, so that a new limit holds at once. None if off."""
     policy = Workloads.model_validate(dig(version, "spec", "workloads", default={}))
-    return policy if version and policy.enabled else None
+    has_own_nodes = dig(version, "spec", "nodes") is not None
+    return policy if version and policy.enabled and not has_own_nodes else None

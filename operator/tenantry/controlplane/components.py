@@ -1,14 +1,16 @@
 """The programs that a control plane consists of. Every provisioner builds from this one table.
 
-One more, such as a scheduler, is a row here and its flags in `manifests/control-plane/`. It then
-has its certificates, its process or its pods, its NetworkPolicy, and its turn in an upgrade.
+One more is a row here and its flags in `manifests/control-plane/`. It then has its certificates,
+its process or its pods, its NetworkPolicy, and its turn in an upgrade.
 """
 
 from dataclasses import dataclass
 
+from tenantry.api.clusterversion import ClusterVersionSpec
 from tenantry.render.jinja import Templates
 
 ETCD, API_SERVER, CONTROLLER_MANAGER = "etcd", "kube-apiserver", "kube-controller-manager"
+SCHEDULER = "kube-scheduler"
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Component:
     """It must not depend on another component: a restart would only add to the load."""
     user: str | None = None
     """For a client of the API server. It gets a kubeconfig, and is upgraded after that server."""
+    needs_nodes: bool = False
 
 
 # By program, each after those that it depends on.
@@ -43,11 +46,24 @@ COMPONENTS = {
         "100Mi",
         user="system:kube-controller-manager",
     ),
+    SCHEDULER: Component(
+        "scheduler",
+        "scheduler",
+        10259,
+        "10m",
+        "50Mi",
+        user="system:kube-scheduler",
+        needs_nodes=True,
+    ),
 }
 
 
-def api_clients() -> dict[str, Component]:
-    return {program: component for program, component in COMPONENTS.items() if component.user}
+def components_of(version: ClusterVersionSpec) -> dict[str, Component]:
+    return {name: c for name, c in COMPONENTS.items() if version.nodes or not c.needs_nodes}
+
+
+def api_clients(version: ClusterVersionSpec) -> dict[str, Component]:
+    return {name: component for name, component in components_of(version).items() if component.user}
 
 
 def control_plane_templates() -> Templates:

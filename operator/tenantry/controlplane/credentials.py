@@ -14,6 +14,7 @@ from importlib import resources
 from yarl import URL
 
 from tenantry.api.wellknown import ADMIN
+from tenantry.controlplane import tunnel
 from tenantry.controlplane.components import api_clients
 from tenantry.controlplane.spec import Addresses, PlaneSpec, Rotation, Secrets
 from tenantry.kube import yaml
@@ -119,6 +120,8 @@ def plan_credentials(
         trust["oidc.crt"] = oidc.certificate_authority.encode()
     secrets[TRUST_BUNDLE] = trust
     secrets[AUDIT_POLICY] = {"policy.yaml": _audit_policy()}
+    if layout.tunnel_address is not None:
+        secrets[tunnel.EGRESS_SELECTOR] = {"config.yaml": tunnel.egress_selector()}
     renewals, ends = [], []
     for name, leaf in _leaves(plane, layout, profile).items():
         authority, stored = authorities[leaf.purpose], existing.get(name, {})
@@ -164,16 +167,20 @@ def _leaves(plane: PlaneSpec, layout: Addresses, profile: Profile) -> dict[str, 
     )
     admin = replace(spec("admin", CLIENT), organizations=("system:masters",))
     clients = {}
-    for program, client in api_clients().items():
+    for program, client in api_clients(plane.version).items():
         serving, user = spec(program, SERVER, hosts=("127.0.0.1",)), spec(str(client.user), CLIENT)
         clients[f"{client.name}-serving"] = _Leaf("cluster", serving)
         clients[f"{client.name}-kubeconfig"] = _Leaf("cluster", user, layout.inner_url)
+    if layout.tunnel_address is not None:
+        clients[tunnel.CLIENT] = _Leaf("cluster", spec(tunnel.USER, CLIENT))
+    # kubeadm gives a kubelet one file of CAs, for the API server and for its own clients.
+    for_kubelets = "cluster" if plane.version.nodes else "kubelet-client"
     return {
         SERVING: _Leaf("cluster", api_server),
         "etcd-ca": _Leaf("etcd", spec("kube-etcd", SERVER, CLIENT, hosts=layout.etcd_hosts)),
         "front-proxy-ca": _Leaf("front-proxy", spec("front-proxy-client", CLIENT)),
         "apiserver-etcd-client": _Leaf("etcd", spec("kube-apiserver-etcd-client", CLIENT)),
-        "apiserver-kubelet-client": _Leaf("kubelet-client", spec(plane.root, CLIENT)),
+        "apiserver-kubelet-client": _Leaf(for_kubelets, spec(plane.root, CLIENT)),
         **clients,
         DNS: _Leaf("cluster", spec(DNS_USER, CLIENT), layout.inner_url),
         ADMIN: _Leaf("cluster", admin, layout.inner_url),

@@ -7,6 +7,7 @@ from tenantry.kube.objects import Key
 from tenantry.kube.rest.client import Client, Selection
 
 API_SERVICE, DNS_NAME = "kubernetes", "dns"
+DNS_IMAGE = "coredns/coredns:v1.12.1"
 DNS_RIGHTS = Key("", "system:tenantry:dns")
 
 

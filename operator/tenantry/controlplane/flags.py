@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tenantry.controlplane.components import COMPONENTS, ETCD, control_plane_templates
+from tenantry.controlplane.components import ETCD, components_of, control_plane_templates
 from tenantry.controlplane.credentials import AUDIT_POLICY, NEXT_CA, ROOT_CA
 from tenantry.controlplane.spec import Addresses, PlaneSpec, Rotation, Secrets
 from tenantry.kube.objects import digest
@@ -42,7 +42,7 @@ def render_flags(
         "etcd_servers": [f"https://{host}:{ports[ETCD]}" for host in members.values()],
     }
     flags = {}
-    for program, component in COMPONENTS.items():
+    for program, component in components_of(plane.version).items():
         ours = control_plane_templates().render(f"{program}.flags.yaml.j2", values)[0]
         theirs = plane.version.extra_flags.get(component.field, {})
         flags[program] = (

@@ -13,6 +13,9 @@ from tenantry.api.clusterversion import ClusterVersionSpec
 
 # From a Secret's name to its data.
 Secrets = Mapping[str, Mapping[str, bytes]]
+# For tenants with their own nodes, whose machines must still reach the host's addresses. So these
+# are clear of kubeadm's 10.96.0.0/12 and of the usual pod ranges.
+_OWN_SERVICE_CIDR, _OWN_POD_CIDR = "10.112.0.0/16", "10.113.0.0/16"
 
 
 class Rotation(StrEnum):
@@ -30,9 +33,19 @@ class PlaneSpec:
     version: ClusterVersionSpec
     cluster_domain: str = "cluster.local"
     service_cidr: str | None = None
+    pod_cidr: str | None = None
     leaf_lifetime: timedelta = timedelta(days=365)
     extra_sans: tuple[str, ...] = ()
     ca_rotation: Rotation | None = None
+
+    @property
+    def pod_range(self) -> str:
+        """It counts only with own nodes."""
+        return self.pod_cidr or _OWN_POD_CIDR
+
+    def service_range(self, usual: str) -> str:
+        """`usual` is the provisioner's, for a tenant without nodes of its own."""
+        return self.service_cidr or (_OWN_SERVICE_CIDR if self.version.nodes else usual)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +62,8 @@ class Addresses:
     """One range, or one of each family with a comma between. The first is the primary."""
     workloads_api_address: str | None = None
     """Where the tenant's pods reach its API server."""
+    tunnel_address: str | None = None
+    """The host and port at which its own nodes open their tunnels. Empty until it has one."""
 
     @property
     def primary_range(self) -> IPv4Network | IPv6Network:

@@ -33,7 +33,10 @@ REWRITTEN = {
     " has(self.imagePullSecrets)]",
 }
 # How the new rules begin that hold for whatever lacks a field and a value which were not released.
-ABOUT_NEW_FIELDS = ("has(self.ingress) == (", "has(self.gateway) == (", "!has(self.oidc) || ")
+ABOUT_NEW_FIELDS = (
+    *("has(self.ingress) == (", "has(self.gateway) == (", "!has(self.oidc) || "),
+    *("!has(self.nodes) || ", "has(self.nodes) == has(", "has(self.podCidr) == has("),
+)
 
 
 def rewritten(rule):

@@ -1,54 +1,65 @@
-"""One more component takes one row of the table and its flags, under either provisioner."""
+"""Only a tenant with its own nodes has a scheduler and a tunnel, under either provisioner."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 
-import pytest
-
 from tenantry.api.clusterversion import ClusterVersionSpec
-from tenantry.controlplane.components import COMPONENTS, Component
 from tenantry.controlplane.credentials import plan_credentials
+from tenantry.pki.certificates import KeyPair, is_signed_by
 from tenantry.pki.kubeconfig import client_of
-from tenantry.render.jinja import Templates
 from tenantry.tenants.provisioners import ControlPlane
 from tenantry.tenants.provisioners.local.loopback import LoopbackPlane
 from tenantry.tenants.provisioners.native.network import policies
 from tenantry.tenants.provisioners.native.short_form import ShortForm
 
-PLANE = ControlPlane(root="root", version=ClusterVersionSpec(kubernetesVersion="v1.34.3"))
-TEMPLATE = "kube-scheduler.flags.yaml.j2"
-FLAGS = """
-kubeconfig: {{ pki ~ "/scheduler-kubeconfig/scheduler-kubeconfig" }}
-secure-port: {{ ports["kube-scheduler"] }}
-"""
 
-
-@pytest.fixture(autouse=True)
-def scheduler(monkeypatch):
-    row = Component("scheduler", "scheduler", 10259, "10m", "50Mi", user="system:kube-scheduler")
-    monkeypatch.setitem(COMPONENTS, "kube-scheduler", row)
-    render, flags = Templates.render, Templates({TEMPLATE: FLAGS})
-    monkeypatch.setattr(
-        Templates,
-        "render",
-        lambda own, name, v: render(flags if name == TEMPLATE else own, name, v),
-    )
+async def built(folder, **spec):
+    version = ClusterVersionSpec(kubernetesVersion="v1.34.3", **spec)
+    plane, processes = ControlPlane(root="root", version=version), LoopbackPlane(folder)
+    layout = await processes.reserve(plane)
+    if version.has_tunnel:
+        layout = replace(layout, tunnel_address="192.0.2.1:8132", helper_image="operator:1")
+    secrets = plan_credentials(plane, layout, {}, now=datetime.now(UTC)).secrets
+    manifests = ShortForm(version).workloads(plane, layout, secrets)
+    manifests += policies(plane, "operator", []) + ShortForm(version).services(plane)
+    named = {(m["kind"], m["metadata"]["name"]): m["spec"] for m in manifests}
+    return secrets, processes._programs(plane, layout, secrets, {}), named
 
 
 async def test_a_scheduler_gets_credentials_a_process_and_a_pod(tmp_path):
-    processes = LoopbackPlane(tmp_path)
-    layout = await processes.reserve(PLANE)
-    secrets = plan_credentials(PLANE, layout, {}, now=datetime.now(UTC)).secrets
+    secrets, programs, specs = await built(tmp_path, nodes={})
     user = client_of(secrets["scheduler-kubeconfig"]["scheduler-kubeconfig"])
     assert user.certificate.subject.rfc4514_string() == "CN=system:kube-scheduler"
-
-    program = processes._programs(PLANE, layout, secrets, {})[-1]
-    assert f"--secure-port={processes.ports['kube-scheduler']}" in program.argv
-    assert (processes.pki / "scheduler-kubeconfig/scheduler-kubeconfig").exists()
-
-    manifests = ShortForm(PLANE.version).workloads(PLANE, layout, secrets)
-    manifests += policies(PLANE, "operator", [])
-    its = {m["kind"]: m for m in manifests if m["metadata"]["name"] == "scheduler"}
-    assert its.keys() == {"NetworkPolicy", "StatefulSet"}
-    [container] = its["StatefulSet"]["spec"]["template"]["spec"]["containers"]
+    assert programs[-1].name == "kube-scheduler"
+    assert (tmp_path / "pki/scheduler-kubeconfig/scheduler-kubeconfig").exists()
+    assert ("NetworkPolicy", "scheduler") in specs
+    [container] = specs["StatefulSet", "scheduler"]["template"]["spec"]["containers"]
     assert container["image"] == "registry.k8s.io/kube-scheduler:v1.34.3"
     assert container["readinessProbe"]["httpGet"]["port"] == 10259
+
+
+async def test_without_nodes_there_is_no_trace_of_either(tmp_path):
+    secrets, programs, specs = await built(tmp_path)
+    everything = repr([sorted(secrets), [program.argv for program in programs], specs])
+    assert not [word for word in ("scheduler", "tunnel", "bootstrap") if word in everything]
+
+
+async def test_the_tunnel_s_server_gets_only_its_own_files(tmp_path):
+    _, _, specs = await built(tmp_path, nodes={})
+    pod = specs["StatefulSet", "apiserver"]["template"]["spec"]
+    mounted = {mount["name"] for mount in pod["containers"][1]["volumeMounts"]}
+    volumes = [v["projected"] for v in pod["volumes"] if v["name"] in mounted and "projected" in v]
+    names = {source["secret"]["name"] for volume in volumes for source in volume["sources"]}
+    assert names == {"apiserver-ca", "trust-bundle", "tunnel-client"}
+    assert [port["port"] for port in specs["Service", "apiserver-svc"]["ports"]] == [6443, 8132]
+
+
+async def test_with_the_tunnel_off_its_port_is_closed_and_nothing_waits_for_it(tmp_path):
+    _, _, specs = await built(tmp_path, nodes={"tunnel": False})
+    assert not [word for word in ("tunnel", "egress-selector", "8132") if word in repr(specs)]
+
+
+async def test_kubelets_can_verify_the_api_server_with_the_one_ca_that_kubeadm_gives_them(tmp_path):
+    secrets, _, _ = await built(tmp_path, nodes={})
+    client, ca = (KeyPair.from_data(secrets[n]) for n in ("apiserver-kubelet-client", "root-ca"))
+    assert is_signed_by(client.certificate, ca.certificate)

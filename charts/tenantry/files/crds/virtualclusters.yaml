@@ -82,6 +82,10 @@ spec:
                 == oldSelf.serviceCidr)
               message: cannot be changed, since Services already have their addresses
               fieldPath: .serviceCidr
+            - rule: has(self.podCidr) == has(oldSelf.podCidr) && (!has(self.podCidr) || self.podCidr ==
+                oldSelf.podCidr)
+              message: cannot be changed, since nodes already have their ranges
+              fieldPath: .podCidr
             - rule: has(self.restoreFrom) == has(oldSelf.restoreFrom) && (!has(self.restoreFrom) || self.restoreFrom
                 == oldSelf.restoreFrom)
               message: cannot be changed; restore in place, or into a new tenant
@@ -105,7 +109,8 @@ spec:
                 default: cluster.local
               serviceCidr:
                 description: The range of the tenant's Service IPs, IPv4 from /12 to /28. By default the
-                  host's, or 10.96.0.0/16 with the provisioner local. It cannot be changed.
+                  host's, 10.96.0.0/16 with the provisioner local, or 10.112.0.0/16 with own nodes. It
+                  cannot be changed.
                 type: string
                 maxLength: 43
                 x-kubernetes-validations:
@@ -113,6 +118,30 @@ spec:
                     && string(cidr(self).masked()) == self.lowerAscii() && cidr(self).prefixLength() >=
                     12 && cidr(self).prefixLength() <= 28
                   message: must be an IPv4 network from /12 to /28, such as 10.96.0.0/16
+              podCidr:
+                description: With own nodes, the range of its pods, of which each node gets a /24. By
+                  default 10.113.0.0/16. It cannot be changed.
+                type: string
+                maxLength: 43
+                x-kubernetes-validations:
+                - rule: isCIDR(self) && cidr(self).ip().family() == 4 && cidr(self).ip().isGlobalUnicast()
+                    && string(cidr(self).masked()) == self.lowerAscii() && cidr(self).prefixLength() >=
+                    8 && cidr(self).prefixLength() <= 24
+                  message: must be an IPv4 network from /8 to /24, such as 10.244.0.0/16
+              joinSecret:
+                description: With own nodes, keeps a token for new machines in the Secret <name>-join.
+                  {} is enough.
+                type: object
+                properties:
+                  lifetime:
+                    description: How long each token works, from 10m to 720h. It is replaced after half
+                      of that. By default 2h.
+                    type: string
+                    maxLength: 32
+                    x-kubernetes-validations:
+                    - rule: self.matches('^([0-9]{1,6}([.][0-9]+)?[hms])+$') && duration(self) >= duration('10m')
+                        && duration(self) <= duration('720h')
+                      message: must be a duration from 10m to 720h, in h, m and s
               pkiExpireDays:
                 description: The life of every certificate but the CAs. They are renewed after two thirds
                   of it.
@@ -264,7 +293,8 @@ spec:
                     description: The value of the annotation tenantry.dev/rotate-ca that asked for it.
                     type: string
                   overlapEndsAt:
-                    description: When the old CA stops being trusted.
+                    description: When the old CA stops being trusted. With own nodes, it is set once all
+                      have the new one.
                     type: string
                     format: date-time
                   finishedAt:
@@ -359,6 +389,19 @@ spec:
               serviceCidr:
                 description: The service range in use.
                 type: string
+              podCidr:
+                description: With own nodes, the pod range in use.
+                type: string
+              nodes:
+                description: With own nodes, how many have joined.
+                type: object
+                properties:
+                  total:
+                    description: How many Nodes it has.
+                    type: integer
+                  ready:
+                    description: How many of them are Ready.
+                    type: integer
               kubernetesVersion:
                 description: What the tenant's API server says of itself. Set once it has run.
                 type: string

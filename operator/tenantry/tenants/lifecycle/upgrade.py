@@ -21,6 +21,8 @@ _WAITS = (*safety.WAITS, "WaitingForAddress")
 def check_upgrade(old: ClusterVersionSpec, new: ClusterVersionSpec, running: str) -> None:
     if bool(old.kubernetes_version) != bool(new.kubernetes_version):
         raise NeedsChange("Invalid", "a tenant cannot move between bundles and the short form")
+    if (old.nodes is None) != (new.nodes is None):
+        raise NeedsChange("Invalid", "a tenant cannot move between the host's nodes and its own")
     path = ("statefulset", "spec", "template", "spec", "containers")
     image = dig(next(iter(dig(new.api_server, *path, default=[])), None), "image")
     check_step(running, new.kubernetes_version or image)

@@ -36,6 +36,8 @@ class Layout(Addresses):
     """Set where Services should have the same IPs on the host as in the tenant."""
     run_as: tuple[int, int] = NON_ROOT
     """The user and the group of its pods."""
+    helper_image: str = ""
+    """The operator's own, for the tunnel's server."""
     warnings: Mapping[str, str] = field(default_factory=dict)
     """What is amiss without keeping it from running: from a condition's type to its message."""
 

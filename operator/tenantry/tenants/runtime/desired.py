@@ -54,6 +54,7 @@ def wanted_plane(tenant: VirtualCluster, root: str, version: ClusterVersionSpec)
         version=oidc.for_tenant(version, tenant.key),
         cluster_domain=spec.cluster_domain,
         service_cidr=spec.service_cidr,
+        pod_cidr=spec.pod_cidr,
         leaf_lifetime=lifetime or timedelta(days=spec.pki_expire_days),
         extra_sans=(*spec.extra_sans, *filter(None, [domain])),
     )
@@ -67,6 +68,7 @@ def control_plane_of(tenant: VirtualCluster, root: str, version: Object) -> Cont
     return replace(
         plane,
         service_cidr=plane.service_cidr or status.service_cidr,
+        pod_cidr=plane.pod_cidr or status.pod_cidr,
         # Upstream's certificate has the tenant's name, which an old kubeconfig may rely on.
         extra_sans=(*plane.extra_sans, *([tenant.key.name] if status.adopted else [])),
         has_run=status.has_run,

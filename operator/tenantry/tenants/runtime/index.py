@@ -18,7 +18,7 @@ _PASSING = (
     *("conditions", "observedGeneration", "phase", "reason", "message"),
     *("expiresAt", "lastActivity"),
 )
-BUILT_FROM = ("clusterVersionName", "clusterDomain", "serviceCidr", "restoreFrom")
+BUILT_FROM = ("clusterVersionName", "clusterDomain", "serviceCidr", "podCidr", "restoreFrom")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -42,6 +42,8 @@ class Prepared(DesiredPlane):
     def serving_status(self, serving: Serving) -> Object:
         """What a tenant's status says of it once it serves."""
         address = {"endpoint": self.layout.url, "serviceCidr": self.layout.service_cidr}
+        if self.plane.version.nodes:
+            address["podCidr"] = self.plane.pod_range
         return address | {"kubernetesVersion": serving.version}
 
 
@@ -100,7 +102,7 @@ class ControlPlanes:
         await self.support(build, version_name)
         if self.workloads(version_name):
             self.states[plane.root].has_released_claims = False
-        else:
+        elif not plane.version.nodes:
             await self.release_claims(plane.root, build.connection())
         return serving, shortfall
 

@@ -177,6 +177,8 @@ def _refusal(tenant: Tenant) -> str | None:
         return None
     if not tenant.provisioner.has_operations:
         return f"the provisioner {tenant.provisioner.name} cannot stop a tenant"
+    if tenant.status.has_own_nodes:
+        return "a tenant with its own nodes cannot sleep: its pods would run on with no API server"
     if not tenant.status.is_short_form:
         return "a tenant that is built from bundles might lose its data"
     flags = ClusterVersionSpec.model_validate(tenant.version.spec).extra_flags.get("apiServer", {})

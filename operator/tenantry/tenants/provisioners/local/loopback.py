@@ -11,7 +11,7 @@ from yarl import URL
 
 from tenantry.api.wellknown import ADMIN
 from tenantry.clusters.identity import data_lost
-from tenantry.controlplane.components import API_SERVER, COMPONENTS, ETCD
+from tenantry.controlplane.components import API_SERVER, COMPONENTS, ETCD, components_of
 from tenantry.controlplane.flags import Flags, files_digest, files_named_by, render_flags
 from tenantry.controlplane.spec import Secrets
 from tenantry.kube.objects import digest
@@ -67,7 +67,7 @@ class LoopbackPlane:
         ports = _recorded_ports(self.folder)
         if port := URL(plane.url or "").port:
             ports.setdefault(API_SERVER, port)
-        for name, program in _listeners().items():
+        for name, program in _listeners(plane).items():
             fixed = program in running or (plane.has_run and name == API_SERVER)
             if name not in ports or not (fixed or is_free(ports[name])):
                 ports[name] = free_port(avoid={*ports.values(), *self._neighbours_ports()})
@@ -80,7 +80,7 @@ class LoopbackPlane:
             inner_url=url,
             api_hosts=(LOOPBACK, "localhost"),
             etcd_hosts=(LOOPBACK,),
-            service_cidr=plane.service_cidr or DEFAULT_SERVICE_CIDR,
+            service_cidr=plane.service_range(DEFAULT_SERVICE_CIDR),
         )
 
     async def start(
@@ -122,7 +122,7 @@ class LoopbackPlane:
             pki=str(self.pki),
             data=str(self.folder / "etcd"),
             bind=LOOPBACK,
-            ports={name: self.port(name) for name in _listeners()},
+            ports={name: self.port(name) for name in _listeners(plane)},
             members={"local": LOOPBACK},
             member="local",
             member_host=LOOPBACK,
@@ -144,7 +144,7 @@ class LoopbackPlane:
             check = partial(listens, port) if name == ETCD else partial(_answers, admin, port, path)
             return Program(name, argv, digest([argv, files_digest(files)]), check)
 
-        return [program(name) for name in COMPONENTS]
+        return [program(name) for name in flags]
 
     def _neighbours_ports(self) -> set[int]:
         """Those of stopped control planes look free, but are spoken for."""
@@ -152,9 +152,9 @@ class LoopbackPlane:
         return {port for record in records for port in _recorded_ports(record.parent).values()}
 
 
-def _listeners() -> dict[str, str]:
+def _listeners(plane: ControlPlane) -> dict[str, str]:
     """From the name of each port to the program that listens on it."""
-    return {program: program for program in COMPONENTS} | {"etcd-peer": ETCD}
+    return {program: program for program in components_of(plane.version)} | {"etcd-peer": ETCD}
 
 
 def _recorded_ports(folder: Path) -> dict[str, int]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from tenantry.api.clusterversion import ClusterVersionSpec
-from tenantry.controlplane.components import API_SERVER, COMPONENTS, ETCD
+from tenantry.controlplane.components import API_SERVER, ETCD
 from tenantry.kube.problems import NeedsChange
 from tenantry.programs import packages
 from tenantry.programs.ports import LOOPBACK
@@ -34,7 +34,7 @@ class LocalOperations:
 
     async def preflight(self, build: DesiredPlane) -> None:
         flags = (await self._plane_at(build.plane.root)).flags(build.plane, build.layout)
-        for name in COMPONENTS:
+        for name in flags:
             argv = [str(program_path(build.plane, name)), *command_line(flags[name]), "--version"]
             try:
                 await run_tool(argv, env={})

@@ -1,4 +1,4 @@
-"""The `local` provisioner: each tenant is three processes on the operator's own machine.
+"""The `local` provisioner: each tenant is a few processes on the operator's own machine.
 
 It is for development, and no security boundary: all tenants run as the operator's user.
 """

@@ -7,6 +7,7 @@ from ipaddress import ip_address, ip_network
 from yarl import URL
 
 from tenantry.apply.objects.pods import has_ended
+from tenantry.controlplane import tunnel
 from tenantry.controlplane.components import API_SERVER, COMPONENTS
 from tenantry.kube.conditions import READY, is_true
 from tenantry.kube.objects import Object, dig, only
@@ -65,6 +66,15 @@ def outer_url(service: Object, nodes: Iterable[Object], known: str | None) -> st
     else:
         return inner_url(service)
     return known if known in usable else next(iter(working), None)
+
+
+def tunnel_address(service: Object, url: str | None) -> str:
+    """At the same host as the API server. Empty while that has no address."""
+    if not url:
+        return ""
+    port = next(port for port in service["spec"]["ports"] if port["port"] == tunnel.PORT)
+    number = port["nodePort" if service["spec"]["type"] == "NodePort" else "port"]
+    return _url(str(URL(url).raw_host), number).removeprefix("https://")
 
 
 def bind_address(setting: str, own: str) -> str:

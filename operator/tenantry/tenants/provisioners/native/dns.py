@@ -5,7 +5,7 @@ from tenantry.api.workloads import Workloads
 from tenantry.apply.applier import OwnedObjects
 from tenantry.controlplane.components import control_plane_templates
 from tenantry.controlplane.credentials import DNS
-from tenantry.controlplane.dns import API_SERVICE, DNS_NAME
+from tenantry.controlplane.dns import API_SERVICE, DNS_IMAGE, DNS_NAME
 from tenantry.kube import kinds
 from tenantry.kube.objects import Key, Object, dig, digest
 from tenantry.kube.problems import NotYet
@@ -90,9 +90,6 @@ async def _service(client: Client, key: Key) -> Object:
 
 def _render(name: str, values: Object) -> list[Object]:
     return placed(control_plane_templates().render(name, values), values["plane"].root)
-
-
-DNS_IMAGE = "coredns/coredns:v1.12.1"
 
 
 def corefile(plane: ControlPlane, layout: Layout, policy: Workloads, api_address: str) -> str:

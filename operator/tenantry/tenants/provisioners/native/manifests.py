@@ -87,7 +87,7 @@ async def ensure_workloads(client: Client, build: DesiredPlane) -> bool:
     if plane.is_upgrading and plane.version.kubernetes_version:
         await volumes.make_way(client, plane)
     if plane.is_upgrading and not plane.is_asleep:
-        later = {client.name for client in api_clients().values()}
+        later = {client.name for client in api_clients(plane.version).values()}
         first = [manifest for manifest in manifests if Key.of(manifest).name not in later]
         await owned.apply(_WORKLOADS, first, prune=False)
         await owned.save()

@@ -7,6 +7,7 @@ from functools import partial
 
 from tenantry.apply.applier import OwnedObjects
 from tenantry.controller.requeue import requeue_after
+from tenantry.controlplane import tunnel
 from tenantry.controlplane.components import (
     API_SERVER,
     COMPONENTS,
@@ -33,7 +34,8 @@ def policies(
         return []
     values = {
         "plane": plane,
-        "clients": [*api_clients().values()],
+        "clients": [*api_clients(plane.version).values()],
+        "tunnel_port": tunnel.PORT,
         "operator_namespace": operator_namespace,
         "to_resolvers": to_resolvers,
     }

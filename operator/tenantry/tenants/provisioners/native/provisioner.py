@@ -18,7 +18,7 @@ from tenantry.kube.cache.informer import Informer, Relay
 from tenantry.kube.cache.store import version_only
 from tenantry.kube.kinds import EVENTS, NODES, PODS, SERVICES, STATEFUL_SETS
 from tenantry.kube.objects import Key, Object
-from tenantry.kube.problems import NotYet
+from tenantry.kube.problems import NeedsChange, NotYet
 from tenantry.kube.rest.client import Selection
 from tenantry.manager.context import ControllerContext
 from tenantry.tenants.provisioners.native import address, diagnosis, volumes
@@ -59,12 +59,15 @@ class NativeProvisioner:
     async def prepare(self, version: ClusterVersionSpec) -> None:
         blueprint_of(version)
         routes.kind_for(version, self._context.discovery)
+        if version.nodes and not self._helper_image(version):
+            message = "own nodes need the operator's image: set helper-image, or images.agent"
+            raise NeedsChange("NotSupported", message)
 
     async def reserve(self, plane: ControlPlane, owned: OwnedObjects) -> Layout:
         await self._watch()
         blueprint = blueprint_of(plane.version)
         host_range = await self._context.shared(HostRange).get(plane.root)
-        service_cidr = blueprint.service_cidr or plane.service_cidr or host_range
+        service_cidr = blueprint.service_cidr or plane.service_range(host_range)
         if not plane.has_run:
             check_families(service_cidr, host_range)
         warnings = await self._network.ensure(plane, owned)
@@ -89,7 +92,11 @@ class NativeProvisioner:
             api_hosts=(*address.service_names(service), *filter(None, hosts)),
             etcd_hosts=blueprint.etcd_hosts(plane.root),
             service_cidr=service_cidr,
-            host_service_cidr=host_range,
+            tunnel_address=address.tunnel_address(service, url)
+            if plane.version.has_tunnel
+            else None,
+            host_service_cidr=None if plane.version.nodes else host_range,
+            helper_image=self._helper_image(plane.version),
             run_as=await users.user_in(self._context, plane.root),
             warnings=warnings,
         )
@@ -130,6 +137,9 @@ class NativeProvisioner:
         """The volumes go with the namespace, and everything else is in the inventory."""
         self._on_node_ports.discard(root)
         self._pull_secrets.users.discard(root)
+
+    def _helper_image(self, version: ClusterVersionSpec) -> str:
+        return self._context.settings.helper_image or version.images.get("agent", "")
 
     async def _ensure_services(
         self, plane: ControlPlane, owned: OwnedObjects, host_range: str

@@ -4,10 +4,12 @@ import re
 from dataclasses import dataclass
 
 from tenantry.api.clusterversion import ClusterVersionSpec
+from tenantry.controlplane import tunnel
 from tenantry.controlplane.components import (
     API_SERVER,
     COMPONENTS,
     ETCD,
+    components_of,
     control_plane_templates,
 )
 from tenantry.controlplane.flags import (
@@ -49,13 +51,17 @@ class ShortForm:
         return ("127.0.0.1", "etcd-client", *self._members().values())
 
     def services(self, plane: ControlPlane) -> list[Object]:
-        return control_plane_templates().render("services.yaml.j2", {"plane": plane})
+        values = {"plane": plane, "tunnel_port": tunnel.PORT}
+        return control_plane_templates().render("services.yaml.j2", values)
 
     def workloads(self, plane: ControlPlane, layout: Layout, secrets: Secrets) -> list[Object]:
         render, flags = control_plane_templates().render, self._flags(plane, layout)
         manifests = []
-        for program, component in COMPONENTS.items():
+        for program, component in components_of(self.version).items():
             files = files_named_by(flags[program], _PKI, secrets)
+            has_tunnel = program == API_SERVER and self.version.has_tunnel
+            beside = tunnel.server_flags(_PKI, self.version.replicas) if has_tunnel else {}
+            its_files = files_named_by(beside, _PKI, secrets)
             has_peers = program == ETCD and self.version.replicas > 1
             variables = _ADMISSION_FLAGS if has_peers else {}
             fixed = {n: v for n, v in flags[program].items() if n not in variables}
@@ -76,7 +82,14 @@ class ShortForm:
                 "admission": {"secret": ADMISSION, "variables": variables},
                 "pki": _PKI,
                 "files": sorted(files),
-                "credentials_digest": files_digest(files),
+                "credentials_digest": files_digest({**files, **its_files}),
+                "tunnel": beside
+                and {
+                    "image": layout.helper_image,
+                    "arguments": command_line(beside),
+                    "files": sorted(its_files),
+                    "folder": tunnel.FOLDER,
+                },
             }
             manifests += render("workload.yaml.j2", values)
         return manifests
@@ -119,6 +132,8 @@ class ShortForm:
         # It keeps serving until the Service has stopped sending it requests.
         draining = {"shutdown-delay-duration": _SHUTDOWN_DELAY}
         api_server = audit_flags(_PKI, "-") | (through_service if alone else draining)
+        if self.version.has_tunnel:
+            api_server |= tunnel.api_server_flags(_PKI)
         # Either wildcard listens on both families, but it advertises an address of this one, and
         # does not start unless that is the family of its primary range.
         if layout.primary_range.version == 6:
@@ -144,10 +159,8 @@ class ShortForm:
         )
 
     def _image(self, program: str) -> str:
-        release = f"v{(self.version.kubernetes_version or '').removeprefix('v')}"
-        tag = ETCD_IMAGE_TAG if program == ETCD else release
-        usual = f"{self.version.image_registry.rstrip('/')}/{program}:{tag}"
-        return self.version.images.get(COMPONENTS[program].field, usual)
+        tag = ETCD_IMAGE_TAG if program == ETCD else self.version.release
+        return self.version.image(COMPONENTS[program].field, f"{program}:{tag}")
 
 
 def pod_values(plane: ControlPlane, layout: Layout) -> Object:
