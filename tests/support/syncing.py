@@ -37,6 +37,7 @@ from tests.support.host import Host
 from tests.support.launcher import MovableClock
 from tests.support.objects import cluster_version, virtual_cluster
 from tests.support.proxy import FaultyProxy
+from tests.support.stacks import HOME
 from tests.support.workloads import service
 
 # What a test may leave in the tenant. The next test's syncer would copy it.
@@ -131,6 +132,7 @@ class Syncing:
     async def set_up(self, tenant_cluster):
         authority = dev_host.read_secrets(tenant_cluster.folder)[TRUST_BUNDLE]
         await self.host.create(kinds.NAMESPACES, kinds.NAMESPACES.new(Key("", self.root)))
+        await self.host.apply(kinds.NAMESPACES, kinds.NAMESPACES.new(Key("", HOME)))
         await self.host.create(kinds.NODES, kinds.NODES.new(Key("", self.node)))
         for name in (API_SERVICE, DNS_NAME):
             await self.host.create(kinds.SERVICES, service(name, self.root))
@@ -171,10 +173,10 @@ class Syncing:
                 await until(lambda: self.served.has_dns)
             await self.settled()
             if not admits_all:
-                await until(self._is_asked)
+                await until(self.is_asked)
         return self
 
-    async def _is_asked(self):
+    async def is_asked(self):
         """The tenant's server takes a moment to go by a new webhook."""
         probe = kinds.RUNTIME_CLASSES.new(Key("", "probe"), handler="probe")
         return (await self.submit(kinds.RUNTIME_CLASSES, probe, dryRun="All")).warnings

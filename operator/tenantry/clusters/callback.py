@@ -30,11 +30,12 @@ def server_context(identity: certificates.KeyPair) -> ssl.SSLContext:
 
 
 class OwnIdentity:
-    """It is never stored: whoever is to call this process is given the CA anew."""
+    """It is never stored. Without an `authority`, whoever is to call is given a new CA."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, authority: certificates.KeyPair | None = None) -> None:
         self.address = address
-        authority = certificates.new_authority("tenantry", lifetime=_LIFETIME, now=now())
+        if authority is None:
+            authority = certificates.new_authority("tenantry", lifetime=_LIFETIME, now=now())
         spec = certificates.LeafSpec(
             common_name="operator",
             usages=(certificates.SERVER,),

@@ -28,6 +28,7 @@ ROOT_CA = "root-ca"
 NEXT_CA = "root-ca-next"
 AUDIT_POLICY = "audit-policy"
 TRUST_BUNDLE = "trust-bundle"
+SYNCER_TRUST = "syncer.crt"
 TOKEN_KEY = "serviceaccount-rsa"
 ENCRYPTION = "encryption-config"
 SERVING = "apiserver-ca"
@@ -82,6 +83,10 @@ class Credentials:
         trust = self.secrets[TRUST_BUNDLE]["cluster.crt"]
         client = client_of(self.secrets[ADMIN][ADMIN])
         return build_kubeconfig(name=name, user="admin", server=server, trust=trust, client=client)
+
+    def trusting_syncer(self, authority: bytes) -> "Credentials":
+        trust = {**self.secrets[TRUST_BUNDLE], SYNCER_TRUST: authority}
+        return replace(self, secrets={**self.secrets, TRUST_BUNDLE: trust})
 
     def connection(self, layout: Addresses) -> Connection:
         """By the inner address, but verifying the name that users will."""

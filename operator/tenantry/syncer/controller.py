@@ -9,6 +9,7 @@ from tenantry.api.wellknown import ADMIN, CLAIMS_KEPT, CLAIMS_LOST, NATIVE, NOT_
 from tenantry.api.workloads import workloads_of
 from tenantry.clusters.conditions import TenantConditions
 from tenantry.clusters.connections import Clusters
+from tenantry.clusters.syncer_ca import SyncerAuthority
 from tenantry.controller.problems import as_problem
 from tenantry.controlplane.credentials import SERVING, TRUST_BUNDLE
 from tenantry.controlplane.dns import API_SERVICE, DNS_NAME, dns_fault
@@ -46,6 +47,8 @@ class _Access:
     config: SyncConfig
     kubeconfig: bytes
     authorities: Authorities
+    own_authority: bytes
+    """The tenant's webhooks and its metrics API name it."""
 
 
 class SyncerController:
@@ -56,7 +59,9 @@ class SyncerController:
         self._versions = versions
         self._syncer = Syncer(context, discover())
         self._server = Server(self._syncer.host)
-        self._offers = Offers(context, self._offer_changed)
+        self._offers = Offers(context, self._queue_all)
+        self._authority = context.shared(SyncerAuthority)
+        self._authority.subscribe(self._queue_all)
         self._starting: dict[Key, _Access] = {}
         self._served: dict[Key, _Access] = {}
         self._tenant_at: dict[str, Key] = {}
@@ -154,6 +159,8 @@ class SyncerController:
         policy = workloads_of(self._versions.objects.get(Key("", _version_of(obj))))
         if not (_is_running(obj) and status.provisioner == NATIVE and policy and root):
             return None
+        if status.has_own_nodes:  # Its ClusterVersion may have been edited since it was built.
+            return None
         self._tenant_at[root] = obj.key
         self._watch_control_planes()
         api, dns, admin, trust, serving = await asyncio.gather(
@@ -191,7 +198,8 @@ class SyncerController:
             failed_offers=failed_offers,
         )
         signers = (secret_data(trust)[f"{name}.crt"] for name in ("kubelet-client", "front-proxy"))
-        return _Access(config, secret_data(admin)[ADMIN], Authorities(*map(bytes.decode, signers)))
+        authorities, own = Authorities(*map(bytes.decode, signers)), await self._authority.current()
+        return _Access(config, secret_data(admin)[ADMIN], authorities, own.certificate_pem)
 
     async def _start(self, access: _Access) -> None:
         config, settings = access.config, self._context.settings
@@ -220,7 +228,7 @@ class SyncerController:
             for watch in (self._dns, *(informer(s, trim=version_only) for s in secrets)):
                 watch.subscribe(self._control_plane_changed)
 
-    def _offer_changed(self) -> None:
+    def _queue_all(self) -> None:
         for tenant in self._tenant_at.values():
             self.queue.add(tenant)
 

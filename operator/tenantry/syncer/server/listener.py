@@ -20,6 +20,7 @@ from yarl import URL
 
 from tenantry.clusters.callback import OwnIdentity, own_address_towards
 from tenantry.clusters.commands import RunningCommands
+from tenantry.clusters.syncer_ca import SyncerAuthority
 from tenantry.kube.problems import Transient
 from tenantry.kube.rest.tls import shrink_buffer
 from tenantry.pki import certificates
@@ -48,6 +49,7 @@ class Server:
         self._kept_open: dict[asyncio.StreamWriter, str] = {}
         self._names_asked: WeakKeyDictionary[ssl.SSLObject, str | None] = WeakKeyDictionary()
         self._commands = host.context.shared(RunningCommands)
+        self._authority = host.context.shared(SyncerAuthority)
         self._host = host.client.connection
         self._tenants = host.tenants
         self._listener: asyncio.Server | None = None
@@ -58,10 +60,15 @@ class Server:
         self._trusting: tuple[str, ssl.SSLContext] | None = None
 
     async def callback(self, root: str, *, bind: str, port: int, tenant_address: str) -> Callback:
-        """Starts listening at the first call. A tenant gets the same one each time."""
+        """Starts listening at the first call. It stays the same for as long as the CA does."""
         async with self._starting:
+            authority = await self._authority.current()
             if self._listener is None:
-                await self._start(bind, port, tenant_address)
+                self._identity = OwnIdentity(own_address_towards(tenant_address), authority)
+                await self._start(bind, port)
+            elif self._identity.authority != authority.certificate_pem:
+                self._identity = OwnIdentity(self._identity.address, authority)
+                self._trusting = None
             assert self._listener
         port = self._listener.sockets[0].getsockname()[1]
         token = hmac.digest(self._secret, root.encode(), "sha256").hex()
@@ -84,8 +91,7 @@ class Server:
                 stream.cancel()
             await asyncio.wait(self._streams, timeout=_FLUSH_SECONDS)
 
-    async def _start(self, bind: str, port: int, tenant_address: str) -> None:
-        self._identity = OwnIdentity(own_address_towards(tenant_address))
+    async def _start(self, bind: str, port: int) -> None:
         tls = self._context("")
         tls.sni_callback = self._trust_current_tenants
         try:

@@ -13,6 +13,7 @@ from tenantry.clusters.connections import Clusters
 from tenantry.clusters.copies import removal
 from tenantry.clusters.copies.withdrawal import withdraw_syncer
 from tenantry.clusters.health import HealthWatch, Serving
+from tenantry.clusters.syncer_ca import SyncerAuthority
 from tenantry.controlplane.credentials import Credentials
 from tenantry.controlplane.dns import API_SERVICE, DNS_RIGHTS, grant_dns_rights
 from tenantry.controlplane.spec import Secrets
@@ -59,6 +60,8 @@ class ControlPlanes:
         self.states = defaultdict[str, TenantState](TenantState)
         """By root namespace, so that a spare's goes with it to its tenant."""
         self._health = HealthWatch(context, self._provisioner.control_plane_changed)
+        self._syncer_ca = context.shared(SyncerAuthority)
+        self._syncer_ca.subscribe(self._syncer_ca_changed)
 
     async def prepare(
         self,
@@ -78,8 +81,9 @@ class ControlPlanes:
             await dns.reserve_addresses(self._client, plane, owned)
         address = owned.inventory.notes.addresses.get(API_SERVICE)
         layout = replace(layout, workloads_api_address=address)
+        planner, syncer_ca = self.states[plane.root].planner, await self._syncer_ca_for(plane)
         credentials = await ensure_credentials(
-            self._client, owned, plane, layout, seed or {}, self.states[plane.root].planner
+            self._client, owned, plane, layout, seed or {}, planner, syncer_ca
         )
         return Prepared(
             plane=plane,
@@ -88,6 +92,17 @@ class ControlPlanes:
             owned=owned,
             credentials=credentials,
         )
+
+    async def _syncer_ca_for(self, plane: ControlPlane) -> bytes | None:
+        """Also with no `workloads`, since those can be turned on with no restart."""
+        version = plane.version
+        if self._provisioner.name != NATIVE or not version.kubernetes_version or version.nodes:
+            return None
+        return (await self._syncer_ca.current()).certificate_pem
+
+    def _syncer_ca_changed(self) -> None:
+        for root in self.states:
+            self._provisioner.control_plane_changed(root)
 
     async def run(self, build: Prepared, version_name: str) -> tuple[Serving, str | None]:
         """Returns once it serves: with what, and what it is short of."""

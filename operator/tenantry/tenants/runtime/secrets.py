@@ -6,6 +6,8 @@ from datetime import datetime
 from tenantry.apply.applier import OwnedObjects
 from tenantry.controlplane.credentials import (
     ENCRYPTION,
+    SYNCER_TRUST,
+    TRUST_BUNDLE,
     Credentials,
     irreplaceable,
     plan_credentials,
@@ -18,6 +20,8 @@ from tenantry.kube.kinds import SECRETS
 from tenantry.kube.objects import Key, Object, encode_data, secret_data
 from tenantry.kube.rest.client import Client, Selection
 from tenantry.pki.certificates import CERT
+from tenantry.tenants.provisioners.native.manifests import was_rendered_from
+from tenantry.tenants.provisioners.operations import DesiredPlane
 from tenantry.tenants.provisioners.protocol import ControlPlane, Layout
 
 
@@ -45,6 +49,7 @@ async def ensure_credentials(
     layout: Layout,
     seed: Secrets,
     planner: Planner,
+    syncer_authority: bytes | None,
 ) -> Credentials:
     listed = await client.list(Selection(SECRETS, namespace=plane.root))
     existing = {**seed, **{secret["metadata"]["name"]: secret_data(secret) for secret in listed}}
@@ -57,6 +62,11 @@ async def ensure_credentials(
         if in_use and not existing.get(name) and not seed:
             raise unusable(plane.root, name, "is missing")
     credentials = await planner.plan(plane, layout, existing, now())
+    if syncer_authority:
+        # One that was built without it is not restarted for it, and gets it with its next change.
+        without = DesiredPlane(plane=plane, layout=layout, secrets=credentials.secrets, owned=owned)
+        if SYNCER_TRUST in existing.get(TRUST_BUNDLE, {}) or not was_rendered_from(without):
+            credentials = credentials.trusting_syncer(syncer_authority)
 
     def manifest(name: str) -> Object:
         data = credentials.secrets[name]

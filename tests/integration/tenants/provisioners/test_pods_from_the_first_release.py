@@ -33,3 +33,14 @@ def test_it_gets_todays_policies_and_keeps_its_pods_and_certificates(bare, tmp_p
     assert state() == before
     bare.patch("networkpolicy", "default", {"spec": {"ingress": [{}]}}, "-n", root)
     eventually(lambda: state() == before)
+
+    # Its API server verifies the syncer from the first change that restarts it anyway.
+    def flags():
+        pod = bare.get("statefulset", "apiserver", root)["spec"]["template"]["spec"]
+        return " ".join(pod["containers"][0]["args"])
+
+    assert "--kubelet-certificate-authority" not in flags()
+    bare.patch("vc", "old", {"spec": {"extraSANs": ["new.example"]}})
+    eventually(lambda: "--kubelet-certificate-authority" in flags())
+    authority = bare.secret("syncer-ca", "tenantry-system")["tls.crt"]
+    assert bare.secret("trust-bundle", root)["syncer.crt"] == authority

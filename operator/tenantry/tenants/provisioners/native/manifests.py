@@ -73,15 +73,25 @@ async def ensure(
         )
 
 
-async def ensure_workloads(client: Client, build: DesiredPlane) -> bool:
-    """False while an upgrade holds the API server's clients back for it."""
+def was_rendered_from(build: DesiredPlane) -> bool:
+    """Whether its StatefulSets were made from these very inputs."""
+    return build.owned.inventory.revisions.get(_WORKLOADS) == _workloads_revision(build)
+
+
+def _workloads_revision(build: DesiredPlane) -> str:
     plane, layout, owned = build.plane, build.layout, build.owned
     files = {
         (name, key): text for name, data in build.secrets.items() for key, text in data.items()
     }
     inputs = [layout.service_cidr, plane.cluster_domain, files_digest(files), plane.is_asleep]
     inputs += filter(None, [growth_stage(plane, owned)])
-    if await owned.is_current(_WORKLOADS, revision := revision_of(plane, inputs)):
+    return revision_of(plane, inputs)
+
+
+async def ensure_workloads(client: Client, build: DesiredPlane) -> bool:
+    """False while an upgrade holds the API server's clients back for it."""
+    plane, owned = build.plane, build.owned
+    if await owned.is_current(_WORKLOADS, revision := _workloads_revision(build)):
         return True
     manifests = await asyncio.to_thread(_workloads, build)
     if plane.is_upgrading and plane.version.kubernetes_version:

@@ -12,6 +12,7 @@ from tenantry.controlplane.components import (
     components_of,
     control_plane_templates,
 )
+from tenantry.controlplane.credentials import SYNCER_TRUST, TRUST_BUNDLE
 from tenantry.controlplane.flags import (
     Flags,
     audit_flags,
@@ -55,7 +56,8 @@ class ShortForm:
         return control_plane_templates().render("services.yaml.j2", values)
 
     def workloads(self, plane: ControlPlane, layout: Layout, secrets: Secrets) -> list[Object]:
-        render, flags = control_plane_templates().render, self._flags(plane, layout)
+        render = control_plane_templates().render
+        flags = self._flags(plane, layout, trusts_syncer=SYNCER_TRUST in secrets[TRUST_BUNDLE])
         manifests = []
         for program, component in components_of(self.version).items():
             files = files_named_by(flags[program], _PKI, secrets)
@@ -126,12 +128,14 @@ class ShortForm:
             return {"etcd-0": "127.0.0.1"}
         return {f"etcd-{n}": f"etcd-{n}.etcd" for n in range(self.version.replicas)}
 
-    def _flags(self, plane: ControlPlane, layout: Layout) -> Flags:
+    def _flags(self, plane: ControlPlane, layout: Layout, *, trusts_syncer: bool = False) -> Flags:
         alone = self.version.replicas == 1
         through_service = {"etcd-servers": f"https://etcd-client:{COMPONENTS[ETCD].port}"}
         # It keeps serving until the Service has stopped sending it requests.
         draining = {"shutdown-delay-duration": _SHUTDOWN_DELAY}
         api_server = audit_flags(_PKI, "-") | (through_service if alone else draining)
+        if trusts_syncer:  # It is the kubelet of every node that such a tenant sees.
+            api_server["kubelet-certificate-authority"] = f"{_PKI}/{TRUST_BUNDLE}/{SYNCER_TRUST}"
         if self.version.has_tunnel:
             api_server |= tunnel.api_server_flags(_PKI)
         # Either wildcard listens on both families, but it advertises an address of this one, and
