@@ -26,6 +26,7 @@ from tenantry.syncer.kinds import events
 from tenantry.syncer.server import listener
 from tenantry.syncer.tenant import quota, tenant
 from tenantry.tenants.client import users
+from tenantry.tenants.nodes.tunnel import frames, server
 
 UNITS = {"KiB": 2**10, "MiB": 2**20}
 
@@ -123,6 +124,9 @@ def enforced():
         ),
         ("The names", quota._NAME_BYTES_FOR_A_POD),
         ("The host's events", events._MOST_WAITING_EVENTS),
+        ("Connections from", frames.MAX_STREAMS),
+        ("Data under way", frames.WINDOW, frames.MAX_PAYLOAD),
+        ("Agents that", server.MAX_HANDSHAKES, server.HANDSHAKE_SECONDS),
         ("An install strategy", configmap._LARGEST),
         ("A condition's", conditions._LONGEST_MESSAGE),
         ("One object of", bodies._LONGEST_LINE),
