@@ -51,6 +51,9 @@ POLICY_BINDINGS = _of_cluster(
 )
 PRIORITY_CLASSES = _of_cluster("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
 RUNTIME_CLASSES = _of_cluster("node.k8s.io/v1", "RuntimeClass", "runtimeclasses")
+SIGNING_REQUESTS = _of_cluster(
+    "certificates.k8s.io/v1", "CertificateSigningRequest", "certificatesigningrequests"
+)
 STORAGE_CLASSES = _of_cluster("storage.k8s.io/v1", "StorageClass", "storageclasses")
 VALIDATING_WEBHOOKS = _of_cluster(
     _ADMISSION, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations"

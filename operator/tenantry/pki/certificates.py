@@ -161,6 +161,11 @@ def is_for(certificate: x509.Certificate, host: str) -> bool:
     return set(_names(host)) <= _listed(certificate, x509.SubjectAlternativeName)
 
 
+def hosts_of(certificate: x509.Certificate) -> list[str]:
+    names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    return [str(name.value) for name in names]
+
+
 def _listed(
     certificate: x509.Certificate,
     extension: type[x509.SubjectAlternativeName] | type[x509.ExtendedKeyUsage],

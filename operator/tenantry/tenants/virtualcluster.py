@@ -26,6 +26,8 @@ from tenantry.tenants.lifecycle import (
     upgrade,
 )
 from tenantry.tenants.lifecycle.adoption import UPSTREAM_FINALIZER
+from tenantry.tenants.nodes import joined
+from tenantry.tenants.nodes import steps as nodes
 from tenantry.tenants.pool import pool
 from tenantry.tenants.restore import clone, in_place
 from tenantry.tenants.runtime.metrics import TenantMetrics
@@ -46,6 +48,7 @@ CONVERGE = in_order(
     plane.prepare,
     when(lambda t: t.status.is_being_refilled, in_place.refill, plane.prepare),
     when(lambda t: t.build.plane.is_asleep, plane.publish_kubeconfig, sleep.keep_asleep),
+    nodes.check_spec,
     sleep.make_way,
     clone.fill,
     upgrade.begin,
@@ -54,10 +57,11 @@ CONVERGE = in_order(
     plane.run,
     sleep.let_in,
     clone.tidy,
-    when(lambda t: t.status.is_restoring, revocations.repeat),
+    when(lambda t: t.status.is_restoring, revocations.repeat, joined.bring_back),
     in_place.finish,
     plane.publish_kubeconfig,
     status.note_ways_in,
+    when(lambda t: t.status.has_own_nodes, nodes.serve),
     upgrade.report_wait,
     etcd.refuse_if_full,
     rotation.advance,

@@ -94,6 +94,27 @@ def print_kubeconfig(
 
 @app.command()
 @with_host
+def join_command(
+    host: Host,
+    name: Name,
+    ttl: Annotated[str, typer.Option(metavar="DURATION", help="How long its token works.")] = "1h",
+) -> None:
+    """Print the `kubeadm join` line for a tenant with its own nodes."""
+    seconds = seconds_of(ttl, "--ttl")
+
+    async def make(tenants: "Tenants") -> str:
+        from tenantry.tenants.client import join
+
+        line = await join.join_command(tenants, name, seconds)
+        if obstacle := join.why_only_inside(await tenants.get(name)):
+            tenants.say(f"warning: {obstacle}")
+        return line
+
+    print(host.run(make))
+
+
+@app.command()
+@with_host
 def revoke(
     host: Host,
     name: Name,

@@ -33,6 +33,7 @@ def create(
     cluster_version: Annotated[str, typer.Option(help="The ClusterVersion to use.")] = "default",
     cluster_domain: Annotated[str | None, typer.Option(help="The tenant's DNS domain.")] = None,
     service_cidr: Annotated[str | None, typer.Option(help="Its range of Service IPs.")] = None,
+    pod_cidr: Annotated[str | None, typer.Option(help="With own nodes, its pods' range.")] = None,
     pki_expire_days: Annotated[int | None, typer.Option(help="Its certificates' life.")] = None,
     extra_san: Annotated[
         list[str] | None, typer.Option(help="One more name or address for its certificate.")
@@ -51,6 +52,7 @@ def create(
         "clusterVersionName": cluster_version,
         "clusterDomain": cluster_domain,
         "serviceCidr": service_cidr,
+        "podCidr": pod_cidr,
         "pkiExpireDays": pki_expire_days,
         "extraSANs": extra_san,
         "ttl": duration_field(ttl, "--ttl"),

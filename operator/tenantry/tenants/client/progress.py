@@ -11,6 +11,7 @@ _STAGES = (
         re.compile(r"(pod \S+/controller-manager-\d|kube-controller-manager|the tenant's contr)"),
         "the controller manager is starting",
     ),
+    (re.compile(r"(pod \S+/scheduler-\d|kube-scheduler) "), "the scheduler is starting"),
 )
 _LINES = list(dict.fromkeys(line for _, line in _STAGES))
 _ROUTINE = ("Starting", "NotServing")

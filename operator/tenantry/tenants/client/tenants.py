@@ -11,7 +11,13 @@ from typing import TypeVar
 
 from tenantry.api.snapshots import SNAPSHOTS, ClusterSnapshot
 from tenantry.api.virtualcluster import VIRTUAL_CLUSTERS, Phase, VirtualCluster
-from tenantry.api.wellknown import ASLEEP, KUBECONFIG_KEY, SLEEP_POSTPONED, VOLUMES_RETAINED
+from tenantry.api.wellknown import (
+    ASLEEP,
+    KUBECONFIG_KEY,
+    NODES_LACK_CA,
+    SLEEP_POSTPONED,
+    VOLUMES_RETAINED,
+)
 from tenantry.apply.handover import NEEDS_HANDOVER
 from tenantry.apply.objects.ownership import OWNER_LABEL
 from tenantry.kube.cache.informer import Informer
@@ -190,6 +196,8 @@ def state_of(obj: VirtualCluster | ClusterSnapshot) -> str:
         return _UNTOUCHED
     if isinstance(obj, VirtualCluster) and obj.spec.sleep and obj.is_true(SLEEP_POSTPONED):
         return obj.status.message_of(SLEEP_POSTPONED)
+    if isinstance(obj, VirtualCluster) and obj.is_true(NODES_LACK_CA):
+        return obj.status.message_of(NODES_LACK_CA)
     return ready.message
 
 

@@ -15,8 +15,8 @@ from tenantry.api.virtualcluster import GRANT_LABEL, REVOKED, VIRTUAL_CLUSTERS, 
 from tenantry.clusters.forward import reachable
 from tenantry.kube import yaml
 from tenantry.kube.durations import seconds_since, timestamp
-from tenantry.kube.kinds import CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES
-from tenantry.kube.objects import Key, Object, Resource, dig, encode_data
+from tenantry.kube.kinds import CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, SIGNING_REQUESTS
+from tenantry.kube.objects import Key, Object, dig, encode_data
 from tenantry.kube.problems import NeedsChange, NotYet
 from tenantry.kube.rest.client import Client, Selection
 from tenantry.kube.rest.connection import current_entries, from_inline
@@ -25,9 +25,6 @@ from tenantry.pki.kubeconfig import build_kubeconfig
 from tenantry.tenants.client.operations import TenantOperations
 from tenantry.tenants.client.tenants import Tenants
 
-_REQUESTS = Resource(
-    "certificates.k8s.io/v1", "CertificateSigningRequest", "certificatesigningrequests", False
-)
 _NOBODY = "system:anonymous"
 _USER, _EXPIRES = "tenantry.dev/user", "tenantry.dev/expires"
 _SHORTEST, _LONGEST = 600, 365 * 86400
@@ -45,7 +42,7 @@ async def user_kubeconfig(
     for word in (user, *groups):
         _check_name(word, is_for_a_header=revocable)
     grant = secrets.token_hex(12)
-    async with _as_admin(tenants, name) as (_, admin, client):
+    async with as_admin(tenants, name) as (_, admin, client):
         subject = (_NOBODY, (_name_of(grant),)) if revocable else (user, tuple(groups))
         pair = await _signed(client, *signing_request(*subject), seconds)
         await _live_grants(client)
@@ -64,7 +61,7 @@ async def user_kubeconfig(
 
 async def revoke(tenants: Tenants, name: str, user: str) -> int:
     """All of that user's kubeconfigs, and how many they were."""
-    async with _as_admin(tenants, name) as (tenant, _, client):
+    async with as_admin(tenants, name) as (tenant, _, client):
         theirs = [role for role in await _live_grants(client) if _note(role, _USER) == user]
         grants = [role for role in theirs if role.get("rules")]
         if grants:  # First, so that a failure leaves something to run the command again for.
@@ -98,7 +95,7 @@ def _check_name(word: str, *, is_for_a_header: bool) -> None:
 
 
 @asynccontextmanager
-async def _as_admin(
+async def as_admin(
     tenants: Tenants, name: str
 ) -> AsyncIterator[tuple[VirtualCluster, bytes, Client]]:
     if (tenant := await tenants.awake(name)).status.sleep:
@@ -119,12 +116,14 @@ async def _signed(client: Client, request: bytes, key: bytes, seconds: float) ->
         "usages": ["digital signature", "client auth"],
     }
     created = await client.create(
-        _REQUESTS, {"metadata": {"generateName": "tenantry-"}, "spec": spec}
+        SIGNING_REQUESTS, {"metadata": {"generateName": "tenantry-"}, "spec": spec}
     )
     approved = {"conditions": [{"type": "Approved", "status": "True", "reason": "Tenantry"}]}
-    await client.replace(_REQUESTS, {**created, "status": approved}, subresource="approval")
+    await client.replace(SIGNING_REQUESTS, {**created, "status": approved}, subresource="approval")
     for _ in range(_SIGNING_SECONDS * 10):
-        if signed := dig(await client.get(_REQUESTS, Key.of(created)), "status", "certificate"):
+        if signed := dig(
+            await client.get(SIGNING_REQUESTS, Key.of(created)), "status", "certificate"
+        ):
             return KeyPair(base64.b64decode(signed), key)
         await asyncio.sleep(0.1)
     message = f"the tenant's controller manager has not signed the request {Key.of(created)}"

@@ -85,7 +85,7 @@ def _rank(tenant: VirtualCluster) -> tuple[str, str]:
 async def _check_fits(tenant: Tenant, orphan: Entry) -> None:
     """A default of the new spec must not upgrade the orphan, or pass for what it cannot become."""
     ranges = {field: orphan.status.get(field) for field in ("serviceCidr", "podCidr")}
-    had, spec = orphan.spec | ranges, tenant.spec.wire()
+    had, spec = {**orphan.spec, **ranges}, tenant.spec.wire()
     key = Key("", had["clusterVersionName"])
     version = await tenant.client.get(CLUSTER_VERSIONS, key, metadata_only=True)
     if not version or is_deleting(version):

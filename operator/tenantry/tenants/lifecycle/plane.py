@@ -2,14 +2,14 @@
 
 from tenantry.api.wellknown import KUBECONFIG_KEY, KUBECONFIG_PART, UPDATING
 from tenantry.apply.applier import OwnedObjects
-from tenantry.apply.objects.ownership import OWNER_ANNOTATION, Adoption, Owner
 from tenantry.controller.requeue import requeue_after
 from tenantry.kube.durations import now
 from tenantry.kube.kinds import NAMESPACES, SECRETS
-from tenantry.kube.objects import Key, dig, encode_data, is_deleting
+from tenantry.kube.objects import Key, encode_data, is_deleting
 from tenantry.kube.problems import NotYet, Problem
 from tenantry.tenants.lifecycle import adoption, etcd, rotation, upgrade
 from tenantry.tenants.lifecycle.warnings import layout_warnings, version_warnings
+from tenantry.tenants.nodes import steps as nodes
 from tenantry.tenants.restore import clone, in_place
 from tenantry.tenants.runtime import volumes
 from tenantry.tenants.runtime.desired import control_plane_of, owner_of, root_namespace
@@ -57,7 +57,7 @@ async def publish_kubeconfig(tenant: Tenant) -> None:
     content = build.credentials.admin_kubeconfig(name=tenant.key.name, server=build.layout.url)
     data = encode_data({KUBECONFIG_KEY: content})
     secret = SECRETS.new(tenant.model.kubeconfig_secret, type="Opaque", data=data)
-    await (await _open_own(tenant) or build.owned).apply(KUBECONFIG_PART, [secret])
+    await (await tenant.own_objects() or build.owned).apply(KUBECONFIG_PART, [secret])
 
 
 async def remove_programs(tenant: Tenant) -> None:
@@ -72,7 +72,7 @@ async def remove_programs(tenant: Tenant) -> None:
 
 
 async def remove_objects(tenant: Tenant, reason: str = "Deleting") -> None:
-    if own := await _open_own(tenant):
+    if own := await tenant.own_objects():
         await own.delete()
     owned, root = await _open(tenant), tenant.root
     if not owned.inventory.has_existed(NAMESPACES, Key("", root)):
@@ -80,6 +80,7 @@ async def remove_objects(tenant: Tenant, reason: str = "Deleting") -> None:
         live = await tenant.client.get(NAMESPACES, Key("", root))
         if live and adoption.is_root_of(live, tenant.model) and not is_deleting(live):
             await owned.apply("namespace", [root_namespace(root, tenant.model)])
+    await nodes.forget(tenant)
     await tenant.planes.delete_objects(root, owned, reason)
     await tenant.planes.index.remove(tenant.key, root)
 
@@ -88,13 +89,3 @@ async def _open(tenant: Tenant) -> OwnedObjects:
     owner = owner_of(tenant.key, tenant.uid, tenant.status)
     in_root = adoption.adoption_for(tenant.model, tenant.root)
     return await tenant.context.applier.open(owner, adoption=in_root)
-
-
-async def _open_own(tenant: Tenant) -> OwnedObjects | None:
-    """What it has beside a control plane that was built for a pool or for a namesake."""
-    if (owner := Owner.of(tenant.obj)) == owner_of(tenant.key, tenant.uid, tenant.status):
-        return None
-    namesakes = Adoption(
-        lambda live: dig(live, "metadata", "annotations", OWNER_ANNOTATION) == owner.reference
-    )
-    return await tenant.context.applier.open(owner, adoption=namesakes)

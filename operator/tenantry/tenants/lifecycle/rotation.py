@@ -7,6 +7,7 @@ from tenantry.api.wellknown import ROTATE_CA
 from tenantry.controller.requeue import requeue_after
 from tenantry.controlplane.spec import Rotation
 from tenantry.kube.durations import now, parse_duration, seconds_since, timestamp
+from tenantry.tenants.nodes import steps as nodes
 from tenantry.tenants.runtime.tenant import StatusPatch, Tenant
 
 _REFUSED = "RotationRefused"
@@ -39,11 +40,17 @@ async def advance(tenant: Tenant) -> None:
         return
     if tenant.build.plane.ca_rotation == Rotation.FINISH:
         reached = {"finished_at": rotation.finished_at or timestamp(now())}
+    elif not (rotation.overlap_ends_at or await _may_overlap_end(tenant)):
+        return
     else:
         overlap = timedelta(seconds=_overlap(rotation.request or "") or 0)
         reached = {"overlap_ends_at": rotation.overlap_ends_at or timestamp(now() + overlap)}
         requeue_after(-seconds_since(reached["overlap_ends_at"]))
     tenant.when_ready |= StatusPatch(ca_rotation=rotation.model_copy(update=reached)).wire()
+
+
+async def _may_overlap_end(tenant: Tenant) -> bool:
+    return not tenant.status.has_own_nodes or await nodes.have_new_ca(tenant)
 
 
 def _overlap(request: str) -> float | None:

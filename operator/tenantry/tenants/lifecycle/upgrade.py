@@ -10,6 +10,7 @@ from tenantry.controller.requeue import requeue_after
 from tenantry.kube.durations import seconds_since
 from tenantry.kube.objects import Key, dig, digest
 from tenantry.kube.problems import NeedsChange, NotYet, Problem, Transient
+from tenantry.tenants.nodes import steps as nodes
 from tenantry.tenants.provisioners.operations import PREFLIGHT, refuse_change
 from tenantry.tenants.runtime.tenant import StatusPatch, Tenant
 from tenantry.tenants.runtime.versions import check_step, dated, named_version, upgradable_digest
@@ -132,6 +133,8 @@ async def _preflight(tenant: Tenant, version: RecordedVersion) -> None:
     build, context, provisioner = tenant.build, tenant.context, tenant.provisioner
     new = ClusterVersionSpec.model_validate(version.spec)
     check_upgrade(build.plane.version, new, await _running(tenant))
+    if new.nodes:
+        await nodes.check_upgrade(tenant, new)
     await provisioner.prepare(new)
     if not provisioner.has_operations:
         refuse_change(build.plane.version, new, provisioner.name)

@@ -1,1 +1,1 @@
-"""Tenants with their own nodes."""
+"""Tenants with nodes of their own: joining them, certifying them and reaching them."""

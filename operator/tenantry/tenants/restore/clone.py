@@ -7,6 +7,7 @@ from tenantry.controlplane.spec import Secrets
 from tenantry.kube import kinds
 from tenantry.kube.problems import NeedsChange
 from tenantry.kube.rest.client import Selection
+from tenantry.tenants.nodes.tokens import ALL_TOKENS
 from tenantry.tenants.restore import source
 from tenantry.tenants.runtime.tenant import StatusPatch, Tenant
 from tenantry.tenants.runtime.versions import check_step
@@ -25,10 +26,14 @@ async def keys_for(tenant: Tenant, owned: OwnedObjects) -> Secrets:
     if not (target := tenant.version.spec.get("kubernetesVersion")):
         raise NeedsChange("NotSupported", "restoring needs a ClusterVersion with kubernetesVersion")
     check_step(manifest["kubernetesVersion"], target)
-    # The range is in the data, as a ServiceCIDR and in every Service.
+    source.check_kind_of_nodes(tenant, manifest)
+    # The ranges are in the data: as a ServiceCIDR, in every Service, and in a CNI's settings.
+    pod_cidr = manifest.get("podCidr")
+    if pod_cidr and tenant.spec.pod_cidr not in (None, pod_cidr):
+        raise NeedsChange("Invalid", f"the snapshot's podCidr is {pod_cidr}")
     if tenant.spec.service_cidr not in (None, manifest["serviceCidr"]):
         raise NeedsChange("Invalid", f"the snapshot's serviceCidr is {manifest['serviceCidr']}")
-    await tenant.update_status(StatusPatch(service_cidr=manifest["serviceCidr"]))
+    await tenant.update_status(StatusPatch(service_cidr=manifest["serviceCidr"], pod_cidr=pod_cidr))
     return opened.keys
 
 
@@ -48,6 +53,9 @@ async def tidy(tenant: Tenant) -> None:
         async with tenant.planes.connect(tenant.build) as cluster:
             for node in await cluster.client.list(Selection(kinds.NODES, identity_only=True)):
                 await cluster.client.delete_object(kinds.NODES, node)
+            # The original's machines must not get in here.
+            for token in await cluster.client.list(ALL_TOKENS):
+                await cluster.client.delete_object(kinds.SECRETS, token)
             # These hold the original's addresses and CAs, and are made again.
             await source.discard(cluster.client, kinds.MUTATING_WEBHOOKS, MUTATING_WEBHOOK)
             await source.discard(cluster.client, kinds.VALIDATING_WEBHOOKS, VALIDATING_WEBHOOK)

@@ -156,6 +156,9 @@ async def _check(tenant: Tenant, request: str) -> None:
     if manifest["serviceCidr"] != tenant.status.service_cidr:
         message = f"its Services are in another range, {manifest['serviceCidr']}"
         raise NeedsChange("Invalid", message)
+    source.check_kind_of_nodes(tenant, manifest)
+    if manifest.get("podCidr") != tenant.status.pod_cidr:
+        raise NeedsChange("Invalid", f"its pods are in another range, {manifest['podCidr']}")
     check_step(manifest["kubernetesVersion"], tenant.version.spec["kubernetesVersion"])
 
 

@@ -3,7 +3,8 @@
 from tenantry.controlplane.credentials import ENCRYPTION
 from tenantry.controlplane.spec import Secrets
 from tenantry.kube.kinds import CONFIG_MAPS
-from tenantry.kube.objects import Key, Resource
+from tenantry.kube.objects import Key, Object, Resource
+from tenantry.kube.problems import NeedsChange
 from tenantry.kube.rest.client import Client
 from tenantry.tenants.runtime.state import OpenedSnapshot
 from tenantry.tenants.runtime.tenant import Tenant
@@ -20,6 +21,13 @@ async def open_snapshot(tenant: Tenant, request: str) -> OpenedSnapshot:
         key = Key(tenant.key.namespace, request.partition("@")[0])
         state.snapshot = OpenedSnapshot(asked, await SnapshotSources(tenant.context).open(key))
     return state.snapshot
+
+
+def check_kind_of_nodes(tenant: Tenant, manifest: Object) -> None:
+    """Its pods, volumes and Services are made for the one or for the other."""
+    if (had := "podCidr" in manifest) != tenant.status.has_own_nodes:
+        message = f"it is of a tenant {'with' if had else 'without'} own nodes, unlike this one"
+        raise NeedsChange("Invalid", f"the snapshot does not fit: {message}")
 
 
 async def keys_to_restore(tenant: Tenant, source: Source) -> Secrets:

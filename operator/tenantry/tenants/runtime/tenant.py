@@ -13,11 +13,14 @@ from tenantry.api.virtualcluster import (
     VirtualClusterStatus,
 )
 from tenantry.api.wellknown import root_namespace_name
+from tenantry.apply.applier import OwnedObjects
+from tenantry.apply.objects.ownership import OWNER_ANNOTATION, Adoption, Owner
 from tenantry.controller.status import Reconciled
-from tenantry.kube.objects import Object
+from tenantry.kube.objects import Object, dig
 from tenantry.kube.problems import NotYet
 from tenantry.manager.context import ControllerContext
 from tenantry.tenants.provisioners.configured import ConfiguredProvisioner
+from tenantry.tenants.runtime.desired import owner_of
 from tenantry.tenants.runtime.metrics import TenantMetrics
 from tenantry.tenants.runtime.runner import ControlPlanes, Prepared
 from tenantry.tenants.runtime.state import TenantState
@@ -42,6 +45,7 @@ class Tenant(Reconciled[VirtualCluster]):
         self.new_version: RecordedVersion | None = None
         """What it is to be built from, until a step has recorded that."""
         self.upgrade_waits: NotYet | None = None
+        self.has_failed_addon = False
         self.when_ready: Object = {}
         """Fields of the status that are written together with Ready."""
 
@@ -63,6 +67,15 @@ class Tenant(Reconciled[VirtualCluster]):
 
     def annotation(self, name: str) -> str | None:
         return self.model.metadata.annotations.get(name)
+
+    async def own_objects(self) -> OwnedObjects | None:
+        """What it has beside a control plane that was built for a pool or for a namesake."""
+        if (owner := Owner.of(self.obj)) == owner_of(self.key, self.uid, self.status):
+            return None
+        namesakes = Adoption(
+            lambda live: dig(live, "metadata", "annotations", OWNER_ANNOTATION) == owner.reference
+        )
+        return await self.context.applier.open(owner, adoption=namesakes)
 
 
 Step = Callable[[Tenant], Awaitable[None]]

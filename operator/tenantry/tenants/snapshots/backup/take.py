@@ -81,6 +81,7 @@ async def take(
         "takenAt": timestamp(now()),
         "kubernetesVersion": tenant.status.kubernetes_version,
         "serviceCidr": tenant.status.service_cidr,
+        **({"podCidr": tenant.status.pod_cidr} if tenant.status.has_own_nodes else {}),
         "keys": {n: encode_data(secrets[n]) for n in (*needed, NEXT_CA) if n in secrets},
     }
     url = await context.shared(ConfiguredProvisioner).operations.etcd_url(root)
