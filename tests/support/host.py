@@ -16,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tenantry.dev import cluster
 from tenantry.dev.embedded.folder import DevFolder
-from tenantry.dev.node import chart, layout, namespaces
+from tenantry.dev.node import chart, namespaces
 from tenantry.dev.node.checkout import Checkout
 from tenantry.kube.objects import digest
 from tenantry.programs import packages, processes
@@ -224,7 +224,7 @@ class NodeHost(Host):
 
     def processes(self, *words):
         """Those in this node's containers whose command lines have all these words."""
-        group = layout.cgroup_name(self.folder)
+        group = self.folder.cgroup
         return [
             process
             for process in psutil.process_iter(["cmdline"])
@@ -270,6 +270,7 @@ class Tenant(DirectKubectl):
         metadata = obj["metadata"]
         self.host = host
         self.name = metadata["name"]
+        self.namespace = metadata["namespace"]
         self.uid = metadata["uid"]
         self.status = obj["status"]
         self.root = self.status["clusterNamespace"]

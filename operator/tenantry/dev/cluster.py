@@ -16,6 +16,8 @@ from tenantry.dev.node.build import build_operator
 from tenantry.dev.node.chart import install_chart, unless_pods_fail
 from tenantry.dev.node.checkout import Checkout
 from tenantry.dev.node.requirements import check_machine
+from tenantry.dev.worker import lifecycle as workers
+from tenantry.dev.worker.images import share_images
 from tenantry.kube.conditions import READY, find_condition, is_true
 from tenantry.kube.objects import Key
 from tenantry.kube.problems import NeedsChange, Transient
@@ -71,10 +73,13 @@ async def load_operator_image(folder: DevFolder, checkout: Checkout, say: Say) -
     """With no deadline: a first build takes as long as its downloads."""
     image = await build_operator(checkout, processes.log_path(folder.path, "build"), say)
     await images.load(folder, image)
+    await share_images(folder)
     return image
 
 
 async def _start_node(folder: DevFolder) -> None:
+    if not namespaces.find(folder):
+        await workers.remove_all(folder)  # Their links ended with the node.
     node = namespaces.start(folder)
     stand_ins = await asyncio.to_thread(images.stand_ins)
     await namespaces.until_started(folder, node)
@@ -83,9 +88,13 @@ async def _start_node(folder: DevFolder) -> None:
 
 
 async def down(folder: DevFolder) -> None:
-    """The data stays. What could restart others goes first, and each etcd after its clients."""
+    """The data stays, but for the workers'.
+
+    What could restart others goes first, and each etcd after its clients.
+    """
     if former := folder.former:
         await down(former)
+    await workers.remove_all(folder)
     await namespaces.stop(folder)
     identity = folder.state.get("identity")
 
@@ -115,7 +124,7 @@ async def install_programs(say: Say, *extra: packages.Package) -> None:
 def _claim(folder: DevFolder, *, node: bool) -> None:
     """Never mix our files into a folder that holds somebody else's."""
     folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    for name in ("kubeconfig", "host", ".gitignore", *(["node"] if node else [])):
+    for name in ("kubeconfig", "host", ".gitignore", *(["node", "workers"] if node else [])):
         if not folder.state and (folder.path / name).exists():
             message = f"{folder.path} already holds a {name} of its own; choose another --dir"
             raise NeedsChange("FolderInUse", message)

@@ -8,31 +8,23 @@ from pathlib import Path
 from tenantry.api.wellknown import METRICS_API
 from tenantry.controlplane.credentials import TRUST_BUNDLE
 from tenantry.dev.agent import daemons, sandbox
-from tenantry.dev.agent.enforcer import Enforcer
+from tenantry.dev.agent.addons import apply_addon
+from tenantry.dev.agent.enforcer import COREDNS, Enforcer
 from tenantry.dev.agent.metrics import serve_metrics
 from tenantry.dev.agent.volumes import PROVISIONER, provide_volumes
 from tenantry.dev.embedded.folder import DevFolder
 from tenantry.dev.embedded.host import read_secrets, start_host
 from tenantry.dev.embedded.waiting import until
-from tenantry.dev.node import cgroups, layout
+from tenantry.dev.node import layout
+from tenantry.dev.node.commands import ip
 from tenantry.kube.conditions import READY, is_true
-from tenantry.kube.kinds import (
-    API_SERVICES,
-    CLUSTER_ROLES,
-    ENDPOINT_SLICES,
-    NODES,
-    PODS,
-    SERVICES,
-    STORAGE_CLASSES,
-)
-from tenantry.kube.objects import Key, Object, dig
+from tenantry.kube.kinds import API_SERVICES, NODES, PODS
+from tenantry.kube.objects import Key, dig
 from tenantry.kube.problems import Problem
 from tenantry.kube.rest.client import Client, Selection
 from tenantry.programs.supervisor import Supervisor
-from tenantry.render.jinja import Templates
 
 _OPERATORS_USER = 65532
-_ADDONS = (STORAGE_CLASSES, SERVICES, ENDPOINT_SLICES, API_SERVICES, CLUSTER_ROLES)
 # Pods reach the API server through the `kubernetes` Service, which points at the node.
 _REACHABLE_BY_PODS = {
     "bind-address": "0.0.0.0",
@@ -42,25 +34,35 @@ _REACHABLE_BY_PODS = {
 
 
 async def _run(folder: DevFolder) -> None:
-    await sandbox.furnish(folder)
-    cgroups.create(folder)
+    await sandbox.furnish(folder, layout.NAME)
+    await ip(
+        f"address add {layout.ADDRESS}/{layout.POD_CIDR.prefixlen} dev {layout.BRIDGE}",
+        f"route add {layout.SERVICE_CIDR} dev {layout.BRIDGE}",
+    )
     layout.SNAPSHOTS.mkdir(exist_ok=True)
     os.chown(layout.SNAPSHOTS, _OPERATORS_USER, _OPERATORS_USER)
     control_plane = await start_host(folder, api_server_flags=_REACHABLE_BY_PODS)
     front_proxy_ca = read_secrets(folder)[TRUST_BUNDLE]["front-proxy.crt"]
-    async with folder.client() as client, serve_metrics(client, front_proxy_ca) as metrics:
+    async with (
+        folder.client() as client,
+        serve_metrics(client, front_proxy_ca) as metrics,
+        Enforcer([COREDNS]) as enforcer,
+    ):
         await _forget_readiness(client)
-        await _apply_addons(client, metrics)
-        enforcer = Enforcer(client)
-        await enforcer.start()
-        enforcing = asyncio.create_task(enforcer.run())
+        await apply_addon(client, "storage", {"provisioner": PROVISIONER})
+        dns = {"address": layout.ADDRESS, "dns_address": layout.DNS_ADDRESS}
+        await apply_addon(client, "dns", dns)
+        await apply_addon(client, "metrics", metrics)
+        await enforcer.start(layout.DEV_NODE)
+        enforcing = asyncio.create_task(enforcer.run(client))
         node = Supervisor(folder.node)
         await node.want(daemons.configure(folder))
         await node.until_ready()
         await until(lambda: _takes_pods(client, node))
         await until(lambda: _serves_metrics(client))
         layout.ready_mark(folder).touch()
-        await asyncio.gather(control_plane.run(), node.run(), provide_volumes(client), enforcing)
+        volumes = provide_volumes(client, layout.NAME)
+        await asyncio.gather(control_plane.run(), node.run(), volumes, enforcing)
 
 
 async def _forget_readiness(client: Client) -> None:
@@ -72,18 +74,6 @@ async def _forget_readiness(client: Client) -> None:
                 await client.patch(
                     resource, Key.of(obj), patch, subresource="status", strategic=True
                 )
-
-
-async def _apply_addons(client: Client, metrics: Object) -> None:
-    values = {
-        "address": layout.ADDRESS,
-        "dns_address": layout.DNS_ADDRESS,
-        "provisioner": PROVISIONER,
-        "metrics": metrics,
-    }
-    resources = {resource.kind: resource for resource in _ADDONS}
-    for obj in Templates.packaged("dev").render("addons.yaml.j2", values):
-        await client.apply(resources[obj["kind"]], obj)
 
 
 async def _takes_pods(client: Client, programs: Supervisor) -> bool:

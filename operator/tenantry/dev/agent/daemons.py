@@ -4,14 +4,14 @@ import json
 import os
 import shutil
 from functools import partial
-from importlib import resources
 from pathlib import Path
 
 from tenantry.controlplane.credentials import TRUST_BUNDLE
-from tenantry.dev.embedded.folder import DevFolder
+from tenantry.dev.embedded.folder import DevFolder, NodeFolder
 from tenantry.dev.embedded.host import read_secrets
 from tenantry.dev.embedded.waiting import answers
 from tenantry.dev.node import layout
+from tenantry.kube.objects import Object
 from tenantry.programs import packages
 from tenantry.programs.files import write_private
 from tenantry.programs.ports import listens
@@ -28,38 +28,61 @@ def configure(folder: DevFolder) -> list[Program]:
         "name": layout.NAME,
         "address": layout.ADDRESS,
         "dns_address": layout.DNS_ADDRESS,
-        "bridge": layout.BRIDGE,
         "pod_cidr": str(layout.POD_CIDR),
-        "cgroup": layout.cgroup_name(folder),
         "config": str(layout.CONFIG),
         "kubeconfig": str(layout.CONFIG / "kubeconfig"),
         "kubelet_client_ca": str(layout.CONFIG / "kubelet-client.crt"),
     }
-    render = Templates.packaged("dev").render
-    packaged = resources.files("tenantry.manifests") / "dev"
+    kubelet = kubelet_settings(folder) | _render("kubelet.yaml.j2", values)
     files = {
         "kubeconfig": folder.kubeconfig.read_bytes(),
         "kubelet-client.crt": read_secrets(folder)[TRUST_BUNDLE]["kubelet-client.crt"],
-        "kubelet.json": json.dumps(render("kubelet.yaml.j2", values)[0]).encode(),
-        "cni/pods.conflist": json.dumps(render("cni.yaml.j2", values)[0]).encode(),
-        **{name: (packaged / name).read_bytes() for name in ("containerd.toml", "Corefile")},
+        "kubelet.json": json.dumps(kubelet).encode(),
+        "Corefile": layout.packaged("Corefile").read_bytes(),
     }
     for name, content in files.items():
         write_private(layout.CONFIG / name, content)
+    configure_pod_network(layout.DEV_NODE)
 
-    flags = render("flags.yaml.j2", values)[0]
+    flags = _render("flags.yaml.j2", values)
     server = packages.kubernetes_server(packages.KUBERNETES_VERSION).bin
 
     def program(path: Path, is_ready: Check) -> Program:
-        # They call runc, iptables and mount, and a supervised program has no environment.
-        argv = [str(shutil.which("env")), f"PATH={os.environ['PATH']}", str(path)]
-        return Program(path.name, [*argv, *command_line(flags[path.name])], "", is_ready)
+        return _program(path, flags[path.name], is_ready)
 
     return [
-        # Its socket is there before it has read its old containers, and a kubelet would exit then.
-        program(Path("containerd"), partial(listens, _STREAMS_PORT)),
+        containerd(),
         program(server / "kubelet", partial(answers, 10248, "/healthz")),
         program(server / "kube-scheduler", always),
         program(server / "kube-proxy", partial(answers, 10256, "/healthz")),
         program(packages.COREDNS.bin / "coredns", partial(answers, 8181, "/ready")),
     ]
+
+
+def containerd() -> Program:
+    config = layout.CONFIG / "containerd.toml"
+    write_private(config, layout.packaged(config.name).read_bytes())
+    (layout.CONFIG / "cni").mkdir(exist_ok=True)
+    # Its socket is there before it has read its old containers, and a kubelet would exit then.
+    return _program(Path("containerd"), {"config": str(config)}, partial(listens, _STREAMS_PORT))
+
+
+def kubelet_settings(folder: NodeFolder) -> Object:
+    """Those that any kubelet needs on a machine that it shares."""
+    return _render("kubelet-guest.yaml.j2", {"cgroup": folder.cgroup})
+
+
+def configure_pod_network(node: layout.Node) -> None:
+    values = {"bridge": layout.BRIDGE, "pod_cidr": str(node.pod_cidr)}
+    config = _render("cni.yaml.j2", values | {"address": str(node.pod_cidr[1])})
+    write_private(layout.CONFIG / "cni/pods.conflist", json.dumps(config).encode())
+
+
+def _program(path: Path, flags: Object, is_ready: Check) -> Program:
+    # They call runc, iptables and mount, and a supervised program has no environment.
+    argv = [str(shutil.which("env")), f"PATH={os.environ['PATH']}", str(path)]
+    return Program(path.name, [*argv, *command_line(flags)], "", is_ready)
+
+
+def _render(name: str, values: Object) -> Object:
+    return dict(Templates.packaged("dev").render(name, values)[0])

@@ -1,4 +1,4 @@
-"""Keeps the node's firewall in step with NetworkPolicies.
+"""Keeps a node's firewall in step with NetworkPolicies.
 
 A pod's status gives its address only after its containers have started, and their first packets
 would be lost. So the last CNI plugin tells us the address, and waits until the rules are there.
@@ -7,8 +7,10 @@ would be lost. So the last CNI plugin tells us the address, and waits until the 
 import asyncio
 import json
 import logging
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from tenantry.dev.agent import nftables
 from tenantry.dev.agent.policies import Pod, Port, isolations
@@ -29,7 +31,7 @@ _SCRIPT = layout.CONFIG / "network-policies.nft"
 _PATIENCE = 5
 # Nobody waits for the rules of a pod that has gone, so one run of nft can remove many.
 _TIDY_AFTER = 1
-_DNS = Pod(
+COREDNS = Pod(
     "kube-system",
     layout.ADDRESS,
     {"k8s-app": "kube-dns"},
@@ -51,31 +53,44 @@ class _Sandbox:
 class Enforcer:
     """Sandboxes are only held in memory, since none outlives this process."""
 
-    def __init__(self, client: Client) -> None:
-        on_node = Selection(PODS, fields=f"spec.nodeName={layout.NAME}")
-        self._pods = Informer(client, on_node, trim=_trim_pod)
-        self._namespaces = Informer(client, Selection(NAMESPACES), trim=_trim_namespace)
-        self._policies = Informer(client, Selection(NETWORK_POLICIES), trim=_trim_policy)
+    def __init__(self, stand_ins: Sequence[Pod] = ()) -> None:
+        self._stand_ins = stand_ins
+        self._pods: Mapping[Key, Object] = {}
+        self._namespaces: Mapping[Key, Object] = {}
+        self._policies: Mapping[Key, Object] = {}
         self._sandboxes: dict[str, _Sandbox] = {}
         self._enforced: set[_Sandbox] = set()
         self._script = ""
         self._changed = asyncio.Event()
         self._applied = asyncio.Condition()
 
-    async def start(self) -> None:
-        """Closes every pod, before the kubelet can start one."""
-        await self._apply()
+    async def __aenter__(self) -> Self:
         _install_plugin()
         self._plugins = await asyncio.start_server(self._serve_plugin, LOOPBACK, _PORT)
+        return self
 
-    async def run(self) -> None:
-        informers = (self._pods, self._namespaces, self._policies)
-        async with self._plugins, asyncio.TaskGroup() as tasks:
+    async def __aexit__(self, *_: object) -> None:
+        self._plugins.close()
+
+    async def start(self, node: layout.Node) -> None:
+        """Closes every new pod, before the kubelet can start one."""
+        self._node = node
+        await self._apply()
+
+    async def run(self, client: Client) -> None:
+        """It may be run again, with another client."""
+        informers = (
+            pods := Informer(client, Selection(PODS), trim=_trim_pod),
+            Informer(client, Selection(NAMESPACES), trim=_trim_namespace),
+            Informer(client, Selection(NETWORK_POLICIES), trim=_trim_policy),
+        )
+        async with asyncio.TaskGroup() as tasks:
             for informer in informers:
-                informer.subscribe(self._on_pod if informer is self._pods else self._on_change)
+                informer.subscribe(self._on_pod if informer is pods else self._on_change)
                 tasks.create_task(informer.run())
             for informer in informers:
                 await informer.synced.wait()
+            self._pods, self._namespaces, self._policies = (each.objects for each in informers)
             while await self._changed.wait():
                 self._changed.clear()
                 try:
@@ -88,23 +103,39 @@ class Enforcer:
         self._changed.set()
 
     def _on_pod(self, key: Key, old: Object | None, new: Object | None) -> None:
-        if any(sandbox.pod == key for sandbox in self._sandboxes.values()):
+        is_here = any(sandbox.pod == key for sandbox in self._sandboxes.values())
+        if is_here or any(pod and self._is_elsewhere(pod) for pod in (old, new)):
             (self._changed.set if new else self._change_soon)()
+
+    def _is_elsewhere(self, pod: Object) -> bool:
+        return bool(pod["address"]) and pod["node"] != self._node.name
 
     def _change_soon(self) -> None:
         asyncio.get_running_loop().call_later(_TIDY_AFTER, self._changed.set)
 
     async def _apply(self) -> None:
-        namespaces = {key.name: obj["labels"] for key, obj in self._namespaces.objects.items()}
+        namespaces = {key.name: obj["labels"] for key, obj in self._namespaces.items()}
         pods = {
             sandbox: Pod(sandbox.pod.namespace, sandbox.address, pod["labels"], pod["ports"])
             for sandbox in self._sandboxes.values()
-            if (pod := self._pods.objects.get(sandbox.pod))
+            if (pod := self._pods.get(sandbox.pod))
             and pod["uid"] == sandbox.uid
             and sandbox.pod.namespace in namespaces
         }
-        found = isolations(self._policies.objects.values(), [*pods.values()], namespaces, [_DNS])
-        script = nftables.script(found, (sandbox.address for sandbox in pods))
+        others = [
+            Pod(key.namespace, pod["address"], pod["labels"], pod["ports"])
+            for key, pod in self._pods.items()
+            if self._is_elsewhere(pod)
+        ]
+        everyone, here = [*pods.values(), *others], {sandbox.address for sandbox in pods}
+        found = [
+            replace(isolation, addresses=isolation.addresses & here)
+            for isolation in isolations(
+                self._policies.values(), everyone, namespaces, self._stand_ins
+            )
+            if isolation.addresses & here
+        ]
+        script = nftables.script(found, here, self._node.pod_cidr)
         if script != self._script:
             _SCRIPT.write_text(script)
             await run("nft", "--file", _SCRIPT)
@@ -160,7 +191,15 @@ def _trim_pod(pod: Object) -> Object:
         for port in container.get("ports", ())
         if port.get("name")
     ]
-    return {"uid": pod["metadata"]["uid"], "ports": ports, **_trim_namespace(pod)}
+    has_ended = dig(pod, "status", "phase") in ("Succeeded", "Failed")
+    has_address = not (has_ended or pod["spec"].get("hostNetwork"))
+    return {
+        "uid": pod["metadata"]["uid"],
+        "ports": ports,
+        "node": pod["spec"].get("nodeName"),
+        "address": dig(pod, "status", "podIP") if has_address else None,
+        **_trim_namespace(pod),
+    }
 
 
 def _trim_namespace(obj: Object) -> Object:

@@ -15,8 +15,8 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from tenantry.clusters.callback import OwnIdentity
-from tenantry.dev.node import layout
 from tenantry.kube import clock
+from tenantry.kube.conditions import READY, is_true
 from tenantry.kube.kinds import NODES, PODS
 from tenantry.kube.objects import Key, Object, Resource, dig, only
 from tenantry.kube.problems import ApiError, Problem
@@ -33,7 +33,7 @@ _WINDOW = "10s"
 
 
 @asynccontextmanager
-async def serve_metrics(client: Client, front_proxy_ca: bytes) -> AsyncIterator[Object]:
+async def serve_metrics(client: Client, front_proxy_ca: bytes, address: str = LOOPBACK) -> AsyncIterator[Object]:
     """Gives what the APIService has to say."""
     identity = OwnIdentity("metrics-server.kube-system.svc")
     tls = identity.server_context()
@@ -54,9 +54,9 @@ async def serve_metrics(client: Client, front_proxy_ca: bytes) -> AsyncIterator[
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()
     try:
-        await web.TCPSite(runner, LOOPBACK, _PORT, ssl_context=tls).start()
+        await web.TCPSite(runner, address, _PORT, ssl_context=tls).start()
         authority = base64.b64encode(identity.authority).decode()
-        yield {"address": LOOPBACK, "port": _PORT, "authority": authority}
+        yield {"address": address, "on_loopback": address == LOOPBACK, "port": _PORT, "authority": authority}
     finally:
         await runner.cleanup()
 
@@ -112,12 +112,16 @@ class _Metrics:
         message = f'{_KINDS[resource].lower()}.{_GROUP} "{key}" not found'
         raise ApiError(HTTPStatus.NOT_FOUND, "NotFound", message)
 
+    async def _ask(self, node: Object) -> dict[str, Object]:
+        path, params = f"{NODES.path(Key.of(node))}/proxy/stats/summary", {"only_cpu_and_memory": "true"}
+        return usage_in(await self._client.request("GET", path, params=params))
+
     async def _measure(self, resource: Resource, objects: Sequence[Object]) -> Sequence[Object]:
         async with self._asking:
             if objects and clock.monotonic() > self._fresh_until:
-                path = f"{NODES.path(Key('', layout.NAME))}/proxy/stats/summary"
-                params = {"only_cpu_and_memory": "true"}
-                self._usage = usage_in(await self._client.request("GET", path, params=params))
+                nodes = await self._client.list(Selection(NODES))
+                found = await asyncio.gather(*(self._ask(n) for n in nodes if is_true(n, READY)))
+                self._usage = {name: usage for each in found for name, usage in each.items()}
                 self._fresh_until = clock.monotonic() + _FRESH_SECONDS
         return [
             {

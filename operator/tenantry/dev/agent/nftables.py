@@ -1,6 +1,7 @@
 """Isolations as a script for nft, which replaces the former rules in one step."""
 
 from collections.abc import Iterable, Sequence
+from ipaddress import IPv4Network
 
 from tenantry.dev.agent.policies import EGRESS, INGRESS, Allowance, Block, Isolation
 from tenantry.dev.node import layout
@@ -10,7 +11,7 @@ _TABLE = "table inet network-policies"
 _FIELDS = {INGRESS: ("ip daddr", "ip saddr"), EGRESS: ("ip saddr", "ip daddr")}
 
 
-def script(isolations: Sequence[Isolation], known: Iterable[str]) -> str:
+def script(isolations: Sequence[Isolation], known: Iterable[str], pod_cidr: IPv4Network) -> str:
     """Any pod's address that is not `known` is closed.
 
     Both hooks come after kube-proxy has chosen a Service's endpoint, and before it masquerades.
@@ -40,14 +41,14 @@ def script(isolations: Sequence[Isolation], known: Iterable[str]) -> str:
     checks: dict[str, list[str]] = {}
     addresses = sorted(known)
     for direction, (own, peer) in _FIELDS.items():
-        strangers = f"{own} {layout.POD_CIDR} {own} != {among(frozenset(addresses))} drop"
+        strangers = f"{own} {pod_cidr} {own} != {among(frozenset(addresses))} drop"
         checks[direction] = [strangers]
         for isolation in (i for i in isolations if i.direction == direction):
             name = f"{direction.lower()}{len(chains)}"
             chains[name] = [*(rule(allowance, peer) for allowance in isolation.allowances), "drop"]
             checks[direction].append(f"{own} {among(isolation.addresses)} jump {name}")
     first = [
-        f'iifname != "{layout.BRIDGE}" accept',
+        "iifname lo accept",
         "ct state established,related accept",
         # Pods have link-local addresses, of which no policy knows.
         "meta nfproto ipv6 drop",

@@ -1,13 +1,13 @@
-"""Furnishes the node's fresh namespaces, so that its programs change nothing outside them."""
+"""Furnishes a node's fresh namespaces, so that its programs change nothing outside them."""
 
 import os
 import socket
 import sys
 from pathlib import Path
 
-from tenantry.dev.embedded.folder import DevFolder
-from tenantry.dev.node import layout
-from tenantry.dev.node.commands import run
+from tenantry.dev.embedded.folder import NodeFolder
+from tenantry.dev.node import cgroups, layout
+from tenantry.dev.node.commands import ip, run
 from tenantry.programs.packages import cache_folder
 
 # The kubelet sets these for the whole machine, unless it finds them so already.
@@ -35,13 +35,31 @@ _KEPT = {
 }
 
 
-async def furnish(folder: DevFolder) -> None:
-    socket.sethostname(layout.NAME)
+async def furnish(folder: NodeFolder, name: str) -> None:
+    """It has a bridge for pods, and no link or route that leads out."""
+    socket.sethostname(name)
     await _mount(folder)
     await _connect()
+    cgroups.create(folder)
 
 
-async def _mount(folder: DevFolder) -> None:
+async def overlay(path: Path) -> None:
+    """What is written there from now on stays in the node, and ends with it."""
+    upper, work = (layout.CONFIG / "overlays" / path.name / part for part in ("upper", "work"))
+    for part in (upper, work):
+        part.mkdir(parents=True)
+    options = f"lowerdir={path},upperdir={upper},workdir={work}"
+    await run("mount", "-t", "overlay", "-o", options, "overlay", path)
+
+
+async def guard_sysctls() -> None:
+    """Only those of the node's own network can then be set."""
+    await run("mount", "--rbind", _SYSCTLS, _SYSCTLS)
+    await run("mount", "--bind", _SYSCTLS / "net", _SYSCTLS / "net")
+    await run("mount", "-o", "remount,bind,ro", _SYSCTLS)
+
+
+async def _mount(folder: NodeFolder) -> None:
     # unshare has cut them off from the machine's; the kubelet needs them shared with its pods.
     await run("mount", "--make-rshared", "/")
     needed = [folder.path, cache_folder(), Path(sys.prefix), Path(sys.base_prefix), Path(__file__)]
@@ -72,15 +90,8 @@ async def _cover(path: Path, needed: list[Path]) -> None:
 
 
 async def _connect() -> None:
-    """One bridge, and no link or route that leads out."""
-    for command in (
-        "link set lo up",
-        # Without an address of its own, a bridge takes another as pods come and go.
-        f"link add {layout.BRIDGE} address 02:00:00:00:00:01 up type bridge",
-        f"address add {layout.ADDRESS}/{layout.POD_CIDR.prefixlen} dev {layout.BRIDGE}",
-        f"route add {layout.SERVICE_CIDR} dev {layout.BRIDGE}",
-    ):
-        await run("ip", *command.split())
+    # Without an address of its own, a bridge takes another as pods come and go.
+    await ip("link set lo up", f"link add {layout.BRIDGE} address 02:00:00:00:00:01 up type bridge")
     for name in _NETWORK_SYSCTLS:
         if not (_SYSCTLS / name).exists():
             raise OSError(f"the kernel has no {name}; run `modprobe br_netfilter`")

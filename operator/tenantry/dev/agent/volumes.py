@@ -24,7 +24,8 @@ _MADE = ("metadata", "annotations", "pv.kubernetes.io/provisioned-by")
 _REQUEST = ("spec", "resources", "requests", "storage")
 
 
-async def provide_volumes(client: Client) -> None:
+async def provide_volumes(client: Client, node: str) -> None:
+    """Of several nodes, the quickest gets the volume."""
     claims, volumes = Informer(client, Selection(CLAIMS)), Informer(client, Selection(VOLUMES))
     # Only a claim's key has a namespace, so one queue serves both.
     queue: WorkQueue[Key] = WorkQueue()
@@ -36,10 +37,10 @@ async def provide_volumes(client: Client) -> None:
             key = await queue.get()
             try:
                 if (claim := claims.objects.get(key)) and _wants_volume(claim):
-                    await _create(client, claim)
+                    await _create(client, claim, node)
                 elif claim and _wants_more(claim):
                     await _grow(client, claim)
-                elif (volume := volumes.objects.get(key)) and _is_abandoned(volume):
+                elif (volume := volumes.objects.get(key)) and _is_abandoned(volume, node):
                     await _delete(client, volume)
                 queue.reset_backoff(key)
             except (Problem, OSError) as error:
@@ -59,15 +60,21 @@ def _wants_more(claim: Object) -> bool:
     return is_ours and parse_quantity(dig(claim, *_REQUEST)) > parse_quantity(has)
 
 
-def _is_abandoned(volume: Object) -> bool:
+def _node_of(volume: Object) -> str:
+    [term] = volume["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"]
+    return str(term["matchExpressions"][0]["values"][0])
+
+
+def _is_abandoned(volume: Object, node: str) -> bool:
     return bool(
         dig(volume, *_MADE) == PROVISIONER
         and dig(volume, "status", "phase") == "Released"
         and volume["spec"]["persistentVolumeReclaimPolicy"] == "Delete"
+        and _node_of(volume) == node
     )
 
 
-async def _create(client: Client, claim: Object) -> None:
+async def _create(client: Client, claim: Object, node: str) -> None:
     name = f"pvc-{claim['metadata']['uid']}"
     path = layout.VOLUMES / name
     # Root's, like a fresh disk: a pod that forgets its fsGroup must fail here too.
@@ -76,11 +83,13 @@ async def _create(client: Client, claim: Object) -> None:
         "name": name,
         "path": str(path),
         "claim": claim,
-        "node": layout.NAME,
+        "node": node,
         "provisioner": PROVISIONER,
     }
     with ignoring(HTTPStatus.CONFLICT):
         await client.create(VOLUMES, Templates.packaged("dev").render("volume.yaml.j2", values)[0])
+    if (volume := await client.get(VOLUMES, Key("", name))) and _node_of(volume) != node:
+        path.rmdir()
 
 
 async def _grow(client: Client, claim: Object) -> None:

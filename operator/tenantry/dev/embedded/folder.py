@@ -3,11 +3,12 @@
 import json
 import os
 import sysconfig
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tenantry.kube.objects import Object
+from tenantry.kube.objects import Object, digest
 from tenantry.programs import packages
 from tenantry.programs.files import write_private
 
@@ -18,9 +19,31 @@ _FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
-class DevFolder:
+class NodeFolder(ABC):
+    """The folder of something that may have a kubelet: a dev cluster, or a worker."""
+
     path: Path
 
+    @property
+    @abstractmethod
+    def cgroup(self) -> str:
+        """Cgroups are the one thing that nodes on a machine share."""
+
+    @property
+    def node(self) -> Path:
+        return self.path / "node"
+
+    @property
+    def state(self) -> Object:
+        file = self.path / "state.json"
+        return json.loads(file.read_bytes()) if file.exists() else {}
+
+    def remember(self, **fields: Any) -> None:
+        state = {"version": _FORMAT_VERSION, **self.state, **fields}
+        write_private(self.path / "state.json", json.dumps(state, sort_keys=True).encode())
+
+
+class DevFolder(NodeFolder):
     @classmethod
     def at(cls, path: Path) -> "DevFolder":
         """Processes are found by their folder, so it must have one spelling."""
@@ -35,8 +58,12 @@ class DevFolder:
         return self.path / "tenants"
 
     @property
-    def node(self) -> Path:
-        return self.path / "node"
+    def workers(self) -> Path:
+        return self.path / "workers"
+
+    @property
+    def cgroup(self) -> str:
+        return f"tenantry-{digest(str(self.path))}"
 
     @property
     def has_node(self) -> bool:
@@ -47,19 +74,10 @@ class DevFolder:
         return self.path / "kubeconfig"
 
     @property
-    def state(self) -> Object:
-        file = self.path / "state.json"
-        return json.loads(file.read_bytes()) if file.exists() else {}
-
-    @property
     def former(self) -> "DevFolder | None":
         """Where it was last started, if it has been moved from there. A copy has not."""
         former = DevFolder(Path(self.state.get("path", self.path)))
         return None if former == self or former.state else former
-
-    def remember(self, **fields: Any) -> None:
-        state = {"version": _FORMAT_VERSION, **self.state, **fields}
-        write_private(self.path / "state.json", json.dumps(state, sort_keys=True).encode())
 
     def client(self) -> "Client":
         # `dev exec` needs no client.

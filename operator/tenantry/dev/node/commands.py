@@ -4,6 +4,7 @@ Unlike those of `run_tool` they are trusted, and get our environment, and no lim
 """
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -37,3 +38,8 @@ async def _finish(argv: tuple[str | Path, ...], output: int) -> tuple[int, str, 
             child.kill()
         status = await child.wait()
     return status, out, errors
+
+
+async def ip(*commands: str, launcher: Sequence[str] = ()) -> None:
+    for command in commands:
+        await run(*launcher, "ip", *command.split(), what=f"ip {command}")

@@ -3,19 +3,20 @@
 import hashlib
 import io
 import json
+import re
 import shutil
 import subprocess
 import tarfile
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from importlib import resources
 from pathlib import Path
 from typing import IO
 
 from tenantry.dev.embedded.folder import DevFolder
 from tenantry.dev.node import namespaces
 from tenantry.dev.node.commands import run
+from tenantry.dev.node.layout import packaged
 from tenantry.kube.objects import digest
 from tenantry.programs import packages
 from tenantry.programs.machine import architecture
@@ -57,7 +58,7 @@ def stand_ins() -> list[Image]:
     etcd = _upstream(packages.ETCD, _ETCD_TAG, "etcd", "etcdctl")
     # Its shell is off the PATH, since the real image has none.
     etcdutl = {
-        "usr/local/bin/etcdutl": Path(str(resources.files("tenantry.manifests") / "dev/etcdutl")),
+        "usr/local/bin/etcdutl": packaged("etcdutl"),
         "usr/local/libexec/sh": busybox["bin/busybox"],
     }
     recipes = [
@@ -80,7 +81,26 @@ def control_plane(version: str) -> list[Image]:
     """Of a version whose programs are installed."""
     server = packages.kubernetes_server(version)
     names = ("kube-apiserver", "kube-controller-manager", "kube-scheduler")
-    return [_build(_upstream(server, version, name)) for name in names]
+    return [*(_build(_upstream(server, version, name)) for name in names), kube_proxy(version)]
+
+
+def kube_proxy(version: str) -> Image:
+    """With the machine's iptables, and behind a script that spares the machine's settings."""
+    recipe = _upstream(packages.kubernetes_server(version), version, "kube-proxy")
+    iptables = Path(str(shutil.which("iptables"))).resolve()
+    extensions = sorted(Path("/usr/lib").glob("*/xtables/*.so"))
+    linked = subprocess.check_output(["ldd", iptables, *extensions], text=True)
+    libraries = [*extensions, *map(Path, sorted(set(re.findall(r"=> (/\S+)", linked))))]
+    files = {
+        **recipe.files,
+        **{str(path.relative_to("/")): path for path in libraries},
+        "bin/busybox": Path(str(shutil.which("busybox"))),
+        "bin/xtables": iptables,
+        "usr/local/bin/kube-proxy": packaged("kube-proxy"),
+        "usr/local/libexec/kube-proxy": recipe.files["usr/local/bin/kube-proxy"],
+    }
+    tools = (f"ip{six}tables{verb}" for six in ("", "6") for verb in ("", "-save", "-restore"))
+    return _build(replace(recipe, files=files, links={f"bin/{tool}": "xtables" for tool in tools}))
 
 
 async def load(folder: DevFolder, image: Image) -> None:

@@ -1,4 +1,4 @@
-"""The node as seen from outside: one process, whose namespaces hold everything else."""
+"""A node as seen from outside: one process, whose namespaces hold everything else."""
 
 import asyncio
 import ctypes
@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from tenantry.dev.embedded.folder import DevFolder
+from tenantry.dev.embedded.folder import NodeFolder
 from tenantry.dev.embedded.waiting import until
 from tenantry.dev.node import cgroups
 from tenantry.dev.node.layout import ready_mark
@@ -25,15 +25,15 @@ _REAPER = ("sh", "-c", '"$@"; exit', "init")
 _STOP_TIMEOUT = 60
 
 
-def start(folder: DevFolder) -> processes.Process:
-    if node := _find(folder):
+def start(folder: NodeFolder, module: str = "tenantry.dev.agent") -> processes.Process:
+    if node := find(folder):
         return node
     ready_mark(folder).unlink(missing_ok=True)
-    agent = (sys.executable, "-P", "-m", "tenantry.dev.agent", str(folder.path))
+    agent = (sys.executable, "-P", "-m", module, str(folder.path))
     return processes.start(folder.path, _NAME, [*_UNSHARE, *_REAPER, *agent], env=os.environ)
 
 
-async def until_started(folder: DevFolder, node: processes.Process) -> None:
+async def until_started(folder: NodeFolder, node: processes.Process) -> None:
     async def has_started() -> bool:
         if not node.alive:
             cause = processes.last_words(folder.path, _NAME)
@@ -43,13 +43,13 @@ async def until_started(folder: DevFolder, node: processes.Process) -> None:
     await until(has_started)
 
 
-async def stop(folder: DevFolder) -> None:
+async def stop(folder: NodeFolder) -> None:
     """Like pulling the plug. Mounts, links and firewall rules go with their namespaces."""
 
     async def is_gone() -> bool:
         return not (node and node.alive) and cgroups.remove(folder)
 
-    if node := _find(folder):
+    if node := find(folder):
         with suppress(psutil.NoSuchProcess):
             # unshare outlives its child, which in turn outlives all others in the namespace.
             for first in node.handle.children() or [node.handle]:
@@ -61,18 +61,25 @@ async def stop(folder: DevFolder) -> None:
         raise Transient("Timeout", f"the node of {folder.path} does not end") from None
 
 
-def launcher(folder: DevFolder, *, mounts: bool = False) -> tuple[str, ...]:
+def launcher(folder: NodeFolder, *, mounts: bool = False) -> tuple[str, ...]:
     """Put before a command, it runs that in the node's network. Valid until the node stops."""
     entered = ("--net", "--mount") if mounts else ("--net",)
-    return ("nsenter", f"--target={_pid(folder)}", *entered, "--")
+    return ("nsenter", f"--target={pid_of(folder)}", *entered, "--")
+
+
+def entrance(folder: NodeFolder) -> tuple[str, ...]:
+    """Like `launcher`, for a command that is to run on the node in every respect."""
+    inside = f"--pid=/proc/{pid_of(folder)}/ns/pid_for_children"
+    others = (flag for flag in _NAMESPACES if flag != "--pid")
+    return ("nsenter", f"--target={pid_of(folder)}", *others, inside, "--")
 
 
 @contextmanager
-def network_of(folder: DevFolder) -> Iterator[None]:
+def network_of(folder: NodeFolder) -> Iterator[None]:
     """Sockets, threads and processes that this thread makes meanwhile are in the node's network."""
     with (
         Path("/proc/thread-self/ns/net").open("rb") as own,
-        Path(f"/proc/{_pid(folder)}/ns/net").open("rb") as nodes,
+        Path(f"/proc/{pid_of(folder)}/ns/net").open("rb") as nodes,
     ):
         _enter(nodes.fileno())
         try:
@@ -87,12 +94,12 @@ def _enter(namespace: int) -> None:
         raise OSError(f"cannot enter the node's network: {os.strerror(ctypes.get_errno())}")
 
 
-def _find(folder: DevFolder) -> processes.Process | None:
+def find(folder: NodeFolder) -> processes.Process | None:
     return processes.find_in(folder.path).get(_NAME)
 
 
-def _pid(folder: DevFolder) -> int:
-    if node := _find(folder):
+def pid_of(folder: NodeFolder) -> int:
+    if node := find(folder):
         return node.handle.pid
     message = f"the node of {folder.path} is not running; run `tenantry dev up --node` first"
     raise NeedsChange("NoCluster", message)
