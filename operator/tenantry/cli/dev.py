@@ -50,9 +50,7 @@ def worker(
     path: Folder = _DEFAULT,
     worker_name: Annotated[
         str | None,
-        typer.Option(
-            "--name", help="Of it and its Node. By default NAME-worker-1, and so on."
-        ),
+        typer.Option("--name", help="Of it and its Node. By default NAME-worker-1, and so on."),
     ] = None,
     nat: Annotated[
         bool, typer.Option("--nat", help="Behind NAT, where nothing can connect to it.")

@@ -33,7 +33,9 @@ _WINDOW = "10s"
 
 
 @asynccontextmanager
-async def serve_metrics(client: Client, front_proxy_ca: bytes, address: str = LOOPBACK) -> AsyncIterator[Object]:
+async def serve_metrics(
+    client: Client, front_proxy_ca: bytes, address: str = LOOPBACK
+) -> AsyncIterator[Object]:
     """Gives what the APIService has to say."""
     identity = OwnIdentity("metrics-server.kube-system.svc")
     tls = identity.server_context()
@@ -56,7 +58,12 @@ async def serve_metrics(client: Client, front_proxy_ca: bytes, address: str = LO
     try:
         await web.TCPSite(runner, address, _PORT, ssl_context=tls).start()
         authority = base64.b64encode(identity.authority).decode()
-        yield {"address": address, "on_loopback": address == LOOPBACK, "port": _PORT, "authority": authority}
+        yield {
+            "address": address,
+            "on_loopback": address == LOOPBACK,
+            "port": _PORT,
+            "authority": authority,
+        }
     finally:
         await runner.cleanup()
 
@@ -113,7 +120,10 @@ class _Metrics:
         raise ApiError(HTTPStatus.NOT_FOUND, "NotFound", message)
 
     async def _ask(self, node: Object) -> dict[str, Object]:
-        path, params = f"{NODES.path(Key.of(node))}/proxy/stats/summary", {"only_cpu_and_memory": "true"}
+        path, params = (
+            f"{NODES.path(Key.of(node))}/proxy/stats/summary",
+            {"only_cpu_and_memory": "true"},
+        )
         return usage_in(await self._client.request("GET", path, params=params))
 
     async def _measure(self, resource: Resource, objects: Sequence[Object]) -> Sequence[Object]:

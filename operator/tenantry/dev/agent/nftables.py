@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from ipaddress import IPv4Network
 
 from tenantry.dev.agent.policies import EGRESS, INGRESS, Allowance, Block, Isolation
-from tenantry.dev.node import layout
 
 _TABLE = "table inet network-policies"
 # For each direction, where a packet has the isolated pod's address, and where its peer's.
