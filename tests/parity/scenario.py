@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tests.parity.side import Refusal
@@ -14,6 +14,18 @@ class Outcome:
     seen: dict | None
     error: Exception | None
     warnings: frozenset[str]
+
+    def replacing(self, old, new):
+        """Wherever a whole value is `old`."""
+
+        def swap(value):
+            if isinstance(value, dict):
+                return {key: swap(each) for key, each in value.items()}
+            if isinstance(value, list | tuple):
+                return type(value)(map(swap, value))
+            return new if value == old else value
+
+        return replace(self, seen=swap(self.seen))
 
 
 @dataclass(frozen=True)
@@ -81,6 +93,10 @@ class Scenario:
     @property
     def area(self):
         return self.play.__module__.rpartition(".")[2]
+
+    def without_difference(self):
+        """As it has to be in a tenant with its own nodes."""
+        return replace(self, in_a_tenant=Same())
 
     def run(self, side):
         seen = error = None

@@ -46,3 +46,13 @@ def test_a_tenant_passes_only_with_what_was_declared(declared, passing, failing)
 def test_two_sides_that_show_nothing_do_not_pass(both):
     with pytest.raises(AssertionError, match="the host"):
         Scenario(print).judge(both, both)
+
+
+def test_own_nodes_may_show_no_difference_but_their_address():
+    scenario = Scenario(print, Refused("hostPath")).without_difference()
+    host = saw(a=[{"ip": "10.0.0.1"}], b=("10.0.0.20",))
+    tenant = saw(a=[{"ip": "10.0.0.2"}], b=("10.0.0.20",))
+    scenario.judge(host, tenant.replacing("10.0.0.2", "10.0.0.1"))
+    for other in (tenant, failed(Refusal(403, "no hostPath"))):
+        with pytest.raises(AssertionError):
+            scenario.judge(host, other)
