@@ -24,7 +24,7 @@ async def join_command(tenants: Tenants, name: str, seconds: float = 3600) -> st
     """The token works for that long, and for any number of machines."""
     if not 1 <= seconds <= _LONGEST:
         raise NeedsChange("Invalid", "--ttl must be from 1s to 720h")
-    _check(await tenants.get(name))
+    check_joinable(await tenants.get(name))
     async with as_admin(tenants, name) as (_, admin, client):
         token, expires = Token.new(), now() + timedelta(seconds=seconds)
         await client.create(SECRETS, token.manifest(expires, "join-command"))
@@ -46,7 +46,7 @@ def why_only_inside(tenant: VirtualCluster) -> str | None:
     return None
 
 
-def _check(tenant: VirtualCluster) -> None:
+def check_joinable(tenant: VirtualCluster) -> None:
     if tenant.follows_cluster_api:
         raise NeedsChange("NotSupported", f"tenant {tenant.key} is run by Cluster API")
     if (version := tenant.status.cluster_version) and not tenant.status.has_own_nodes:
