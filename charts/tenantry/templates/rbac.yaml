@@ -40,7 +40,7 @@ rules:
   {{- if .Values.installCrds }}
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: [clusterversions.tenancy.x-k8s.io, virtualclusters.tenancy.x-k8s.io, locks.tenantry.dev, clustersnapshots.tenantry.dev, storedsnapshots.tenantry.dev, stackconfigurations.stacks.crossplane.io]
+    resourceNames: [clusterversions.tenancy.x-k8s.io, virtualclusters.tenancy.x-k8s.io, locks.tenantry.dev, clustersnapshots.tenantry.dev, storedsnapshots.tenantry.dev, stackconfigurations.stacks.crossplane.io, tenantrycontrolplanes.controlplane.cluster.x-k8s.io, tenantrycontrolplanetemplates.controlplane.cluster.x-k8s.io]
     verbs: [create, patch]
   {{- end }}
 
@@ -63,7 +63,7 @@ rules:
     resources: [namespaces]
     verbs: [get]
   {{- end }}
-  {{- if or $tenants $versions $syncer }}
+  {{- if or $tenants $versions $syncer $capi }}
   - apiGroups: [tenancy.x-k8s.io]
     resources: [clusterversions]
     verbs: [get, list, watch]
@@ -177,10 +177,21 @@ rules:
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
     resourceNames: [tenantry-cluster-api]
     verbs: [get{{ if .Values.installCrds }}, create, patch{{ end }}]
-  # Wide: a Cluster's kubeconfig is in the Cluster's namespace, under a name of its own.
+  # Wide: a Cluster's Secrets are in the Cluster's namespace, under names of their own.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [get]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [controlplane.cluster.x-k8s.io]
+    resources: [tenantrycontrolplanes, tenantrycontrolplanes/status]
+    verbs: [get, list, watch, patch, update]
+  # The one that runs a TenantryControlPlane.
+  - apiGroups: [tenancy.x-k8s.io]
+    resources: [virtualclusters]
+    verbs: [create, delete]
+  # Wide: a Cluster's infrastructure, which is given the endpoint, is of a kind of its provider's.
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: ["*"]
+    verbs: [get, patch]
   {{- end }}
   {{- with .Values.rbac.extraRules }}
   {{- toYaml . | nindent 2 }}
@@ -213,7 +224,7 @@ rules:
     resources: [secrets]
     verbs: [get, list, watch]
   {{- end }}
-  {{- if or $tenants (include "tenantry.runs" (list $ "kubevirt")) }}
+  {{- if or $tenants $capi (include "tenantry.runs" (list $ "kubevirt")) }}
   # The inventories.
   - apiGroups: [""]
     resources: [secrets]

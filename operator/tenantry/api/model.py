@@ -90,6 +90,8 @@ class Kind(Model):
     resource: ClassVar[Resource]
     short_names: ClassVar[tuple[str, ...]] = ()
     columns: ClassVar[tuple[Object, ...]] = ()
+    categories: ClassVar[tuple[str, ...]] = ()
+    crd_labels: ClassVar[dict[str, str]] = {}
     longest_name: ClassVar[int | None] = None
 
     metadata: ObjectMeta

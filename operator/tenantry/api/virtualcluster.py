@@ -89,7 +89,7 @@ _FIVE_FIELDS = _unless_stored(
 )
 _MOST_KEPT = _unless_stored("self <= 366", "must be at most 366")
 _Duration = Annotated[str, Schema(maxLength=32)]
-_SAN = Annotated[str, Schema(maxLength=253), _NAME_OR_IP]
+SAN = Annotated[str, Schema(maxLength=253), _NAME_OR_IP]
 _Namespace = Annotated[str, Schema(maxLength=63, pattern=f"^{DNS_LABEL.pattern}$")]
 
 
@@ -142,7 +142,7 @@ class VirtualClusterSpec(Model):
     """Snapshots that are taken on a schedule."""
     restore_from: Annotated[str | None, Schema(maxLength=200), NAME] = None
     """A snapshot in this namespace to start from. It cannot be changed."""
-    extra_sans: Annotated[tuple[_SAN, ...], Schema(maxItems=64)] = Field((), alias="extraSANs")
+    extra_sans: Annotated[tuple[SAN, ...], Schema(maxItems=64)] = Field((), alias="extraSANs")
     """More DNS names and IP addresses for the API server's certificate."""
     transparent_meta_prefixes: tuple[str, ...] = ()
     """Labels and annotations that are copied up from the host's objects."""

@@ -1,1 +1,1 @@
-"""Cluster API: a VirtualCluster can stand for a Cluster that somebody else runs."""
+"""Cluster API: a VirtualCluster can stand for a Cluster, or be the control plane of one."""

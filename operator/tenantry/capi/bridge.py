@@ -1,10 +1,9 @@
 """The Cluster API bridge: a VirtualCluster that stands for a Cluster which somebody else runs."""
 
-from functools import partial
-
-from tenantry.api.virtualcluster import VIRTUAL_CLUSTERS, Phase, VirtualCluster
+from tenantry.api.virtualcluster import Phase, VirtualCluster
 from tenantry.api.virtualcluster import VirtualClusterStatus as Status
 from tenantry.api.wellknown import CLUSTER_API, CLUSTER_API_NAME, KUBECONFIG_KEY
+from tenantry.capi.clusters import Cluster, Clusters
 from tenantry.clusters.health import HealthWatch
 from tenantry.clusters.relay_job import relay_to
 from tenantry.controller.finalizers import Finalizer
@@ -13,12 +12,10 @@ from tenantry.controller.status import Reconciled
 from tenantry.kube.cache.store import Store
 from tenantry.kube.conditions import cut
 from tenantry.kube.kinds import POLICIES, POLICY_BINDINGS, SECRETS
-from tenantry.kube.objects import Key, Object, Resource, dig, is_deleting, secret_data
+from tenantry.kube.objects import Key, dig, is_deleting, secret_data
 from tenantry.kube.problems import NeedsChange, NotYet, Problem
 from tenantry.kube.rest import connection
-from tenantry.kube.rest.client import Selection
-from tenantry.manager import Controller, ControllerContext
-from tenantry.manager.initializer import policy_steps
+from tenantry.manager import ControllerContext
 from tenantry.manager.markers import deletion_markers
 
 Tenant = Reconciled[VirtualCluster]
@@ -41,7 +38,8 @@ class BridgeReconciler(Reconciler[VirtualCluster]):
         self._tenants = tenants
         self._queue = context.run_controller("capi", tenants, self.reconcile)
         self._health = HealthWatch(context, self._queue.add)
-        self._watched: set[Resource] = set()
+        self._clusters = context.shared(Clusters)
+        self._clusters.subscribe(self._cluster_changed)
         self._provisioned: set[Key] = set()
 
     async def fetch(self, key: Key) -> Tenant | None:
@@ -78,14 +76,15 @@ class BridgeReconciler(Reconciler[VirtualCluster]):
     async def _wait_until_provisioned(self, tenant: Tenant) -> None:
         if (key := tenant.model.cluster_api_cluster) is None:
             raise NeedsChange("NoCluster", f"the annotation {CLUSTER_API_NAME} was removed")
-        if (resource := await self._clusters()) is None:
+        if (resource := await self._clusters.resource()) is None:
             raise NotYet("NoCluster", "Cluster API is not installed", retry_in=_RECHECK_SECONDS)
         if (cluster := await self._client.get(resource, key)) is None:
             raise NotYet("NoCluster", f"Cluster {key} does not exist")
         phase = dig(cluster, "status", "phase", default="Pending")
         phase = "Deleting" if is_deleting(cluster) else phase
         if phase == "Failed":
-            raise NeedsChange("ClusterFailed", f"Cluster {key} has failed: {_failure(cluster)}")
+            message = f"Cluster {key} has failed: {Cluster(cluster).failure}"
+            raise NeedsChange("ClusterFailed", message)
         if phase != "Provisioned":
             raise NotYet("ClusterCreating", f"Cluster {key} is {phase}")
 
@@ -115,7 +114,7 @@ class BridgeReconciler(Reconciler[VirtualCluster]):
     async def finalize(self, tenant: Tenant) -> None:
         await self.forget(tenant.key)
         key = None if await self.finalizer.is_orphaned(tenant) else tenant.model.cluster_api_cluster
-        resource = await self._clusters()
+        resource = await self._clusters.resource()
         if key and resource and (cluster := await self._client.get(resource, key)):
             if not is_deleting(cluster):
                 await self._insist_on_guard()
@@ -128,20 +127,6 @@ class BridgeReconciler(Reconciler[VirtualCluster]):
                 message = f"no Cluster is deleted while the {resource.kind} {_GUARD} is missing"
                 raise NeedsChange("NoAdmissionPolicy", message, retry_in=_RECHECK_SECONDS)
 
-    async def _clusters(self) -> Resource | None:
-        """In whichever version the host prefers, watched from the first time that it is needed."""
-        discovery = self._context.discovery
-        if not discovery.versions("cluster.x-k8s.io", "Cluster"):
-            await discovery.refresh()
-        if not (versions := discovery.versions("cluster.x-k8s.io", "Cluster")):
-            return None
-        clusters = self._context.informers.informer(Selection(versions[0]), trim=_progress)
-        if versions[0] not in self._watched:
-            self._watched.add(versions[0])
-            clusters.subscribe(self._cluster_changed)
-        await clusters.wait_synced()
-        return versions[0]
-
     def _cluster_changed(self, cluster: Key, *_: object) -> None:
         for key, tenant in self._tenants.objects.items():
             if (
@@ -149,23 +134,3 @@ class BridgeReconciler(Reconciler[VirtualCluster]):
                 and VirtualCluster.of(tenant).cluster_api_cluster == cluster
             ):
                 self._queue.add(key)
-
-
-def _progress(cluster: Object) -> Object:
-    phase = dig(cluster, "status", "phase")
-    return {"phase": phase, "deleting": is_deleting(cluster), "failure": _failure(cluster)}
-
-
-def _failure(cluster: Object) -> str:
-    status = dig(cluster, "status", default={})
-    v1beta1 = dig(status, "deprecated", "v1beta1", default=status)
-    return str(v1beta1.get("failureMessage") or "it gives no cause")
-
-
-async def _init_cluster_api(context: ControllerContext) -> None:
-    BridgeReconciler(context, await context.informers.fed(VIRTUAL_CLUSTERS))
-
-
-CLUSTER_API_CONTROLLER = Controller(
-    init=_init_cluster_api, requires=(VIRTUAL_CLUSTERS,), steps=partial(policy_steps, "cluster-api")
-)

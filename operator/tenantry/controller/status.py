@@ -99,6 +99,11 @@ class Reconciled(Generic[K]):
         if dig(self.obj, "metadata", "labels", name) is not None:
             await self._patch_metadata(labels={name: None})
 
+    async def patch_spec(self, fields: Object) -> None:
+        same = {"resourceVersion": self.obj["metadata"]["resourceVersion"]}
+        patch = {"metadata": same, "spec": fields}
+        await self._write(self._client.patch(self.resource, self.key, patch))
+
     async def update_status(
         self, changes: Changes = None, conditions: Conditions | None = None, *, dated: bool = True
     ) -> None:
@@ -113,7 +118,12 @@ class Reconciled(Generic[K]):
             wanted = {**self.obj, "status": status}
             await self._write(self._client.replace(self.resource, wanted, subresource="status"))
 
-    async def report(self, outcome: Problem | tuple[str, str], changes: Changes = None) -> None:
+    async def report(
+        self,
+        outcome: Problem | tuple[str, str],
+        changes: Changes = None,
+        beside: Conditions | None = None,
+    ) -> None:
         """Set Ready from a problem, or from the reason and message of success, and tell of news."""
         failed = isinstance(outcome, Problem)
         why = (outcome.reason, outcome.message) if isinstance(outcome, Problem) else outcome
@@ -122,6 +132,7 @@ class Reconciled(Generic[K]):
             before if self.status_room is None else self.own_conditions
         )
         conditions[READY] = (not failed, *why)
+        conditions |= beside or {}
         conditions |= {name: (True, name, text) for name, text in self.warnings.items()}
         generation = {"observedGeneration": self.obj["metadata"]["generation"]}
         await self.update_status(generation | _fields(changes), conditions)

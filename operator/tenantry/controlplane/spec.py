@@ -15,7 +15,7 @@ from tenantry.api.clusterversion import ClusterVersionSpec
 Secrets = Mapping[str, Mapping[str, bytes]]
 # For tenants with their own nodes, whose machines must still reach the host's addresses. So these
 # are clear of kubeadm's 10.96.0.0/12 and of the usual pod ranges.
-_OWN_SERVICE_CIDR, _OWN_POD_CIDR = "10.112.0.0/16", "10.113.0.0/16"
+OWN_SERVICE_CIDR, OWN_POD_CIDR = "10.112.0.0/16", "10.113.0.0/16"
 
 
 class Rotation(StrEnum):
@@ -41,11 +41,11 @@ class PlaneSpec:
     @property
     def pod_range(self) -> str:
         """It counts only with own nodes."""
-        return self.pod_cidr or _OWN_POD_CIDR
+        return self.pod_cidr or OWN_POD_CIDR
 
     def service_range(self, usual: str) -> str:
         """`usual` is the provisioner's, for a tenant without nodes of its own."""
-        return self.service_cidr or (_OWN_SERVICE_CIDR if self.version.nodes else usual)
+        return self.service_cidr or (OWN_SERVICE_CIDR if self.version.nodes else usual)
 
 
 @dataclass(frozen=True, kw_only=True)

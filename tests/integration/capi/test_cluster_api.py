@@ -5,11 +5,10 @@ import pytest
 import yaml
 
 from tenantry.programs.ports import free_port
+from tests.support.capi import CLUSTERS, install_clusters
 from tests.support.leftovers import AFTER_A_FILE, removing_what_is_added
 from tests.support.objects import virtual_cluster
 from tests.support.waiting import eventually
-
-CLUSTERS = "clusters.cluster.x-k8s.io"
 
 
 def bridge(name, cluster=None):
@@ -26,14 +25,8 @@ def host(request, bare_cluster, upstream_data):
         host.start_usual_operator()
         host.apply(bridge("early"))
         host.wait_ready("vc", "early", status="False", says="Cluster API is not installed")
-        crd = yaml.load(
-            (upstream_data / "cluster-api/clusters-crd.yaml").read_bytes(), yaml.CSafeLoader
-        )
-        (version,) = (v for v in crd["spec"]["versions"] if v["name"] == request.param)
-        crd["spec"]["versions"] = [{**version, "storage": True}]
-        host.api.create(crd)
+        install_clusters(host, upstream_data, request.param)
         host.wait_ready("vc", "early", status="False", says="Cluster default/early does not exist")
-        host.api_version = f"cluster.x-k8s.io/{request.param}"
         host("create", "role", "tenants", "--verb=*", "--resource=virtualclusters")
         host("create", "rolebinding", "tenants", "--role=tenants", "--user=user")
         yield host
