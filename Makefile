@@ -7,7 +7,7 @@ IN_PARALLEL := $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reo
 # Or every Python program that the tests start would compile its modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo down test smoke smoke-node smoke-host e2e long node faults lint format bench generate chart-files docs
+.PHONY: install demo down test smoke smoke-node smoke-host e2e long node faults lint format bench generate chart-files docs clusterctl
 
 # A virtual environment works only where it was made, so a checkout that moved gets a new one.
 INSTALLED := .venv/.installed-$(firstword $(shell pwd | cksum))
@@ -92,6 +92,10 @@ chart-files: install
 	rm -rf charts/tenantry/files/*
 	cp -r manifests/crds manifests/policies charts/tenantry/files/
 	$(BIN)/python -m scripts.syncer_rules
+
+# What `clusterctl init` reads.
+clusterctl: install
+	$(BIN)/python -m scripts.clusterctl dist
 
 bench: install
 	$(BIN)/python -m benchmarks.local_tenant
