@@ -69,7 +69,7 @@ def _is_kubelet(process: Path, kubeconfig: Path) -> bool:
 
 
 def _check_serving(node: Object, signer: str | None) -> None:
-    port = dig(node, "status", "daemonEndpoints", "kubeletEndpoint", "Port")
+    port = node["status"]["daemonEndpoints"]["kubeletEndpoint"]["Port"]
     addresses = dig(node, "status", "addresses", default=[])
     host = next((a["address"] for a in addresses if a["type"] == "InternalIP"), "localhost")
     try:
