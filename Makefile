@@ -101,6 +101,7 @@ bench: install
 	$(BIN)/python -m benchmarks.local_tenant
 	$(BIN)/python -m benchmarks.day2
 	$(BIN)/python -m benchmarks.native_tenant
+	$(BIN)/python -m benchmarks.own_nodes
 	$(BIN)/python -m benchmarks.syncer
 	$(BIN)/python -m benchmarks.large_tenants
 	$(BIN)/python -m benchmarks.stacks

@@ -105,9 +105,9 @@ async def time_until(
     return time.monotonic() - started
 
 
-async def time_tenant(host: Client, name: str) -> tuple[float, Object]:
+async def time_tenant(host: Client, name: str, version: str = "default") -> tuple[float, Object]:
     """From the request that creates it to the watch event that says Ready."""
-    spec = {"clusterVersionName": "default"}
+    spec = {"clusterVersionName": version}
     started = time.monotonic()
     tenant = VIRTUAL_CLUSTERS.new(Key("default", name), spec=spec)
     since = (await host.create(VIRTUAL_CLUSTERS, tenant))["metadata"]["resourceVersion"]

@@ -32,7 +32,7 @@ _NOT_REASONS = {
     "values of Kubernetes' fields": """
         All ClusterFirst ClusterIP Delete DoesNotExist Exists ExternalIP ExternalName IPv4 IPv6
         IfAvailable IfNotPresent InternalIP Manual None Normal Opaque Retain Warning Egress
-        Gateway LoadBalancer NodePort""",
+        Gateway LoadBalancer NodePort External HTTPConnect Approved Denied""",
     "kinds that the source names without their API": """
         ControlPlane NodeMetrics VirtualMachine VirtualMachineInstance
         VirtualMachineInstanceReplicaSet""",
