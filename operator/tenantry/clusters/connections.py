@@ -27,6 +27,7 @@ from tenantry.manager.context import ControllerContext
 
 _PROBE_TIMEOUT, _APPLY_TIMEOUT = 5, 30
 _LARGE_REPLIES = 3
+_OBSERVED = "observedGeneration"
 # A tenant's users can put our label on any number of objects.
 _WATCHED_IN_A_TENANT, _MORE_WATCHED, _MORE_WATCHED_IN_ALL = 1000, 5000, 10_000
 
@@ -62,7 +63,7 @@ class Clusters:
         if self._tenants is None:
             informers = self._context.informers
             self._tenants = informers.informer(Selection(VIRTUAL_CLUSTERS), trim=_availability)
-            self._tenants.subscribe(self._tenant_changed)
+            self._tenants.subscribe(self._seen)
         await self._tenants.wait_synced()
         if waiter := waiter or current_request.get():
             self._waiting[key].add(waiter)
@@ -117,10 +118,19 @@ class Clusters:
 
         return Reached(target, kubeconfig, self._context.spawn(f"watches of {name}", keep_open()))
 
-    def _tenant_changed(self, key: Key, *_: object) -> None:
+    def _seen(self, key: Key, old: Object | None, new: Object | None) -> None:
+        if old and new and old | {_OBSERVED: None} == new | {_OBSERVED: None}:
+            self._requeue_waiters(key)  # After an edit, it did not count as Ready until now.
+        else:
+            self._tenant_changed(key)
+
+    def _tenant_changed(self, key: Key) -> None:
         """Its watches go, and whoever still needs them starts new ones."""
         if reached := self._reached.pop(key, None):
             reached.keeping_open.cancel()
+        self._requeue_waiters(key)
+
+    def _requeue_waiters(self, key: Key) -> None:
         for waiter in self._waiting.pop(key, ()):
             waiter.requeue()
 
@@ -133,6 +143,7 @@ def _availability(obj: Object) -> Object:
         "uid": tenant.metadata.uid,
         "deleting": tenant.is_deleting,
         "ready": [ready.status, ready.reason, ready.last_transition_time],
+        _OBSERVED: ready.observed_generation,
         "cluster": [tenant.status.data_id, tenant.status.endpoint, tenant.status.inner_endpoint],
         "choice": [tenant.metadata.annotations.get(n) for n in (CLUSTER_API_NAME, SECRET_NAME)],
     }
