@@ -33,7 +33,7 @@ class Request:
     instance: Object
     """`apiVersion`, `kind`, `spec`, and of `metadata` the names, uid, labels and annotations.
 
-    It may also have `values`, which a chart then gets in place of `spec`, and `children`.
+    It may also have `values`, which a chart then gets in place of `spec`, `children` and `tenant`.
     """
     namespace: str
     """Where objects go that name none."""

@@ -38,7 +38,7 @@ class Children(dict[str, Any]):
 
 
 def variables_of(instance: Object) -> Object:
-    variables = only(instance, "apiVersion", "kind", "values")
+    variables = only(instance, "apiVersion", "kind", "values", "tenant")
     variables["spec"] = instance.get("spec") or {}
     variables["metadata"] = {"labels": {}, "annotations": {}, **instance.get("metadata", {})}
     if "children" in instance:

@@ -59,6 +59,7 @@ class Destination:
             instance=instance,
             step=step,
             source_digest=source_digest,
+            tenant=self.tenant,
             namespace=self.scope.namespace,
             cluster=inventory.notes.rendered_for or self.target.name,
             client=self.target.client,

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from tenantry.api.notes import Memo, StepNotes
+from tenantry.api.virtualcluster import VirtualCluster
 from tenantry.kube.objects import Object, dig, digest
 from tenantry.kube.problems import NeedsChange
 from tenantry.render.engines.registry import Engines
@@ -75,6 +76,16 @@ def template_view(instance: Object) -> Object:
     }
 
 
+def tenant_view(tenant: VirtualCluster) -> Object:
+    """Only what stays the same for all of a tenant's life."""
+    spec, status = tenant.spec, tenant.status
+    return {
+        "clusterDomain": spec.cluster_domain,
+        "serviceCidr": status.service_cidr or spec.service_cidr,
+        "podCidr": status.pod_cidr,
+    }
+
+
 @dataclass(frozen=True, kw_only=True)
 class RenderInputs:
     """One step of one instance, to be rendered by one revision."""
@@ -86,6 +97,8 @@ class RenderInputs:
     values: Object | None = None
     """In place of the spec."""
     children: Children | None = None
+    tenant: VirtualCluster | None = None
+    """The one that the step targets."""
     cluster: str = ""
     client: "Client | None" = None
     """Of that cluster. Without it, a chart sees Helm's default capabilities."""
@@ -100,6 +113,7 @@ class RenderInputs:
     def view(self) -> Object:
         view = template_view(self.instance)
         view |= {"children": self.children.by_kind} if self.children else {}
+        view |= {"tenant": tenant_view(self.tenant)} if self.tenant else {}
         return view if self.values is None else {**view, "values": self.values}
 
     @property

@@ -13,6 +13,7 @@ from tenantry.apply.objects.ownership import Adoption, Owner
 from tenantry.apply.resolve import Wanted, resolve
 from tenantry.apply.target import dry_run
 from tenantry.clusters.direct import DirectCluster
+from tenantry.clusters.names import read_tenant
 from tenantry.kube.conditions import READY, is_true
 from tenantry.kube.kinds import CRDS, NAMESPACES, SECRETS
 from tenantry.kube.objects import Key, Object, Resource, dig
@@ -35,7 +36,7 @@ from tenantry.stacks.delivery.release import Release
 from tenantry.stacks.delivery.slot import Slot
 from tenantry.stacks.delivery.values import Referenced, read_references
 from tenantry.stacks.preview.masking import Mask, decoy, texts_in, with_decoys
-from tenantry.stacks.preview.objects import lacks_live_field, title_of
+from tenantry.stacks.preview.objects import lacks_live_field, lacks_tenant, title_of
 from tenantry.stacks.preview.results import Preview
 from tenantry.stacks.preview.serving import no_record
 from tenantry.stacks.records.adoption import Takeover
@@ -161,6 +162,9 @@ class DryRun:
         try:
             inputs, output = await self._render(release, is_checked=shown.is_checked)
         except Problem as problem:
+            if step.target and not shown.is_checked and lacks_tenant(problem):
+                self._skip(step, f"it reads what its tenant has only once that runs ({problem})")
+                return
             is_settled = not self._preview.differences and self.live and is_true(self.live, READY)
             if is_settled or not lacks_live_field(problem, release.children):
                 raise
@@ -238,7 +242,8 @@ class DryRun:
         elif tenant:
             cluster = await host.tenant(tenant)
             lookup = Lookup(kubeconfig=cluster.kubeconfig)
-            destination = Destination(cluster.target, placement.scope, lookup)
+            live = await read_tenant(host.client, tenant)
+            destination = Destination(cluster.target, placement.scope, lookup, live)
         else:
             cluster, destination = host, Destination.on_host(host.target, placement)
         if (slot := self._entered.get(tenant)) is None:

@@ -29,3 +29,8 @@ def lacks_live_field(problem: Problem, children: Children | None) -> bool:
     is_absent = " has no attribute " in problem.message or " has no element " in problem.message
     has_read = bool(children and children.kinds_read)
     return has_read and is_absent and "did you mean" not in problem.message
+
+
+def lacks_tenant(problem: Problem) -> bool:
+    """Whether a template has read `tenant`, and was given none."""
+    return "'tenant' is undefined" in problem.message

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tenantry.api.stackconfiguration import CONFIGURATIONS, Source
+from tenantry.api.virtualcluster import VIRTUAL_CLUSTERS, VirtualCluster
 from tenantry.apply.inventory import Inventory
 from tenantry.apply.objects.normalize import normalize
 from tenantry.apply.resolve import Scope
@@ -26,7 +27,7 @@ from tenantry.stacks.delivery.output import (
 )
 from tenantry.stacks.delivery.values import merge, read_references
 from tenantry.stacks.preview.files import Files
-from tenantry.stacks.preview.objects import NO_UID, about, lacks_live_field, title_of
+from tenantry.stacks.preview.objects import NO_UID, about, lacks_live_field, lacks_tenant, title_of
 from tenantry.stacks.spec.behavior import Step
 from tenantry.stacks.spec.permissions import Permissions
 from tenantry.stacks.spec.plan import GVK, origin_of
@@ -123,6 +124,12 @@ class _Instance:
             try:
                 output = await self._render(step, children)
             except Problem as problem:
+                if step.target and not self._tenant_of(step) and lacks_tenant(problem):
+                    self._into.notes.append(
+                        f"{title} is left out: it reads its tenant ({problem.message})."
+                        " Add that VirtualCluster to the files, with its status."
+                    )
+                    continue
                 if not lacks_live_field(problem, children):
                     message = f"{step.title}: " * bool(which) + problem.message
                     raise NeedsChange(problem.reason, message) from None
@@ -177,12 +184,21 @@ class _Instance:
             step=step,
             namespace=scope.namespace,
             children=children,
+            tenant=self._tenant_of(step),
             keeps_names=notes.keeps_names,
             release_name=notes.release_name or "",
         ).with_values(referenced, renderer.engines)
         output = await render_step(inputs, renderer.engines, open_source=open_source, stored={})
         _check_namespaces([*output.objects, *output.hooks], scope)
         return output
+
+    def _tenant_of(self, step: Step) -> VirtualCluster | None:
+        key = self._placements[step.name].tenant
+        for given in self._renderer.files.others if key else ():
+            is_tenant = GVK.of(given).name == f"{VIRTUAL_CLUSTERS.kind}.{VIRTUAL_CLUSTERS.group}"
+            if is_tenant and key and Key.of(obj := in_namespace(given, key.namespace)) == key:
+                return VirtualCluster.of(obj)
+        return None
 
     def _children_of(self, step: Step) -> Children | None:
         """The earlier steps' manifests, each under any object of its name among the files."""
