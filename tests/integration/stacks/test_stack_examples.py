@@ -7,7 +7,10 @@ EXAMPLES = CHECKOUT / "manifests/examples"
 STACKS = EXAMPLES / "stacks"
 WITH_TENANTS = ["teams", "addon"]
 WITH_PODS = ["environment"]  # Tested on the dev node.
-ON_THE_HOST = sorted({folder.name for folder in STACKS.iterdir()} - {*WITH_TENANTS, *WITH_PODS})
+WITH_NODES = ["node-pool", "cni"]  # Each has a file of its own.
+ON_THE_HOST = sorted(
+    {folder.name for folder in STACKS.iterdir()} - {*WITH_TENANTS, *WITH_PODS, *WITH_NODES}
+)
 
 
 def last_in(name, file):

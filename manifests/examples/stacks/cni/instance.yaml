@@ -1,0 +1,8 @@
+# The VirtualCluster `metal` has its own nodes.
+apiVersion: example.com/v1
+kind: Flannel
+metadata:
+  name: metal
+  namespace: default
+spec:
+  cluster: metal
