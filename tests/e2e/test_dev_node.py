@@ -5,7 +5,6 @@ import shutil
 import socket
 import uuid
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 import pytest
@@ -14,19 +13,11 @@ from tenantry.dev.node.checkout import Checkout
 from tenantry.kube.problems import Transient
 from tests.support.host import BIN, CHECKOUT, Host, NodeHost, processes_under, run
 from tests.support.kubectl import ready
+from tests.support.machine import is_alive, machine, top_cgroups
 from tests.support.waiting import eventually
 
 BUSYBOX = "localhost/busybox:dev"
 SERVE = ["httpd", "-f", "-p", "8080", "-h", "/etc"]
-# Those that a kubelet or kube-proxy would set if they could.
-SYSCTLS = (
-    "kernel/panic",
-    "kernel/panic_on_oops",
-    "kernel/hostname",
-    "vm/overcommit_memory",
-    "net/ipv4/ip_forward",
-    "net/ipv4/conf/all/route_localnet",
-)
 
 
 def dev(host, verb, *args, **options):
@@ -96,43 +87,12 @@ def write_to_a_volume(host, namespace):
     return name
 
 
-def machine():
-    return {
-        "mounts": Path("/proc/self/mounts").read_text(),
-        "links": socket.if_nameindex(),
-        "sysctls": {name: Path("/proc/sys", name).read_text() for name in SYSCTLS},
-        "folders": [
-            Path(p).exists() for p in ("/var/lib/kubelet", "/var/lib/cni", "/var/log/pods")
-        ],
-    }
-
-
 def everything_in(host):
     found = set()
     for pid in processes_under(host.folder.path):
         with suppress(psutil.NoSuchProcess):
             found |= {root := psutil.Process(pid), *root.children(recursive=True)}
     return found
-
-
-def is_alive(process):
-    """A zombie only waits for the machine's init to notice it."""
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
-def top_cgroups(processes):
-    """The folders of those that the processes are in, and we are not."""
-
-    def tops(pid):
-        lines = Path(f"/proc/{pid}/cgroup").read_text().splitlines()
-        return {line.split("/")[1] for line in lines}
-
-    names = set().union(*(tops(process.pid) for process in processes)) - tops("self") - {""}
-    mount = Path("/sys/fs/cgroup")
-    return [path for name in names for path in (*mount.glob(name), *mount.glob(f"*/{name}"))]
 
 
 @pytest.fixture
