@@ -15,7 +15,13 @@ from tests.support.host import BIN, Host, processes_under, run
 from tests.support.machine import is_alive, machine, top_cgroups
 from tests.support.objects import virtual_cluster
 from tests.support.waiting import eventually
-from tests.support.workers import add_worker, load_version, own_nodes_tenant, try_worker
+from tests.support.workers import (
+    add_worker,
+    load_version,
+    own_nodes_tenant,
+    remove_workers,
+    try_worker,
+)
 
 KUBELET = 10250
 
@@ -24,6 +30,13 @@ KUBELET = 10250
 def tenant(node):
     with own_nodes_tenant(node.up(operator=True), f"worker-{uuid.uuid4().hex[:5]}") as made:
         yield made
+
+
+@pytest.fixture
+def no_worker_is_left(tenant):
+    yield
+    remove_workers(tenant.host, tenant.name)
+    tenant("delete", "nodes", "--all")
 
 
 def folders_of(tenant):
@@ -118,7 +131,8 @@ def a_volume_is_on_one_worker(tenant, workers):
 def nothing_is_left_of(worker, *, crash):
     first = psutil.Process(namespaces.pid_of(worker.folder))
     running = [first, *first.children(recursive=True)]
-    cgroups = top_cgroups(p for p in running if is_alive(p) and p.name() == "httpd")
+    named = psutil.process_iter(["name"])
+    cgroups = top_cgroups([p for p in named if p.info["name"] == "httpd" and p in running])
     assert cgroups
     link = f"worker{worker.address.rpartition('.')[2]}@"
     assert link in run(*worker.tenant.launcher, "ip", "link").stdout
@@ -133,6 +147,7 @@ def nothing_is_left_of(worker, *, crash):
     worker.tenant("delete", "node", worker.name)
 
 
+@pytest.mark.usefixtures("no_worker_is_left")
 def test_two_workers_join_share_a_pod_network_and_go_whole(tenant):
     before = machine()
     direct = add_worker(tenant)
@@ -156,6 +171,7 @@ def test_two_workers_join_share_a_pod_network_and_go_whole(tenant):
     assert machine() == before
 
 
+@pytest.mark.usefixtures("no_worker_is_left")
 def test_user_data_joins_a_worker_under_a_name_of_its_own_and_stays_inside(tenant):
     line = tenant.host.cli("cluster", "join-command", tenant.name).stdout.strip()
     note = f"/etc/{tenant.name}"
@@ -165,14 +181,10 @@ def test_user_data_joins_a_worker_under_a_name_of_its_own_and_stays_inside(tenan
     }
     user_data = f"## template: jinja\n#cloud-config\n{json.dumps(config)}"
     worker = add_worker(tenant, "--name", f"{tenant.name}-own", user_data=user_data)
-    try:
-        assert worker.wait_ready().node()["metadata"]["name"] == "chosen"
-        where = ("--dir", tenant.host.folder.path, "--worker", worker.name)
-        assert run(BIN / "tenantry", "dev", "exec", *where, "--", "cat", note).stdout == worker.name
-        assert not Path(note).exists()
-    finally:
-        worker.remove()
-        tenant("delete", "node", "chosen", "--ignore-not-found")
+    assert worker.wait_ready().node()["metadata"]["name"] == "chosen"
+    where = ("--dir", tenant.host.folder.path, "--worker", worker.name)
+    assert run(BIN / "tenantry", "dev", "exec", *where, "--", "cat", note).stdout == worker.name
+    assert not Path(note).exists()
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def configure(folder: DevFolder) -> list[Program]:
         "kubeconfig": folder.kubeconfig.read_bytes(),
         "kubelet-client.crt": read_secrets(folder)[TRUST_BUNDLE]["kubelet-client.crt"],
         "kubelet.json": json.dumps(kubelet).encode(),
-        "Corefile": layout.packaged("Corefile").read_bytes(),
+        "coredns.conf": layout.packaged("coredns.conf").read_bytes(),
     }
     for name, content in files.items():
         write_private(layout.CONFIG / name, content)

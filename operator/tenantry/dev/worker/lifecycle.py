@@ -106,7 +106,7 @@ def _free_folder(
     if name is not None:
         if (worker := WorkerFolder.named(cluster, name)) in others or worker.path.exists():
             message = f"{cluster.path} already has a worker {name}; choose another --name"
-            raise NeedsChange("AlreadyExists", message)
+            raise NeedsChange("Invalid", message)
         return worker
     stem = tenant.key.name.replace(".", "-")[:50]
     numbered = (WorkerFolder.named(cluster, f"{stem}-worker-{number}") for number in count(1))
