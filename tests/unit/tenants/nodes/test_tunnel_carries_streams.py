@@ -68,6 +68,21 @@ async def test_no_byte_of_the_targets_arrives_before_the_api_server_has_spoken(r
     assert await first == b"banner"
 
 
+async def test_targets_that_hang_up_at_once_do_not_end_the_tunnel(rig):
+    async def hang_up(*_):
+        pass
+
+    (server, agent), target = await rig.connected(), await rig.target(hang_up)
+    (link,) = agent.links.values()
+    connections = await asyncio.gather(*(server.connect(target) for _ in range(20)))
+    assert await server.echoes(await rig.target())
+    assert not any(reader.at_eof() for reader, _ in connections), "it has had no credit"
+    for reader, writer in connections:
+        writer.write_eof()
+        assert await reader.read() == b""
+    assert link.failure is None
+
+
 @pytest.mark.parametrize("stalled", ["api server", "target"])
 async def test_a_stalled_reader_costs_a_window_and_blocks_no_other(rig, stalled):
     accepted, data = asyncio.Future(), random.Random(1).randbytes(2**20) * 24

@@ -109,12 +109,15 @@ class Delivery:
                 pause, failures, said = _RESYNC_SECONDS, 0, ""
             except (kubelet.Restarting, ApiFailure, NeedsChange, OSError, ValueError) as problem:
                 # Waiting for the kubelet is cheap, but other retries may ask for a certificate.
-                first = 0.25 if isinstance(problem, kubelet.Restarting) else 1
-                pause = min(first * 1.5 ** min(failures, 20), _LONGEST_BACKOFF)
+                is_restart = isinstance(problem, kubelet.Restarting)
+                pause = min(
+                    (0.25 if is_restart else 1) * 1.5 ** min(failures, 20), _LONGEST_BACKOFF
+                )
                 failures += 1
                 if said != str(problem):
                     said = str(problem)
-                    log.warning("the CA is not delivered yet: %s", said)
+                    level = logging.INFO if is_restart else logging.WARNING
+                    log.log(level, "the CA is not delivered yet: %s", said)
 
     def _connect(self) -> Api:
         try:

@@ -111,7 +111,8 @@ class Stream(asyncio.BufferedProtocol):
             transport.close()
         elif not self._is_dialing:
             self._send(Kind.OPENED)
-        self.pump()
+        # Before Python 3.11.4, a pause from within this call is lost.
+        asyncio.get_running_loop().call_soon(self.pump)
 
     def get_buffer(self, sizehint: int) -> memoryview:
         return READ_BUFFER
