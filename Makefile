@@ -104,6 +104,7 @@ bench: install
 	$(BIN)/python -m benchmarks.own_nodes
 	$(BIN)/python -m benchmarks.syncer
 	$(BIN)/python -m benchmarks.large_tenants
+	$(BIN)/python -m benchmarks.tunnel
 	$(BIN)/python -m benchmarks.stacks
 	$(BIN)/python -m benchmarks.kubevirt
 	$(BIN)/python -m benchmarks.idle

@@ -4,6 +4,9 @@ import base64
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
 
 from tenantry.kube import yaml
 from tenantry.kube.rest.connection import current_entries
@@ -22,6 +25,17 @@ def agent_objects(trust="-", signer="-", digest="-"):
     values = {"image": "localhost/tenantry", "tunnel": "[2001:db8::1]:8132"}
     values |= {"trust": trust, "signer": signer, "digest": digest}
     return Templates.packaged("nodes").render("agent.yaml.j2", values)
+
+
+def process_in(pod, end):
+    """The "agent" or the "tunnel" of that pod on the dev node or a worker, and of no other."""
+    (found,) = (
+        process
+        for process in psutil.process_iter(["cmdline"])
+        if f"tenantry.tenants.nodes.{end}" in (process.info["cmdline"] or [])
+        and pod["metadata"]["uid"] in Path(f"/proc/{process.pid}/cgroup").read_text()
+    )
+    return found
 
 
 def register(cluster, name, *, address=LOOPBACK, port=10250):
