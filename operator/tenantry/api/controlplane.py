@@ -17,6 +17,8 @@ CONTROL_PLANES = Resource(_API, "TenantryControlPlane", "tenantrycontrolplanes")
 CONTROL_PLANE_TEMPLATES = Resource(
     _API, "TenantryControlPlaneTemplate", "tenantrycontrolplanetemplates"
 )
+CLUSTER_KIND = ("cluster.x-k8s.io", "Cluster")
+"""Cluster API's, with its group. Its version is whichever the host prefers."""
 
 _CRD_LABELS = {
     "cluster.x-k8s.io/v1beta1": "v1alpha1",

@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 
-from tenantry.api.controlplane import CONTROL_PLANES, Endpoint
+from tenantry.api.controlplane import CLUSTER_KIND, CONTROL_PLANES, Endpoint
+from tenantry.kube.cache.informer import Informer
 from tenantry.kube.cache.store import Handler
 from tenantry.kube.objects import Key, Object, Resource, dig, digest, is_deleting
 from tenantry.kube.rest.client import Selection
 from tenantry.manager import ControllerContext
-
-GROUP, KIND = "cluster.x-k8s.io", "Cluster"
 
 
 @dataclass(frozen=True)
@@ -75,7 +74,8 @@ class Clusters:
     def __init__(self, context: ControllerContext) -> None:
         self._context = context
         self._handlers: list[Handler] = []
-        self._watched: set[Resource] = set()
+        self._watched: dict[Resource, Informer] = {}
+        context.available_resources.subscribe(self._drop_unserved)
 
     def subscribe(self, handler: Handler) -> None:
         """It is given summaries, in which `controlPlane` is the key of ours, if any."""
@@ -84,17 +84,24 @@ class Clusters:
     async def resource(self) -> Resource | None:
         """In whichever version the host prefers. None without Cluster API."""
         discovery = self._context.discovery
-        if not discovery.versions(GROUP, KIND):
+        if not discovery.versions(*CLUSTER_KIND):
             await discovery.refresh()
-        if not (versions := discovery.versions(GROUP, KIND)):
+        if not (versions := discovery.versions(*CLUSTER_KIND)):
             return None
         clusters = self._context.informers.informer(Selection(versions[0]), trim=_summary)
         if versions[0] not in self._watched:
-            self._watched.add(versions[0])
+            self._watched[versions[0]] = clusters
             for handler in self._handlers:
                 clusters.subscribe(handler)
         await clusters.wait_synced()
         return versions[0]
+
+    def _drop_unserved(self) -> None:
+        """Whoever waited on such a watch gets a pass, and so starts the one that is right now."""
+        for resource in [r for r in self._watched if r not in self._context.available_resources]:
+            self._context.informers.stop(informer := self._watched.pop(resource))
+            for key in list(informer.objects):
+                informer.forget(key)
 
 
 def _summary(obj: Object) -> Object:

@@ -3,14 +3,14 @@
 from functools import partial
 from typing import cast
 
-from tenantry.api.controlplane import CONTROL_PLANES, TenantryControlPlane
+from tenantry.api.controlplane import CLUSTER_KIND, CONTROL_PLANES, TenantryControlPlane
 from tenantry.api.virtualcluster import VIRTUAL_CLUSTERS, VirtualCluster
 from tenantry.api.wellknown import PROTECT
 from tenantry.apply.applier import OwnedObjects
 from tenantry.apply.objects.changes import Action
 from tenantry.apply.objects.ownership import OWNER_ANNOTATION, OWNER_LABEL, Adoption, Owner
 from tenantry.apply.objects.policy import is_kept
-from tenantry.capi import clusters, infrastructure, pause, secrets, status
+from tenantry.capi import infrastructure, pause, secrets, status
 from tenantry.capi import tenant as tenants
 from tenantry.capi.clusters import Cluster, Clusters
 from tenantry.controller.finalizers import Finalizer
@@ -32,6 +32,8 @@ FINALIZER = "tenantry.dev/cluster-api"
 _BLOCK_MOVE = "clusterctl.cluster.x-k8s.io/block-move"
 _DELETE_FOR_MOVE = "clusterctl.cluster.x-k8s.io/delete-for-move"
 _RECHECK_SECONDS = 10
+# Each costs a request, and a user can list thousands.
+_MOST_OWNERS = 4
 
 
 class Plane(Reconciled[TenantryControlPlane]):
@@ -115,15 +117,18 @@ class ControlPlaneReconciler(Reconciler[TenantryControlPlane]):
 
     async def _cluster_of(self, plane: TenantryControlPlane) -> Cluster | None:
         """Anybody can write an owner reference, so the Cluster has to name it too."""
-        for owner in plane.metadata.owner_references:
-            is_cluster = (owner["apiVersion"].partition("/")[0], owner["kind"])
-            if is_cluster == (clusters.GROUP, clusters.KIND):
-                resource = await self._clusters.resource()
-                key = Key(plane.key.namespace, owner["name"])
-                live = await self._client.get(resource, key) if resource else None
-                is_same = dig(live, "metadata", "uid") == owner["uid"]
-                if live and is_same and Cluster(live).control_plane == plane.key:
-                    return Cluster(live)
+        owners = [
+            owner
+            for owner in plane.metadata.owner_references
+            if (owner["apiVersion"].partition("/")[0], owner["kind"]) == CLUSTER_KIND
+        ]
+        if not owners or (resource := await self._clusters.resource()) is None:
+            return None
+        for owner in owners[:_MOST_OWNERS]:
+            live = await self._client.get(resource, Key(plane.key.namespace, owner["name"]))
+            is_same = dig(live, "metadata", "uid") == owner["uid"]
+            if live and is_same and Cluster(live).control_plane == plane.key:
+                return Cluster(live)
         return None
 
     async def _without_cluster(self, plane: Plane) -> NotYet:

@@ -8,7 +8,7 @@ from tenantry.api.controlplane import (
     RunningVersion,
     TenantryControlPlane,
 )
-from tenantry.api.virtualcluster import Phase, VirtualCluster
+from tenantry.api.virtualcluster import Phase, VirtualCluster, VirtualClusterStatus
 from tenantry.api.wellknown import UPDATING, UPGRADE_FAILED
 from tenantry.capi.pause import PAUSED
 from tenantry.capi.tenant import TENANT_GONE
@@ -57,6 +57,11 @@ def running_versions(tenant: VirtualCluster) -> list[str]:
     return [*dict.fromkeys(filter(None, map(release, found)))]
 
 
+def _serves(status: VirtualClusterStatus) -> bool:
+    """It does while an upgrade is only prepared, and while its programs pick up a new CA."""
+    return status.ready.status == "True" or (status.ready_reason == UPDATING and not status.upgrade)
+
+
 def describe(
     plane: TenantryControlPlane, found: Found, problem: Problem | None
 ) -> tuple[ControlPlaneStatus, Conditions]:
@@ -65,7 +70,7 @@ def describe(
     is_known = tenant is not None or found.is_gone or why[0] == TENANT_GONE
     is_available = plane.status.is_available and not is_known
     if tenant and (found.is_published or plane.status.initialized):
-        is_available = tenant.status.ready.status == "True"
+        is_available = _serves(tenant.status)
     is_initialized = plane.status.initialized or is_available
     fields: dict[str, object] = {}
     if tenant:

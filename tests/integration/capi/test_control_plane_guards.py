@@ -111,6 +111,7 @@ def test_a_version_waits_for_exactly_one_cluster_version(host, namespace):
     pause(host, namespace, False)
     refused(host, namespace, "AmbiguousVersion", "large, small")
     assert not host.list("vc", "-n", namespace)
+    assert "AmbiguousVersion" in host.cli("status", "-n", namespace).stdout
 
     selector = {"clusterVersionSelector": {"matchLabels": {"size": "huge"}}}
     host.patch(PLANES, "shop", {"spec": selector}, "-n", namespace)
@@ -222,6 +223,22 @@ def test_a_move_is_held_up_and_one_that_is_forced_leaves_the_tenant(host, namesp
     host.wait_gone(PLANES, "shop", namespace)
     assert is_untouched(host, tenant)
     assert started(host, namespace)["metadata"]["uid"] == tenant["metadata"]["uid"]
+
+
+def test_what_is_deleted_for_a_move_keeps_its_tenant(host, namespace):
+    tenant = started(host, namespace)
+    moved = {"clusterctl.cluster.x-k8s.io/delete-for-move": ""}
+    annotate(host, control_plane("shop", namespace), moved)
+    host("delete", PLANES, "shop", "-n", namespace)
+    assert is_untouched(host, tenant)
+
+
+def test_an_edit_to_its_tenant_is_put_back_only_where_it_has_a_say(host, namespace):
+    name = started(host, namespace)["metadata"]["name"]
+    edit = {"clusterVersionName": "default", "pkiExpireDays": 30}
+    host.patch("vc", name, {"spec": edit}, "-n", namespace)
+    eventually(lambda: host.get("vc", name, namespace)["spec"]["clusterVersionName"] == "own-nodes")
+    assert host.get("vc", name, namespace)["spec"]["pkiExpireDays"] == 30
 
 
 def test_a_copy_from_another_host_gets_no_empty_tenant(host, namespace):

@@ -130,6 +130,14 @@ def test_a_suffix_that_the_api_server_reports_is_no_upgrade():
     assert status.version == OLD
 
 
+@pytest.mark.parametrize(("upgrade", "is_available"), [(None, True), ({"from": OLD}, False)])
+def test_it_is_available_until_an_upgrade_replaces_its_programs(upgrade, is_available):
+    updating = [{"type": "Ready", "status": "False", "reason": "Updating"}]
+    moving = tenant(upgrade=upgrade, conditions=updating)
+    status, _ = describe(plane(initialized=True), Found(tenant=moving), shortfall(moving, NEW))
+    assert status.is_available == is_available
+
+
 def test_an_upgrade_shows_the_old_version_until_it_has_ended():
     moving = tenant("b", NEW, upgrade={"from": OLD}, conditions=READY)
     status, conditions = describe(plane(initialized=True), Found(tenant=moving), None)

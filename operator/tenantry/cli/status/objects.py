@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from tenantry.api.clusterversion import CLUSTER_VERSIONS
+from tenantry.api.controlplane import CLUSTER_KIND, CONTROL_PLANES
 from tenantry.api.snapshots import SNAPSHOTS
 from tenantry.api.stackconfiguration import CONFIGURATIONS, StackConfiguration
 from tenantry.api.virtualcluster import VIRTUAL_CLUSTERS, VirtualCluster
@@ -69,6 +70,9 @@ async def take_census(client: Client, namespace: str) -> Census:
     await discovery.refresh()
     own = (CLUSTER_VERSIONS, VIRTUAL_CLUSTERS, SNAPSHOTS, KUBEVIRTS, CONFIGURATIONS)
     served = [resource for resource in own if resource in discovery.resources]
+    # Only those who have Cluster API can use the kind, and few others may read it.
+    if discovery.versions(*CLUSTER_KIND):
+        served += discovery.versions(CONTROL_PLANES.group, CONTROL_PLANES.kind)[:1]
     if not served:
         census.notes.append("the cluster has none of Tenantry's CRDs")
     for resource in served:
