@@ -1,7 +1,9 @@
 """Real kubelets join a tenant with kubeadm, and their pods run on through its changes."""
 
 import json
+import re
 import ssl
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
@@ -225,6 +227,7 @@ def it_is_restored(tenant, workers):
     cli(tenant.host, "restore", tenant.name, f"--from={tenant.name}-saved", "--in-place")
     for worker in (*workers, latecomer):
         reports_again(tenant, worker)
+    eventually(latecomer.node)  # Once its kubelet has filled in the status.
     tenant.apply(pod("late", nodeName=latecomer.wait_ready().name))
     wait_running(tenant, "late")
     assert eventually(lambda: shell(tenant, "late", "hostname")) == "late"
@@ -284,6 +287,32 @@ def test_two_workers_keep_their_pods_through_an_upgrade_a_new_ca_and_a_restore(h
 def test_a_nodes_credentials_open_neither_etcd_nor_another_tenant_nor_the_host(host):
     with own_nodes_tenant(host, "ours") as tenant, own_nodes_tenant(host, "theirs") as other:
         a_nodes_credentials_open_nothing_else(tenant, add_worker(tenant), other)
+
+
+def test_a_load_balancer_s_name_is_what_machines_join_and_its_address_what_pods_call(host):
+    def give_it_a_name():
+        root = eventually(lambda: dig(host.get("vc", "named"), "status", "clusterNamespace"))
+        eventually(lambda: host.get("service", "apiserver-svc", root))
+        balancer = {"ingress": [{"hostname": f"apiserver-svc.{root}.svc.cluster.local"}]}
+        where = ("-n", root, "--subresource=status")
+        host.patch("service", "apiserver-svc", {"status": {"loadBalancer": balancer}}, *where)
+
+    with ThreadPoolExecutor() as cloud:
+        named = cloud.submit(give_it_a_name)
+        with own_nodes_tenant(host, "named", version={"expose": "LoadBalancer"}) as tenant:
+            named.result()
+            address = host.get("service", "apiserver-svc", tenant.root)["spec"]["clusterIP"]
+            # This machine does not ask the dev node's DNS, as the operator does.
+            tenant.kubeconfig.write_text(
+                re.sub("https://.*:6443", f"https://{address}:6443", tenant.kubeconfig.read_text())
+            )
+            assert tenant.get("endpointslice", "kubernetes")["endpoints"][0]["addresses"] == [
+                address
+            ]
+            line = cli(host, "join-command", "named")
+            assert line.startswith(
+                f"kubeadm join apiserver-svc.{tenant.root}.svc.cluster.local:6443"
+            )
 
 
 @pytest.mark.smoke
