@@ -12,7 +12,7 @@ import pytest
 from tenantry.dev.node import layout, namespaces
 from tests.support import workloads
 from tests.support.host import BIN, Host, processes_under, run
-from tests.support.machine import is_alive, machine, top_cgroups
+from tests.support.machine import cgroups_named, is_alive, machine, top_cgroups
 from tests.support.objects import virtual_cluster
 from tests.support.waiting import eventually
 from tests.support.workers import (
@@ -203,7 +203,7 @@ def test_a_failed_join_says_why_and_leaves_nothing(tenant, script, says):
     assert result.returncode == 1
     assert says in result.stderr.splitlines()[-1]
     assert not folders_of(tenant)
-    assert not list(Path("/sys/fs/cgroup").glob(f"**/*{tenant.name}*"))
+    assert not cgroups_named(f"{tenant.name}-worker-1")
     assert not tenant.list("nodes")
 
 

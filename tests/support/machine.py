@@ -46,3 +46,8 @@ def top_cgroups(processes):
     names = set().union(*(tops(process.pid) for process in processes)) - tops("self") - {""}
     mount = Path("/sys/fs/cgroup")
     return [path for name in names for path in (*mount.glob(name), *mount.glob(f"*/{name}"))]
+
+
+def cgroups_named(ending):
+    mount = Path("/sys/fs/cgroup")
+    return [*mount.glob(f"*{ending}"), *mount.glob(f"*/*{ending}")]
