@@ -72,10 +72,11 @@ class Worker:
     def __init__(self, tenant, name):
         self.tenant, self.name = tenant, name
         self.folder = WorkerFolder.existing(tenant.host.folder, name)
-        self.address = self.folder.spec.address
+        self._spec = self.folder.spec
+        self.address = self._spec.address
 
     def node(self):
-        return next(filter(self.folder.spec.registered, self.tenant.list("nodes")), None)
+        return next(filter(self._spec.registered, self.tenant.list("nodes")), None)
 
     def wait_ready(self):
         """Until its Node takes pods."""
