@@ -9,7 +9,7 @@ from tests.support.engines import write
 from tests.support.host import CHECKOUT
 from tests.support.objects import cluster_version, virtual_cluster
 from tests.support.servers import chart_repository
-from tests.support.stacks import HOME, data_of
+from tests.support.stacks import HOME, Stack, config_map_template, data_of
 
 EXAMPLE = CHECKOUT / "manifests/examples/stacks/cni"
 SHOWS_VALUES = """
@@ -78,3 +78,24 @@ def test_the_chart_gets_its_tenants_pod_range(host, shared_tenant, namespace, un
         host.wait_ready("flannel", "plain", "shared", status="False", says="no nodes of its own")
         assert shared_tenant.get("namespace", "kube-flannel") is None
         host("delete", "flannels", "--all", "--all-namespaces")
+
+
+def test_a_diff_leaves_out_a_step_that_reads_a_tenant_which_is_yet_to_be_made(
+    host, unique, tmp_path
+):
+    target = {"virtualClusterFrom": "metadata.name"}
+    steps = [
+        {"name": "tenant", "directory": "a"},
+        {"name": "network", "directory": "b", "after": ["tenant"], "target": target},
+    ]
+    files = {
+        "a/tenant.yaml": json.dumps(virtual_cluster("new")),
+        "b/network.yaml.j2": config_map_template(range="{{ tenant.podCidr }}"),
+    }
+    stack = Stack(host, unique("Site"), files, crd={"hooks": {"reconcile": steps}}).install()
+    (file := tmp_path / "instance.json").write_text(json.dumps(stack.instance("new")))
+
+    result = host.cli("stack", "diff", file)
+
+    assert "VirtualCluster default/new would be created" in result.stdout
+    assert "it reads what its tenant has only once that runs" in result.stderr
