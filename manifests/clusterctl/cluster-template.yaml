@@ -1,4 +1,5 @@
-# A control plane and nothing else. Machines need an infrastructure provider's objects beside it.
+# A control plane and nothing else. Machines need an infrastructure provider's objects beside it,
+# and until it has those, Cluster API does not call the Cluster Available.
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster
 metadata:

@@ -253,3 +253,19 @@ def test_a_copy_from_another_host_gets_no_empty_tenant(host, namespace):
     host.api.create(restored)
     status = refused(host, namespace, "ClusterCreating")["status"]
     assert status["virtualClusterName"] == "restored"
+
+
+@pytest.mark.long
+def test_it_follows_cluster_api_from_one_version_to_the_other(host, namespace, upstream_data):
+    def serve(version):
+        host("delete", "crd", CLUSTERS)
+        capi.install_clusters(host, upstream_data, version)
+        host("wait", f"crd/{CLUSTERS}", "--for=condition=Established")
+        host.api.forget_kinds()
+
+    serve("v1beta1")
+    try:
+        started(host, namespace)
+        pause(host, namespace)
+    finally:
+        serve("v1beta2")
