@@ -220,11 +220,11 @@ def its_certificates_are_renewed(tenant):
 
 def it_is_restored(tenant, workers):
     """To a snapshot from which the last worker is missing."""
-    cli(tenant.host, "snapshot", tenant.name, f"--name={tenant.name}-saved")
+    snapshot = cli(tenant.host, "snapshot", tenant.name).strip()
     latecomer = add_worker(tenant, "--nat").wait_ready()
     assert latecomer.node()["status"]["nodeInfo"]["kubeletVersion"] == NEW
     eventually(lambda: status_of(tenant)["nodes"]["ready"] == len(workers) + 1)
-    cli(tenant.host, "restore", tenant.name, f"--from={tenant.name}-saved", "--in-place")
+    cli(tenant.host, "restore", tenant.name, f"--from={snapshot}", "--in-place")
     for worker in (*workers, latecomer):
         reports_again(tenant, worker)
     eventually(latecomer.node)  # Once its kubelet has filled in the status.
