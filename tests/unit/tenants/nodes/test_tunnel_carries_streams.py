@@ -109,6 +109,52 @@ async def test_a_stalled_reader_costs_a_window_and_blocks_no_other(rig, stalled)
     assert await reader.readexactly(len(data)) == data
 
 
+@pytest.mark.parametrize("last_words", ["data", "end"])
+async def test_what_a_target_sent_before_it_closed_arrives_despite_later_writes(rig, last_words):
+    """A kubelet closes when a command ends, while an API server goes on sending it pings."""
+    accepted = asyncio.Future()
+
+    async def hand_over(*connection):
+        accepted.set_result(connection)
+        await asyncio.Future()
+
+    (server, agent), echo = await rig.connected(), await rig.target()
+    reader, writer = await server.connect(await rig.target(hand_over))
+    writer.write(b"?")
+    far_reader, far_writer = await accepted
+    await far_reader.readexactly(1)
+    agents_end, sent = streams_of(server, agent)[1], 0
+    while agents_end._credit:
+        far_writer.write(bytes(2**14))
+        sent += 2**14
+        await server.echoes(echo)
+    far_writer.write(b"the last line")
+    far_writer.close()
+    await far_writer.wait_closed()
+
+    writer.write(b"ping")
+    await server.echoes(echo)
+    writer.write(b"ping") if last_words == "data" else writer.write_eof()
+    await server.echoes(echo)
+    assert await reader.read() == bytes(sent) + b"the last line"
+    writer.close()
+    await soon(lambda: not streams_of(server, agent))
+
+
+async def test_a_client_that_leaves_stops_a_target_that_sends_without_end(rig):
+    async def flood(_, writer):
+        while True:
+            writer.write(bytes(2**16))
+            await writer.drain()
+
+    server, agent = await rig.connected()
+    reader, writer = await server.connect(await rig.target(flood))
+    writer.write(b"?")
+    await reader.readexactly(WINDOW)
+    writer.close()
+    await soon(lambda: not streams_of(server, agent), timeout=30)
+
+
 async def test_a_dial_that_fails_says_where_and_why(rig):
     server, agent = await rig.connected()
     refusal = await server.refusal(f"{LOOPBACK}:{free_port()}")

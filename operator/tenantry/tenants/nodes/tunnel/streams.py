@@ -5,9 +5,12 @@ taken. So a reader that stalls holds up its own stream and no other, and costs a
 """
 
 import asyncio
+import socket
+from contextlib import suppress
 from typing import Protocol, cast
 
 from tenantry.tenants.nodes.tunnel.frames import WINDOW, Frame, Kind, Violation, printable
+from tenantry.tenants.nodes.tunnel.process import spawn
 from tenantry.tenants.nodes.tunnel.tls import READ_BUFFER
 
 # How long a socket has to take what had arrived when its stream was cut off.
@@ -31,6 +34,7 @@ class Stream(asyncio.BufferedProtocol):
         self._has_spoken = not is_dialing
         self._unsent = b""
         self._is_blocked = self._has_read_all = self._sent_end = self._got_end = False
+        self._is_deaf = False  # The socket takes nothing more.
         self._last_data = 0.0
         self.failure: str | None = None
         self.answered = asyncio.Event()
@@ -52,15 +56,13 @@ class Stream(asyncio.BufferedProtocol):
             self._allowed -= len(frame.payload)
             if self._allowed < 0:
                 raise Violation("more data than credit")
-            if not self._transport.is_closing():
+            if not (self._is_deaf or self._transport.is_closing()):
                 self._transport.write(frame.payload)
                 self._grant()
         elif frame.kind == Kind.END:
             self._got_end = True
-            try:
+            with suppress(OSError):  # It has closed, and what it sent before is still to be read.
                 self._transport.write_eof()
-            except OSError:
-                self.reset("the connection was lost")
             self.pump()
         else:
             raise Violation(f"{frame.kind.name} for a stream that is open")
@@ -82,8 +84,13 @@ class Stream(asyncio.BufferedProtocol):
             if not self._sent_end:
                 self._sent_end = True
                 self._send(Kind.END)
-            if self._got_end:
+            if self._got_end and self._is_deaf:
+                self.cut_off("the stream has ended")
+            elif self._got_end:
                 self._transport.close()
+            # A target may never stop sending. An API server closes once it has read to the end.
+            elif self._is_deaf and self._is_dialing:
+                self.reset("the API server has left")
 
     def reset(self, reason: str) -> None:
         if self.failure is None:
@@ -109,7 +116,7 @@ class Stream(asyncio.BufferedProtocol):
         self._transport.set_write_buffer_limits(0)
         if self.failure is not None:
             transport.close()
-        elif not self._is_dialing:
+        elif not (self._is_dialing or self._is_deaf):
             self._send(Kind.OPENED)
         # Before Python 3.11.4, a pause from within this call is lost.
         asyncio.get_running_loop().call_soon(self.pump)
@@ -134,10 +141,19 @@ class Stream(asyncio.BufferedProtocol):
         self._grant()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._transport = None
-        if self._sent_end and self._got_end:
-            self.cut_off("the stream has ended")
-        self.reset("the connection was lost")
+        if self.failure is not None or self._transport is None:
+            return
+        was_deaf, self._is_deaf, self._is_blocked = self._is_deaf, True, False
+        if was_deaf or self._has_read_all:
+            self._has_read_all = True
+            self.pump()
+        else:
+            # A kubelet closes when its command ends, and the next ping fails to be written. asyncio
+            # gives the socket up then, although the end of the output may still be in it.
+            spawn(self._read_the_rest(self._transport.get_extra_info("socket").dup()))
+
+    async def _read_the_rest(self, connection: socket.socket) -> None:
+        await asyncio.get_running_loop().connect_accepted_socket(lambda: self, connection)
 
     def _heard_from_socket(self) -> None:
         self._has_spoken = True
@@ -155,5 +171,5 @@ class Stream(asyncio.BufferedProtocol):
         self._carrier.send(Frame(kind, self.number, payload))
 
     def _abort(self) -> None:
-        if self._transport:
+        if self._transport and self._transport.get_write_buffer_size():
             self._transport.abort()
