@@ -36,6 +36,7 @@ from tests.support.workloads import container, pod, shell, wait_running
 
 MIB = 200
 NODES = 100
+TRIES = 3
 DIRECT = {
     "nodes": {"tunnel": False},
     "networkPolicy": {"apiServerEgress": [{"to": [{"ipBlock": {"cidr": str(WORKERS_CIDR)}}]}]},
@@ -52,14 +53,20 @@ def start_pod(tenant: Tenant) -> None:
     shell(tenant, "files", f"dd if=/dev/urandom of=/data/file bs=1M count={MIB}")
 
 
-def time_copies(tenant: Tenant, file: Path) -> tuple[float, float]:
-    seconds = []
-    for ends in (("files:/data/file", file), (file, "files:/data/file")):
+def time_copy(tenant: Tenant, *ends: str | Path) -> float:
+    """Kubernetes sometimes cuts the end off a large copy, with no tunnel too. That one is told."""
+    for _ in range(TRIES):
         started = time.monotonic()
-        tenant("cp", *ends)
-        seconds.append(time.monotonic() - started)
-        assert file.stat().st_size == MIB * 2**20
-    return seconds[0], seconds[1]
+        if (result := tenant.attempt("cp", *ends)).returncode == 0:
+            return time.monotonic() - started
+        print(f"A copy in {tenant.name} failed, and is repeated: {result.stderr.strip()}")
+    raise RuntimeError(f"{TRIES} copies in a row have failed")
+
+
+def time_copies(tenant: Tenant, file: Path) -> tuple[float, float]:
+    down = time_copy(tenant, "files:/data/file", file)
+    assert file.stat().st_size == MIB * 2**20
+    return down, time_copy(tenant, file, "files:/data/file")
 
 
 def peak_mib(process: psutil.Process) -> float:
