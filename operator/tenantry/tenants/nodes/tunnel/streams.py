@@ -15,6 +15,10 @@ from tenantry.tenants.nodes.tunnel.tls import READ_BUFFER
 
 # How long a socket has to take what had arrived when its stream was cut off.
 _LINGER_SECONDS = 30
+# With its header and TLS's, such a frame is four records, and one read at the other end.
+_CHUNK = READ_BUFFER[:-256]
+# A read costs about the same whatever its size, so bulk data is left to gather for a moment.
+_BULK_BYTES, _GATHER_SECONDS = 2048, 0.001
 
 
 class Carrier(Protocol):
@@ -35,6 +39,7 @@ class Stream(asyncio.BufferedProtocol):
         self._unsent = b""
         self._is_blocked = self._has_read_all = self._sent_end = self._got_end = False
         self._is_deaf = False  # The socket takes nothing more.
+        self._is_gathering = False
         self._last_data = 0.0
         self.failure: str | None = None
         self.answered = asyncio.Event()
@@ -76,7 +81,7 @@ class Stream(asyncio.BufferedProtocol):
             self._credit -= len(data)
             self._send(Kind.DATA, data)
         if not self._has_read_all:
-            if self._credit and not self._carrier.is_congested:
+            if self._credit and not (self._is_gathering or self._carrier.is_congested):
                 self._transport.resume_reading()
             else:
                 self._transport.pause_reading()
@@ -122,10 +127,13 @@ class Stream(asyncio.BufferedProtocol):
         asyncio.get_running_loop().call_soon(self.pump)
 
     def get_buffer(self, sizehint: int) -> memoryview:
-        return READ_BUFFER
+        return _CHUNK
 
     def buffer_updated(self, nbytes: int) -> None:
-        self._unsent += READ_BUFFER[:nbytes]
+        self._unsent += _CHUNK[:nbytes]
+        if _BULK_BYTES <= nbytes < len(_CHUNK):
+            self._is_gathering = True
+            asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._read_on)
         self._heard_from_socket()
 
     def eof_received(self) -> bool:
@@ -154,6 +162,10 @@ class Stream(asyncio.BufferedProtocol):
 
     async def _read_the_rest(self, connection: socket.socket) -> None:
         await asyncio.get_running_loop().connect_accepted_socket(lambda: self, connection)
+
+    def _read_on(self) -> None:
+        self._is_gathering = False
+        self.pump()
 
     def _heard_from_socket(self) -> None:
         self._has_spoken = True
