@@ -11,7 +11,7 @@ import pytest
 
 from tenantry.dev.node import layout, namespaces
 from tests.support import workloads
-from tests.support.host import BIN, Host, processes_under, run
+from tests.support.host import BIN, Host, processes_under, run, succeed
 from tests.support.machine import cgroups_named, is_alive, machine, top_cgroups
 from tests.support.objects import virtual_cluster
 from tests.support.waiting import eventually
@@ -128,6 +128,17 @@ def a_volume_is_on_one_worker(tenant, workers):
     eventually(lambda: not holders())
 
 
+def a_later_image_reaches_it(host, worker):
+    ctr, tag = ("ctr", "--namespace=k8s.io", "images"), f"localhost/later:{worker.name}"
+    on_the_node = (*namespaces.launcher(host.folder, mounts=True), *ctr)
+    succeed(*on_the_node, "tag", workloads.IMAGE, tag)
+    try:
+        load_version(host, worker.tenant.status["kubernetesVersion"])
+        assert tag in worker.run(*ctr, "list", "--quiet")
+    finally:
+        succeed(*on_the_node, "remove", tag)
+
+
 def nothing_is_left_of(worker, *, crash):
     first = psutil.Process(namespaces.pid_of(worker.folder))
     running = [first, *first.children(recursive=True)]
@@ -164,8 +175,7 @@ def test_two_workers_join_share_a_pod_network_and_go_whole(tenant):
     nat_lets_nothing_in_and_hides_the_worker(tenant.host, direct, hidden)
     the_kubelet_is_kubeadms_and_comes_back(hidden)
     a_volume_is_on_one_worker(tenant, (direct, hidden))
-    load_version(tenant.host, "v1.33.4")
-    assert "kube-proxy:v1.33.4" in hidden.run("ctr", "--namespace=k8s.io", "images", "list", "-q")
+    a_later_image_reaches_it(tenant.host, hidden)
     nothing_is_left_of(direct, crash=False)
     nothing_is_left_of(hidden, crash=True)
     assert machine() == before
