@@ -38,12 +38,12 @@ async def seed_store(worker: WorkerFolder) -> None:
     source, store = worker.cluster.node / "containerd", worker.node / "containerd"
     wanted = await _on_the_node(worker.cluster)
     # In this order, the store gets no snapshot that is newer than its databases.
-    snapshots = [path.relative_to(source) for path in (source / _SNAPSHOTS).iterdir()]
+    snapshots = [f"{_SNAPSHOTS}/{path.name}" for path in (source / _SNAPSHOTS).iterdir()]
     for database in source.glob("*/*.db"):
         write_private(store / database.relative_to(source), _at_rest(database))
     linking = await asyncio.to_thread(
         subprocess.run,
-        ["cp", "--archive", "--link", "--parents", _CONTENT, *snapshots, store],
+        ["cp", "--archive", "--link", "--parents", _CONTENT, *snapshots, str(store)],
         cwd=source,
         env={"PATH": os.environ["PATH"], "LC_ALL": "C"},
         capture_output=True,
