@@ -70,7 +70,7 @@ spec:
               message: nodes needs kubernetesVersion, since bundles are used as they are
             - rule: '!has(self.nodes) || !has(self.workloads)'
               message: workloads is for pods that run on the host; with nodes, none does
-            - rule: '!has(self.nodes) || !(has(self.ingress) || has(self.gateway))'
+            - rule: '!has(self.nodes) || !has(self.expose) || !(self.expose in [''Ingress'', ''Gateway''])'
               message: 'nodes cannot go with an Ingress or a Gateway: pods call the API server by its
                 IP, so there is no name to route by; use expose: LoadBalancer or NodePort'
             - rule: has(self.nodes) == has(oldSelf.nodes)

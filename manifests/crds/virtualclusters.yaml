@@ -50,6 +50,10 @@ spec:
       type: string
       jsonPath: .status.endpoint
       priority: 1
+    - name: Nodes
+      type: integer
+      jsonPath: .status.nodes.total
+      priority: 1
     - name: Requested
       type: string
       jsonPath: .spec.clusterVersionName

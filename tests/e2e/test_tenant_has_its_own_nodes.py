@@ -282,6 +282,7 @@ def test_two_workers_keep_their_pods_through_an_upgrade_a_new_ca_and_a_restore(h
             assert answers <= web_pods(tenant).keys()
     finally:
         host("delete", "clusterversion", "metal-new")
+        host("delete", "clustersnapshots", "--all")
 
 
 def test_a_nodes_credentials_open_neither_etcd_nor_another_tenant_nor_the_host(host):

@@ -23,7 +23,7 @@ def url_of(cluster):
 
 def agent_objects(trust="-", signer="-", digest="-"):
     values = {"image": "localhost/tenantry", "tunnel": "[2001:db8::1]:8132"}
-    values |= {"trust": trust, "signer": signer, "digest": digest}
+    values |= {"trust": trust, "signer": signer, "digest": digest, "restored": "", "at_once": 1}
     return Templates.packaged("nodes").render("agent.yaml.j2", values)
 
 

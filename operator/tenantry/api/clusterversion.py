@@ -198,7 +198,7 @@ class ClusterVersionSpec(Model):
             "workloads is for pods that run on the host; with nodes, none does",
         ),
         Rule(
-            "!has(self.nodes) || !(has(self.ingress) || has(self.gateway))",
+            "!has(self.nodes) || !has(self.expose) || !(self.expose in ['Ingress', 'Gateway'])",
             "nodes cannot go with an Ingress or a Gateway: pods call the API server by its IP,"
             " so there is no name to route by; use expose: LoadBalancer or NodePort",
         ),

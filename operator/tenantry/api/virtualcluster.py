@@ -326,6 +326,7 @@ class VirtualCluster(Kind):
         column("Expires", ".status.expiresAt", priority=1),
         column("ClusterNamespace", ".status.clusterNamespace", priority=1),
         column("Endpoint", ".status.endpoint", priority=1),
+        column("Nodes", ".status.nodes.total", "integer", priority=1),
         column("Requested", ".spec.clusterVersionName", priority=1),
     )
 

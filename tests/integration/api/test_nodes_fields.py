@@ -9,7 +9,7 @@ from tests.support.objects import cluster_version, virtual_cluster
     ("spec", "says"),
     [
         ({"workloads": {}}, "workloads is for pods that run on the host"),
-        ({"expose": "Ingress", "ingress": {"domain": "example.com"}}, "no name to route by"),
+        ({"expose": "Ingress"}, "no name to route by"),
         ({"kubernetesVersion": None, "etcd": {}, "apiServer": {}}, "nodes needs kubernetesVersion"),
     ],
 )

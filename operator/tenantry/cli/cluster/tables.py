@@ -22,6 +22,8 @@ _UNMET = (
     wellknown.SLEEP_POSTPONED,
     wellknown.CLAIMS_KEPT,
     wellknown.CLAIMS_LOST,
+    wellknown.NODES_NOT_READY,
+    wellknown.NODES_LACK_CA,
 )
 
 
@@ -76,6 +78,7 @@ def _tenant_row(tenant: VirtualCluster, with_namespace: bool, wide: bool) -> dic
     details = {
         "CLUSTERNAMESPACE": status.cluster_namespace or "-",
         "ENDPOINT": status.endpoint or "-",
+        "NODES": f"{status.nodes.ready}/{status.nodes.total}" if status.nodes else "-",
     }
     running = status.cluster_version.name if status.cluster_version else ""
     message = "; ".join(filter(None, (status.message, *map(status.message_of, _UNMET))))

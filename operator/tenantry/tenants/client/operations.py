@@ -40,6 +40,9 @@ class TenantOperations:
             is_current = ready and ready.observed_generation == tenant.metadata.generation
             return bool(is_current) and tenant.status.ready_reason == wellknown.ASLEEP
 
+        # Or the request would stay in its spec, and be refused for ever.
+        if (await self._tenants.get(self._name)).status.has_own_nodes:
+            raise NeedsChange("SleepRefused", "a tenant with its own nodes cannot sleep")
         patch = _annotating(wellknown.SLEEP_NOW, "true" if force else None, spec={"sleep": True})
         sleep = (await self._ask(patch, is_done, "asleep", refusal="SleepRefused")).status.sleep
         if sleep and (job := sleep.cron_job):

@@ -132,6 +132,10 @@ class Tenants:
     async def delete(self, tenant: VirtualCluster, patience: float | None) -> None:
         key, uid = tenant.key, tenant.metadata.uid
         await self.client.delete(VIRTUAL_CLUSTERS, key, uid=uid)
+        if (nodes := tenant.status.nodes) and nodes.total:
+            self.say(
+                "warning: the pods on its own nodes run on until you run `kubeadm reset` there"
+            )
         if patience is not None:
             await self.follow(
                 VirtualCluster, key, lambda t: not t or t.metadata.uid != uid, patience, "gone"

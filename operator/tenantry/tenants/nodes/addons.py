@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 from ipaddress import IPv4Address
@@ -36,34 +37,48 @@ def trust_of(build: DesiredPlane) -> dict[str, str]:
     return {"trust": trust, "signer": signer, "digest": digest([trust, signer])}
 
 
-def parts(build: DesiredPlane, api_addresses: list[IPv4Address] | None) -> dict[str, Object | None]:
+def api_digest(tenant: Tenant) -> str:
+    """It changes when kube-proxy and CoreDNS have to start again to keep up with the API server."""
+    return digest([tenant.build.layout.url, trust_of(tenant.build)["signer"], _restored(tenant)])
+
+
+def at_once(nodes: Collection[Object]) -> int:
+    """How many of a DaemonSet's pods may be away. Those of nodes that are down count too."""
+    down = sum(not node["ready"] for node in nodes)
+    return down + max(1, (len(nodes) - down) // 4)
+
+
+def parts(
+    tenant: Tenant, api_addresses: list[IPv4Address] | None, nodes: Collection[Object]
+) -> dict[str, Object | None]:
     """From the name of each template to its values, or to None if it is not wanted.
 
     While the API server's addresses are not known, the endpoints stay as they are.
     """
-    plane, layout, trust = build.plane, build.layout, trust_of(build)
+    plane, layout, trust = tenant.build.plane, tenant.build.layout, trust_of(tenant.build)
     wanted = plane.version.nodes or Nodes()
     authorities = base64.b64encode(trust["trust"].encode()).decode()
     common = {"plane": plane, "layout": layout, "dns_address": str(layout.primary_range[10])}
     cluster = {"server": layout.url, "certificate-authority-data": authorities}
-    client = common | {"api_digest": digest([layout.url, trust["signer"]])}
+    client, rolling = common | {"api_digest": api_digest(tenant)}, {"at_once": at_once(nodes)}
     # The API server takes no loopback address as an endpoint.
     addresses = [str(address) for address in api_addresses or [] if not address.is_loopback]
     endpoints = {"addresses": addresses, "port": URL(layout.url).port}
     image = plane.version.images.get("agent") or layout.helper_image
+    agent = {"image": image, "tunnel": layout.tunnel_address, "restored": _restored(tenant)}
     return {
         "join": common | {"cluster": cluster, "endpoint": host_and_port(layout.url)},
         **({"api-endpoints": endpoints} if addresses else {}),
-        "agent": trust | {"image": image, "tunnel": layout.tunnel_address} if image else None,
-        "kube-proxy": client if wanted.kube_proxy else None,
+        "agent": {**trust, **agent, **rolling} if image else None,
+        "kube-proxy": client | rolling if wanted.kube_proxy else None,
         "coredns": client | {"dns_image": DNS_IMAGE} if wanted.core_dns else None,
     }
 
 
-async def apply(tenant: Tenant, target: Target, api_addresses: list[IPv4Address] | None) -> None:
+async def apply(tenant: Tenant, target: Target, wanted: dict[str, Object | None]) -> None:
     """Each part has its turn, and then the first failure is raised."""
     owned, failures = await _open(tenant, target), []
-    for part, values in parts(tenant.build, api_addresses).items():
+    for part, values in wanted.items():
         try:
             await (_apply(tenant, owned, part, values) if values else owned.prune(part))
         except Problem as problem:
@@ -81,7 +96,6 @@ async def forget(tenant: Tenant) -> None:
 
 async def _apply(tenant: Tenant, owned: OwnedObjects, part: str, values: Object) -> None:
     plane, layout = tenant.build.plane, tenant.build.layout
-    # A newer operator changes no add-on but its agent, until the tenant is upgraded.
     inputs = {name: value for name, value in values.items() if name not in ("plane", "layout")}
     revision = digest([inputs, tenant.version.spec, layout.service_cidr, plane.pod_range])
     if await owned.is_current(part, revision):
@@ -93,6 +107,11 @@ async def _apply(tenant: Tenant, owned: OwnedObjects, part: str, values: Object)
             raise NotYet("Starting", f"ConfigMap {_PODS_TRUST} lacks the new CA", retry_in=1)
     render = partial(Templates.packaged("nodes").render, f"{part}.yaml.j2", values)
     await owned.apply(part, await asyncio.to_thread(render), revision=revision)
+
+
+def _restored(tenant: Tenant) -> str:
+    """Such a tenant never sleeps, so only a restore wakes it."""
+    return tenant.status.woke_at or ""
 
 
 async def _open(tenant: Tenant, target: Target) -> OwnedObjects:

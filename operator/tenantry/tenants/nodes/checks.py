@@ -10,18 +10,20 @@ from tenantry.kube.problems import NeedsChange
 from tenantry.tenants.runtime.versions import release_of
 
 _MINORS_BEHIND = 3
+_START_AGAIN = "delete the tenant, and create it with another range"
 
 
 def check_ranges(service_cidr: str, pod_cidr: str, api_addresses: Iterable[IPv4Address]) -> None:
     services, pods = ip_network(service_cidr), ip_network(pod_cidr)
     if services.overlaps(pods):
-        raise NeedsChange("Invalid", f"the serviceCidr {services} overlaps the podCidr {pods}")
+        message = f"the serviceCidr {services} overlaps the podCidr {pods}; {_START_AGAIN}"
+        raise NeedsChange("Invalid", message)
     for address in api_addresses:
         for field, network in (("serviceCidr", services), ("podCidr", pods)):
             if address in network:
                 message = (
                     f"the {field} {network} holds the API server's address {address}, which nodes"
-                    " could then not reach; create the tenant again with another range"
+                    f" could then not reach; {_START_AGAIN}"
                 )
                 raise NeedsChange("Invalid", message)
 

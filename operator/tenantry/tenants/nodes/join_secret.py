@@ -10,10 +10,10 @@ from tenantry.kube.kinds import SECRETS
 from tenantry.kube.objects import Key, encode_data, secret_data
 from tenantry.kube.problems import Problem
 from tenantry.kube.rest.client import Client
-from tenantry.tenants.nodes.tokens import ALL_TOKENS, Discovery, Token
+from tenantry.tenants.nodes.tokens import ALL_TOKENS, MADE_BY, Discovery, Token
 from tenantry.tenants.runtime.tenant import Tenant
 
-_PART, _MADE_BY = "join secret", "join-secret"
+_PART, _MAKER = "join secret", "join-secret"
 _BEARER = re.compile(rb"([a-z0-9]{6})\.([a-z0-9]{16})")
 
 
@@ -22,7 +22,7 @@ async def keep(tenant: Tenant, cluster: Client) -> None:
     owned = await tenant.own_objects() or tenant.build.owned
     if (wanted := tenant.spec.join_secret) is None:
         if owned.inventory.having(_PART):
-            ours = replace(ALL_TOKENS, labels=f"tenantry.dev/made-by={_MADE_BY}")
+            ours = replace(ALL_TOKENS, labels=f"{MADE_BY}={_MAKER}")
             for live in await cluster.list(ours):
                 await cluster.delete_object(SECRETS, live)
             await owned.prune(_PART)
@@ -36,7 +36,7 @@ async def keep(tenant: Tenant, cluster: Client) -> None:
     left, created = await _seconds_left(cluster, token) if token else 0, None
     if token is None or not lifetime / 2 < left <= lifetime:
         token, left = Token.new(), lifetime
-        manifest = token.manifest(now() + timedelta(seconds=lifetime), _MADE_BY)
+        manifest = token.manifest(now() + timedelta(seconds=lifetime), _MAKER)
         created = await cluster.create(SECRETS, manifest)
     admin = tenant.build.credentials.admin_kubeconfig(name="tenant", server=tenant.build.layout.url)
     discovery = Discovery.of(admin)

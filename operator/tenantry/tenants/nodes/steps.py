@@ -4,27 +4,38 @@ import asyncio
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from ipaddress import IPv4Address
 
 from yarl import URL
 
 from tenantry.api.clusterversion import ClusterVersionSpec
 from tenantry.api.virtualcluster import NodeCounts
-from tenantry.api.wellknown import NODES_LACK_CA
+from tenantry.api.wellknown import NODES_LACK_CA, NODES_NOT_READY
 from tenantry.controller.problems import is_stale_write
 from tenantry.controller.requeue import requeue_after
-from tenantry.controlplane.credentials import SERVING
+from tenantry.controlplane.credentials import ROOT_CA, SERVING
+from tenantry.controlplane.spec import Rotation
+from tenantry.kube import clock
 from tenantry.kube.conditions import first_few, printable
+from tenantry.kube.durations import timestamp
+from tenantry.kube.kinds import SECRETS
+from tenantry.kube.objects import Object, only
 from tenantry.kube.problems import NeedsChange, NotYet, Problem, Transient
+from tenantry.kube.rest.client import Client
 from tenantry.pki.certificates import KeyPair, hosts_of
-from tenantry.tenants.nodes import addons, checks, join_secret, joined
+from tenantry.tenants.nodes import addons, checks, health, join_secret, joined
 from tenantry.tenants.nodes.serving import Reserved, host_of
 from tenantry.tenants.nodes.summary import list_nodes
+from tenantry.tenants.nodes.tokens import ALL_TOKENS, MADE_BY
 from tenantry.tenants.nodes.watch import NodeWatches, Watched
 from tenantry.tenants.runtime.tenant import StatusPatch, Tenant
 
 _ADD_ONS_FAILING = "AddOnsFailing"
-_RESOLVE_SECONDS, _RETRY_SECONDS = 60, 10
+_ADD_ONS_DOWN = "AddOnsDown"
+_RESOLVE_SECONDS, _RETRY_SECONDS, _POD_SECONDS = 60, 10, 3
+# Pods that are only starting on a new node are no news.
+_STARTING_SECONDS = 45
 
 
 async def check_spec(tenant: Tenant) -> None:
@@ -45,8 +56,12 @@ async def serve(tenant: Tenant) -> None:
     with _warning(tenant, _ADD_ONS_FAILING):
         addresses = await _api_addresses(tenant)
     watched = await tenant.context.shared(NodeWatches).of(tenant, _reserved(tenant, addresses))
+    parts = addons.parts(tenant, addresses, watched.nodes.objects.values())
     with _warning(tenant, _ADD_ONS_FAILING):
-        await addons.apply(tenant, watched.target, addresses)
+        await addons.apply(tenant, watched.target, parts)
+        await _check_health(tenant, watched, [part for part, values in parts.items() if values])
+    if tenant.build.plane.ca_rotation == Rotation.FINISH and not _has_rotated(tenant):
+        await _end_earlier_tokens(tenant, watched.target.client)
     with _warning(tenant, "JoinSecretFailing"):
         await join_secret.keep(tenant, watched.target.client)
     with _warning(tenant, "NodesNotRecorded"):
@@ -59,14 +74,16 @@ async def have_new_ca(tenant: Tenant) -> bool:
     wanted = addons.trust_of(tenant.build)["digest"]
     async with tenant.planes.connect(tenant.build) as cluster:
         nodes = await list_nodes(cluster.client)
+        pods = await health.outdated_pods(cluster.client, addons.api_digest(tenant))
+    waits = "the rotation goes on by itself once the new CA has reached"
     if missing := sorted(node["name"] for node in nodes if node["trust"] != wanted):
-        tenant.warnings[NODES_LACK_CA] = (
-            f"the old CA stays until every node has the new one; waiting for {first_few(missing)}."
-            " See the log of its pod tenantry-agent, or delete a Node that is gone"
-        )
-    elif tenant.has_failed_addon:  # kube-proxy and CoreDNS would be shut out.
-        requeue_after(1)
-    return not missing and not tenant.has_failed_addon
+        advice = "see the log of the node's pod tenantry-agent, or delete a Node that is gone"
+        tenant.warnings[NODES_LACK_CA] = f"{waits} {first_few(missing)}; {advice}"
+    elif pods:
+        message = f"{waits} kube-proxy and CoreDNS; not yet replaced: {first_few(pods)}"
+        tenant.warnings[NODES_LACK_CA] = message
+        requeue_after(_POD_SECONDS)
+    return not (missing or pods or tenant.has_failed_addon)
 
 
 async def check_upgrade(tenant: Tenant, new: ClusterVersionSpec) -> None:
@@ -84,6 +101,34 @@ async def forget(tenant: Tenant) -> None:
     await joined.forget(tenant)
 
 
+async def _check_health(tenant: Tenant, watched: Watched, parts: list[str]) -> None:
+    ready = sum(node["ready"] for node in watched.nodes.objects.values())
+    found = await health.shortfalls(watched.target.client, parts, ready) if ready else []
+    watched.short_since = (watched.short_since or clock.monotonic()) if found else None
+    if watched.short_since:
+        left = watched.short_since + _STARTING_SECONDS - clock.monotonic()
+        if left <= 0 or tenant.status.condition(_ADD_ONS_DOWN):
+            tenant.warnings[_ADD_ONS_DOWN] = f"with {ready} Ready nodes, {'; '.join(found)}"
+        requeue_after(left if left > 0 else _RETRY_SECONDS)
+
+
+def _has_rotated(tenant: Tenant) -> bool:
+    return bool(tenant.status.ca_rotation and tenant.status.ca_rotation.finished_at)
+
+
+async def _end_earlier_tokens(tenant: Tenant, cluster: Client) -> None:
+    """A new CA is the remedy for a leak, and a token would still get a certificate from it."""
+    since = timestamp(KeyPair.from_data(tenant.build.secrets[ROOT_CA]).issued)
+
+    def if_earlier(secret: Object) -> Object | None:
+        metadata = only(secret["metadata"], "namespace", "name", "uid", "creationTimestamp")
+        return {"metadata": metadata} if metadata["creationTimestamp"] <= since else None
+
+    ours = replace(ALL_TOKENS, labels=MADE_BY, identity_only=False, metadata_only=True)
+    for token in await cluster.list(ours, trim=if_earlier):
+        await cluster.delete_object(SECRETS, token)
+
+
 def _report(tenant: Tenant, watched: Watched) -> None:
     nodes = sorted(watched.nodes.objects.values(), key=lambda node: node["name"])
     down = [node for node in nodes if not node["ready"]]
@@ -92,7 +137,7 @@ def _report(tenant: Tenant, watched: Watched) -> None:
     if down:
         cause = f"; {down[0]['name']} says: {printable(down[0]['why'])}" * bool(down[0]["why"])
         names = first_few([node["name"] for node in down])
-        tenant.warnings["NodesNotReady"] = f"not Ready: {names}{cause}"
+        tenant.warnings[NODES_NOT_READY] = f"not Ready: {names}{cause}"
     if refusals := sorted(watched.refusals().items()):
         names, cause = first_few([name for name, _ in refusals]), printable(refusals[0][1])
         message = f"logs and exec may fail on {names}, whose serving certificate was refused"

@@ -21,6 +21,7 @@ from tenantry.pki.bundles import read_bundle
 
 _TYPE = "bootstrap.kubernetes.io/token"
 ALL_TOKENS = Selection(SECRETS, "kube-system", fields=f"type={_TYPE}", identity_only=True)
+MADE_BY = "tenantry.dev/made-by"
 _GROUP = "system:bootstrappers:kubeadm:default-node-token"
 
 
@@ -46,6 +47,7 @@ class Token:
         data = {
             "token-id": self.id,
             "token-secret": self.secret,
+            "description": f"made by Tenantry's {made_by}",
             "expiration": timestamp(expires),
             "usage-bootstrap-authentication": "true",
             "usage-bootstrap-signing": "true",
@@ -53,7 +55,7 @@ class Token:
         }
         return SECRETS.new(
             self.key,
-            metadata={"labels": {"tenantry.dev/made-by": made_by}},
+            metadata={"labels": {MADE_BY: made_by}},
             type=_TYPE,
             data=encode_data({name: text.encode() for name, text in data.items()}),
         )

@@ -38,6 +38,8 @@ class Watched:
     requests: Informer
     reserved: serving.Reserved
     keeping_open: asyncio.Task[None]
+    short_since: float | None = None
+    """Since when an add-on has had too few pods."""
 
     def refusals(self) -> dict[str, str]:
         """Why the last request of each Node was denied, where it was."""

@@ -7,6 +7,7 @@ import pytest
 import yaml
 from cryptography import x509
 
+from tenantry.kube.durations import now, timestamp
 from tenantry.kube.objects import dig
 from tenantry.pki.certificates import hosts_of, is_signed_by
 from tenantry.tenants.nodes.serving import SIGNER
@@ -132,7 +133,23 @@ def test_an_edited_add_on_is_put_back(tenant):
     eventually(lambda: tenant.get("clusterrolebinding", "kubeadm:apiserver-kubelet-client"))
 
 
+def test_add_ons_that_do_not_run_on_a_ready_node_are_reported(tenant, token):
+    kubelet = Kubelet(tenant, "idle", token).register("192.0.2.20")
+
+    def is_reported():
+        beat = {"type": "Ready", "status": "True", "lastHeartbeatTime": timestamp(now())}
+        kubelet.report(conditions=[beat])
+        tenant.host.clock.advance(seconds=10)
+        return "Deployment kube-system/coredns has 0" in str(tenant.host.get("vc", tenant.name))
+
+    eventually(is_reported)
+    tenant.api.delete("node", "idle")
+    eventually(lambda: "AddOnsDown" not in str(tenant.host.get("vc", tenant.name)))
+
+
 def test_it_does_not_sleep(tenant):
+    assert "cannot sleep" in tenant.host.cli("cluster", "sleep", tenant.name).stderr
+    assert "sleep" not in tenant.host.get("vc", tenant.name)["spec"]
     tenant.host.patch("vc", tenant.name, {"spec": {"sleepAfter": "5s", "sleep": True}})
     condition(tenant.host, tenant.name, "SleepRefused", "own nodes")
     assert "sleep" not in tenant.host.wait_ready("vc", tenant.name)["status"]

@@ -49,6 +49,7 @@ def a_restore_keeps_todays_machines(tenant, token):
     assert [node["metadata"]["name"] for node in tenant.list("nodes")] == ["first", "later"]
     node = later.api.get("node", "later")
     assert (node["spec"]["podCIDR"], node["metadata"]["labels"]) == (its_range, {"gpu": "yes"})
+    assert tenant.get("configmap", "tenantry-agent", "kube-system")["data"]["restored"]
     later.claim("192.0.2.3")
     assert isinstance(later.ask_to_serve("192.0.2.3"), bytes)
 
@@ -85,16 +86,21 @@ def a_restart_of_the_operator_writes_nothing_into_the_tenant(tenant):
     assert not host.operator.metric("tenantry_applied_objects_total")
 
 
-def the_old_ca_stays_until_the_last_node_has_the_new_one(tenant, first):
+def the_old_ca_stays_until_the_last_node_has_the_new_one(tenant, first, token):
     host = tenant.host
     cli(host, "rotate-ca", "shop", "--overlap=0s", "--no-wait")
-    condition(host, "shop", "NodesLackCA", "waiting for first.")
+    condition(host, "shop", "NodesLackCA", "has reached first;")
     assert "overlapEndsAt" not in host.wait_ready("vc", "shop")["status"]["caRotation"]
+    assert "has reached first" in cli(host, "list")
+    later = new_token(tenant)
     wanted = first.api.get("configmap", "tenantry-agent", "kube-system")["data"]
     assert wanted["trust"].count("BEGIN") == 2
     first.api.patch("node", "first", {"metadata": {"annotations": {TRUST: wanted["digest"]}}})
     eventually(lambda: dig(host.get("vc", "shop"), "status", "caRotation", "finishedAt"))
     assert host.secret("trust-bundle", tenant.root)["cluster.crt"].decode() == wanted["signer"]
+    left = [secret["metadata"]["name"] for secret in host.tenant("shop").list("secrets", "-A")]
+    assert f"bootstrap-token-{later[:6]}" in left
+    assert f"bootstrap-token-{token[:6]}" not in left
 
 
 def test_nodes_stay_joined(bare, operator):
@@ -110,7 +116,7 @@ def test_nodes_stay_joined(bare, operator):
     a_restore_keeps_todays_machines(tenant, token)
     a_copy_has_none_of_them_and_lets_none_in(tenant, token, first)
     a_restart_of_the_operator_writes_nothing_into_the_tenant(tenant)
-    the_old_ca_stays_until_the_last_node_has_the_new_one(tenant, first)
+    the_old_ca_stays_until_the_last_node_has_the_new_one(tenant, first, token)
 
     obj = bare.get("vc", "shop")
     bare.api.delete("vc", "shop")

@@ -7,14 +7,16 @@ import pytest
 
 from tenantry.api.clusterversion import ClusterVersionSpec
 from tenantry.kube.problems import NeedsChange
-from tenantry.tenants.nodes import checks, joined
+from tenantry.tenants.nodes import addons, checks, joined
+from tenantry.tenants.nodes.agent import kubelet
 from tenantry.tenants.nodes.agent.delivery import TRUST_ANNOTATION
+from tenantry.tenants.nodes.agent.files import KubeletFiles
 from tenantry.tenants.nodes.summary import summarize
 
 
-def node(name, uid=None, cidr="10.113.0.0/24", kubelet="v1.33.4", labels=None, **spec):
+def node(name, uid=None, cidr="10.113.0.0/24", version="v1.33.4", labels=None, **spec):
     metadata = {"name": name, "uid": uid or name, "labels": labels or {}}
-    status = {"nodeInfo": {"kubeletVersion": kubelet}}
+    status = {"nodeInfo": {"kubeletVersion": version}}
     return summarize({"metadata": metadata, "spec": {"podCIDR": cidr, **spec}, "status": status})
 
 
@@ -55,7 +57,7 @@ def test_a_node_comes_back_with_its_own_taints_and_without_those_of_the_moment()
 
 def test_a_kubelet_cannot_make_its_summary_large():
     labels = {f"example.com/{n}": "x" * 63 for n in range(5000)} | {"kubernetes.io/os": "linux"}
-    huge = node("a", kubelet="v" * 10**6, labels=labels, providerID="p" * 10**6)
+    huge = node("a", version="v" * 10**6, labels=labels, providerID="p" * 10**6)
     assert len(json.dumps(huge)) < 1000
     assert json.loads(huge["registration"]) == {
         "labels": {"kubernetes.io/os": "linux"},
@@ -68,14 +70,28 @@ def test_the_operator_reads_the_annotation_that_the_agent_writes():
     assert summarize({"metadata": metadata})["trust"] == "digest"
 
 
+def test_a_kubelet_is_restarted_once_for_each_restore(tmp_path):
+    files = KubeletFiles(tmp_path)
+    files.restart_note.parent.mkdir(parents=True)
+    for restored, is_owed in (("", False), ("2030", True), ("2030", False), ("2029", False)):
+        kubelet.note_restore(files, restored)
+        assert files.restart_note.exists() == is_owed
+        files.restart_note.unlink(missing_ok=True)
+
+
+@pytest.mark.parametrize(("up", "down", "at_once"), [(0, 0, 1), (1, 1, 2), (12, 0, 3), (12, 5, 8)])
+def test_nodes_that_are_down_hold_up_no_rollout(up, down, at_once):
+    assert addons.at_once([{"ready": True}] * up + [{"ready": False}] * down) == at_once
+
+
 def version(release, **spec):
     return ClusterVersionSpec(kubernetesVersion=release, nodes={}, **spec)
 
 
 def test_an_upgrade_leaves_no_kubelet_more_than_three_minors_behind():
-    nodes = [node("edge", kubelet="v1.31.0+k3s1"), node("silent", kubelet="")]
+    nodes = [node("edge", version="v1.31.0+k3s1"), node("silent", version="")]
     checks.check_upgrade(version("v1.33.4"), version("v1.34.3"), nodes)
-    nodes.append(node("ancient", kubelet="v1.30.14-eks-1"))
+    nodes.append(node("ancient", version="v1.30.14-eks-1"))
     with pytest.raises(NeedsChange, match=r"from v1\.31 on.* remove ancient \(v1\.30\.14\)$"):
         checks.check_upgrade(version("v1.33.4"), version("1.34.3"), nodes)
 

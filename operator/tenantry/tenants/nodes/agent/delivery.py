@@ -36,11 +36,12 @@ class Wanted:
     trust: str
     signer: str
     digest: str
+    restored: str = ""
 
     @classmethod
     def of(cls, config_map: Object) -> "Wanted":
         data = config_map.get("data", {})
-        return cls(*(data.get(key, "") for key in ("trust", "signer", "digest")))
+        return cls(*(data.get(key, "") for key in ("trust", "signer", "digest", "restored")))
 
 
 def update_files(files: KubeletFiles, node: Object, wanted: Wanted) -> None:
@@ -75,6 +76,7 @@ def update_files(files: KubeletFiles, node: Object, wanted: Wanted) -> None:
 def deliver(files: KubeletFiles, name: str, wanted: Wanted) -> None:
     node = files.api().request("GET", _path_of(name))
     update_files(files, node, wanted)
+    kubelet.note_restore(files, wanted.restored)
     kubelet.finish_restart(files, node, wanted.signer)
     if _annotation_of(node) != wanted.digest:
         patch = {"metadata": {"annotations": {TRUST_ANNOTATION: wanted.digest}}}

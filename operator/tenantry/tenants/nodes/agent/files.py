@@ -38,6 +38,11 @@ class KubeletFiles:
         """It exists for as long as the running kubelet may not have read what we wrote."""
         return self.root / "etc/kubernetes/tenantry-restart-kubelet"
 
+    @property
+    def restore_note(self) -> Path:
+        """The time of the last restore for which the kubelet was restarted."""
+        return self.root / "etc/kubernetes/tenantry-restored"
+
     def pair(self, purpose: Purpose) -> Path:
         """A link to a file with a certificate and its key."""
         return self.root / f"var/lib/kubelet/pki/kubelet-{purpose}-current.pem"

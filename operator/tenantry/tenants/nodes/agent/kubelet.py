@@ -26,6 +26,14 @@ def note_restart(files: KubeletFiles) -> None:
     write(files.restart_note, b"")
 
 
+def note_restore(files: KubeletFiles, restored: str) -> None:
+    """A restore can take resource versions back, and then the kubelet's watches stay silent."""
+    note = files.restore_note
+    if restored > (note.read_text() if note.exists() else ""):
+        note_restart(files)
+        write(note, restored.encode())
+
+
 def finish_restart(files: KubeletFiles, node: Object, signer: str) -> None:
     """Returns once a kubelet serves that was started after the last change."""
     if not files.restart_note.exists():
