@@ -80,10 +80,12 @@ def a_restart_of_the_operator_writes_nothing_into_the_tenant(tenant):
     host, before = tenant.host, versions()
     host.kill_operators()
     host.start_usual_operator()
-    tenant.api.delete("node", "later")
-    counted(tenant, 1)
+    host.patch("vc", "shop", {"spec": {"ttl": "24h"}})
+    host.wait_ready("vc", "shop")
     assert versions() == before
     assert not host.operator.metric("tenantry_applied_objects_total")
+    tenant.api.delete("node", "later")
+    counted(tenant, 1)
 
 
 def the_old_ca_stays_until_the_last_node_has_the_new_one(tenant, first, token):
