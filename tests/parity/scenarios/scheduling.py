@@ -1,5 +1,7 @@
 """Where pods go, and how much a namespace may have."""
 
+import itertools
+
 from tenantry.kube.objects import dig
 from tests.parity.objects import (
     RESOURCES,
@@ -23,6 +25,17 @@ def unschedulable(side, name):
     stuck = ("False", "Unschedulable")
     found = side.until("pod", name, lambda p: conditions(p).get("PodScheduled") == stuck)
     return found["status"]["conditions"][0]["message"].partition(".")[0]
+
+
+def until_the_scheduler_knows(side, word):
+    """It hears of Nodes and of pods in no fixed order, so ask it with pods that fit nowhere."""
+    names = (f"probe-{number}" for number in itertools.count())
+
+    def says_so():
+        side.create(pod(name := next(names), nodeSelector={"example.com/none": "none"}))
+        return word in unschedulable(side, name)
+
+    wait(says_so)
 
 
 def the_node(side):
@@ -150,6 +163,7 @@ def a_cordoned_node_takes_no_pod(side):
     side.patch("node", node := the_node(side), {"spec": {"unschedulable": True}})
     try:
         side.until("node", node, lambda found: found["spec"].get("taints"))
+        until_the_scheduler_knows(side, "unschedulable")
         side.create(pod("web"))
         return {"why": unschedulable(side, "web")}
     finally:
@@ -162,6 +176,7 @@ def a_tainted_node_takes_no_pod(side):
     taint = {"key": "example.com/busy", "effect": "NoSchedule"}
     side.patch("node", node := the_node(side), {"spec": {"taints": [taint]}})
     try:
+        until_the_scheduler_knows(side, "taint")
         side.create(pod("web"))
         return {"why": unschedulable(side, "web")}
     finally:
