@@ -6,7 +6,7 @@ Those have a queue of their own: a node that joins should not wait for a tenant'
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 from tenantry.apply.drift import DriftWatch
 from tenantry.apply.target import Target
@@ -56,7 +56,6 @@ class NodeWatches:
     def __init__(self, context: ControllerContext) -> None:
         self._context = context
         self._watched: dict[str, Watched] = {}
-        self._queue: WorkQueue[str] | None = None
 
     async def of(self, tenant: Tenant, reserved: serving.Reserved) -> Watched:
         """It lasts until the tenant's programs are stopped."""
@@ -74,7 +73,7 @@ class NodeWatches:
         return watched
 
     def _open(self, tenant: Tenant, access: object, reserved: serving.Reserved) -> Watched:
-        root, queue = tenant.root, self._queue or self._start()
+        root, queue = tenant.root, self._queue
         cluster = self._context.shared(Clusters).connect(
             tenant.build.connection(), timeout=_TIMEOUT
         )
@@ -103,13 +102,14 @@ class NodeWatches:
         keeping_open = self._context.spawn(f"nodes of {root}", _keep_open(cluster))
         return Watched(access, target, nodes, requests, reserved, keeping_open)
 
-    def _start(self) -> WorkQueue[str]:
+    @cached_property
+    def _queue(self) -> WorkQueue[str]:
         """Not before it is needed: most operators have no such tenant."""
-        self._queue = WorkQueue()
+        queue: WorkQueue[str] = WorkQueue()
         self._context.run_queue(
-            "virtualcluster/nodes", self._queue, self._answer, everything=lambda: [*self._watched]
+            "virtualcluster/nodes", queue, self._answer, everything=lambda: [*self._watched]
         )
-        return self._queue
+        return queue
 
     def _close(self, root: str) -> None:
         if watched := self._watched.pop(root, None):
