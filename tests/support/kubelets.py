@@ -13,7 +13,8 @@ from tenantry.kube.objects import dig, encode_data
 from tenantry.pki.certificates import KeyPair
 from tenantry.pki.keys import new_key, private_pem
 from tenantry.pki.kubeconfig import build_kubeconfig
-from tenantry.tenants.nodes.serving import SIGNER, host_of
+from tenantry.tenants.nodes.serving import SIGNER
+from tenantry.tenants.nodes.tunnel.routes import canonical
 from tests.support.api import Api
 from tests.support.care import cli
 from tests.support.waiting import eventually
@@ -44,7 +45,9 @@ def signing_request(node, hosts=(), signer=SIGNER, groups=("system:nodes",)):
 def _name(host):
     if not isinstance(host, str):
         return host
-    return x509.DNSName(host) if isinstance(host_of(host), str) else x509.IPAddress(host_of(host))
+    return (
+        x509.DNSName(host) if isinstance(canonical(host), str) else x509.IPAddress(canonical(host))
+    )
 
 
 def new_token(tenant, *flags, namespace="default"):
@@ -108,7 +111,7 @@ class Kubelet:
         kinds = {True: "Hostname", False: "InternalIP"}
         self.report(
             addresses=[
-                {"type": kinds[isinstance(host_of(a), str)], "address": a} for a in addresses
+                {"type": kinds[isinstance(canonical(a), str)], "address": a} for a in addresses
             ]
         )
 

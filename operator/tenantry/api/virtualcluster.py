@@ -37,11 +37,11 @@ class Phase(StrEnum):
     ERROR = "Error"
 
 
-def _at_least(shortest: str) -> Rule:
+def _at_least(shortest: str, longest: str = "87600h") -> Rule:
     return Rule(
         "self.matches('^([0-9]{1,6}([.][0-9]+)?[hms])+$')"
-        f" && duration(self) >= duration('{shortest}') && duration(self) <= duration('87600h')",
-        f"must be a duration from {shortest} to 87600h, in h, m and s",
+        f" && duration(self) >= duration('{shortest}') && duration(self) <= duration('{longest}')",
+        f"must be a duration from {shortest} to {longest}, in h, m and s",
     )
 
 
@@ -74,11 +74,6 @@ _POD_RANGE = Rule(
     " && cidr(self).prefixLength() >= 8 && cidr(self).prefixLength() <= 24",
     "must be an IPv4 network from /8 to /24, such as 10.244.0.0/16",
 )
-_TOKEN_LIFE = Rule(
-    "self.matches('^([0-9]{1,6}([.][0-9]+)?[hms])+$')"
-    " && duration(self) >= duration('10m') && duration(self) <= duration('720h')",
-    "must be a duration from 10m to 720h, in h, m and s",
-)
 _NAME_OR_IP = Rule(
     f"isIP(self) || self.matches('^([*][.])?{_ANY_CASE_LABEL}([.]{_ANY_CASE_LABEL})*$')",
     "must be a DNS name or an IP address, with no scheme or port",
@@ -101,7 +96,7 @@ class SnapshotSchedule(Model):
 
 
 class JoinSecret(Model):
-    lifetime: Annotated[_Duration, _TOKEN_LIFE] = "2h"
+    lifetime: Annotated[_Duration, _at_least("10m", longest="720h")] = "2h"
     """How long each token works, from 10m to 720h. It is replaced after half of that. By default
     2h."""
 

@@ -1,5 +1,6 @@
 """One object for a tenant's API: its client, its discovery and its watches, which end together."""
 
+import asyncio
 from typing import Self
 
 from tenantry.controller.tasks import Tasks
@@ -17,6 +18,11 @@ class Cluster:
         self._tasks = Tasks()
         self.informers = InformerFactory(client, self._tasks.spawn, budget)
         self.informers.start()
+
+    async def keep_open(self) -> None:
+        """For a task, whose cancellation closes it."""
+        async with self:
+            await asyncio.Event().wait()
 
     async def close(self) -> None:
         await self._tasks.cancel()

@@ -111,12 +111,8 @@ class Clusters:
         cluster = self._connect_to(key, kubeconfig)
         drift = DriftWatch(cluster.informers, self._context.drift.listeners)
         target = Target(name=name, client=cluster.client, discovery=cluster.discovery, drift=drift)
-
-        async def keep_open() -> None:
-            async with cluster:
-                await asyncio.Event().wait()
-
-        return Reached(target, kubeconfig, self._context.spawn(f"watches of {name}", keep_open()))
+        keeping_open = self._context.spawn(f"watches of {name}", cluster.keep_open())
+        return Reached(target, kubeconfig, keeping_open)
 
     def _seen(self, key: Key, old: Object | None, new: Object | None) -> None:
         if old and new and old | {_OBSERVED: None} == new | {_OBSERVED: None}:

@@ -159,7 +159,7 @@ class SyncerController:
         policy = workloads_of(self._versions.objects.get(Key("", _version_of(obj))))
         if not (_is_running(obj) and status.provisioner == NATIVE and policy and root):
             return None
-        if status.has_own_nodes:  # Its ClusterVersion may have been edited since it was built.
+        if status.has_own_nodes:  # Its ClusterVersion may have been made again, without nodes.
             return None
         self._tenant_at[root] = obj.key
         self._watch_control_planes()

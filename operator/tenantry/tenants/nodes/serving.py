@@ -7,13 +7,14 @@ addresses. So being in the Node is not enough: a name must also be nobody else's
 import base64
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.x509.oid import NameOID
 
 from tenantry.kube.objects import DNS_NAME, Object
+from tenantry.tenants.nodes.tunnel.routes import canonical
 
 SIGNER = "kubernetes.io/kubelet-serving"
 _USER_PREFIX, _GROUP = "system:node:", "system:nodes"
@@ -42,15 +43,6 @@ class Reserved:
         return "is no machine's own" if is_local else None
 
 
-def host_of(text: str) -> Host:
-    """In the one form that a client would take for it, whichever way it is written."""
-    try:
-        address = ip_address(text)
-    except ValueError:
-        return text.lower().removesuffix(".")
-    return getattr(address, "ipv4_mapped", None) or address
-
-
 def node_name(request: Object) -> str | None:
     """Of the node that has made the request, as the API server has recorded."""
     user, groups = request["spec"].get("username", ""), request["spec"].get("groups") or []
@@ -76,7 +68,7 @@ def objection(
         (NameOID.ORGANIZATION_NAME, _GROUP),
     }:
         return "its subject is not the node that asks"
-    own = {host_of(entry["address"]) for entry in node["addresses"]}
+    own = {canonical(entry["address"]) for entry in node["addresses"]}
     taken = {h: n["name"] for n in others if n["name"] != node["name"] for h in _exclusive(n)}
     for host in hosts:
         if host not in own:
@@ -98,7 +90,7 @@ def _read(pem: bytes) -> tuple[set[tuple[object, object]], list[Host]]:
     are_plain = all(DNS_NAME.fullmatch(name.lower().removesuffix(".")) for name in dns)
     if not (request.is_signature_valid and are_plain and 0 < len(names) == len(dns) + len(ips)):
         raise ValueError
-    hosts = [host_of(str(name)) for name in (*dns, *ips)]
+    hosts = [canonical(str(name)) for name in (*dns, *ips)]
     return {(part.oid, part.value) for part in request.subject}, hosts
 
 
@@ -108,4 +100,4 @@ def _exclusive(node: Object) -> Iterator[Host]:
     yield node["name"]
     for entry in node["addresses"]:
         if not (has_inner and entry["type"].startswith("External")):
-            yield host_of(entry["address"])
+            yield canonical(entry["address"])

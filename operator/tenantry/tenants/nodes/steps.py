@@ -25,9 +25,10 @@ from tenantry.kube.problems import NeedsChange, NotYet, Problem, Transient
 from tenantry.kube.rest.client import Client
 from tenantry.pki.certificates import KeyPair, hosts_of
 from tenantry.tenants.nodes import addons, checks, health, join_secret, joined
-from tenantry.tenants.nodes.serving import Reserved, host_of
+from tenantry.tenants.nodes.serving import Reserved
 from tenantry.tenants.nodes.summary import list_nodes
 from tenantry.tenants.nodes.tokens import ALL_TOKENS, MADE_BY
+from tenantry.tenants.nodes.tunnel.routes import canonical
 from tenantry.tenants.nodes.watch import NodeWatches, Watched
 from tenantry.tenants.runtime.tenant import StatusPatch, Tenant
 
@@ -45,7 +46,7 @@ async def check_spec(tenant: Tenant) -> None:
             message = f"{' and '.join(given)} would need a ClusterVersion with spec.nodes"
             tenant.warnings["NoOwnNodes"] = message
     elif not plane.has_run:
-        host = host_of(URL(layout.url).raw_host or "")
+        host = canonical(URL(layout.url).raw_host or "")
         addresses = [host] if isinstance(host, IPv4Address) else []
         checks.check_ranges(layout.service_cidr, plane.pod_range, addresses)
 
@@ -147,13 +148,13 @@ def _report(tenant: Tenant, watched: Watched) -> None:
 def _reserved(tenant: Tenant, api_addresses: list[IPv4Address] | None) -> Reserved:
     build = tenant.build
     names = hosts_of(KeyPair.from_data(build.secrets[SERVING]).certificate)
-    api_server = frozenset([*map(host_of, names), *(api_addresses or [])])
+    api_server = frozenset([*map(canonical, names), *(api_addresses or [])])
     return Reserved(api_server, build.layout.primary_range, build.plane.cluster_domain)
 
 
 async def _api_addresses(tenant: Tenant) -> list[IPv4Address]:
     """For the Service `kubernetes`, which cannot lead to a name."""
-    host = host_of(URL(url := tenant.build.layout.url).raw_host or "")
+    host = canonical(URL(url := tenant.build.layout.url).raw_host or "")
     if isinstance(host, IPv4Address):
         return [host]
     if not isinstance(host, str):

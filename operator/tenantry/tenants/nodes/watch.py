@@ -4,13 +4,11 @@ Those have a queue of their own: a node that joins should not wait for a tenant'
 """
 
 import asyncio
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 from tenantry.apply.drift import DriftWatch
 from tenantry.apply.target import Target
-from tenantry.clusters.cluster import Cluster
 from tenantry.clusters.connections import Clusters
 from tenantry.controller.queue import WorkQueue
 from tenantry.controller.requeue import requeue_after
@@ -77,9 +75,10 @@ class NodeWatches:
         cluster = self._context.shared(Clusters).connect(
             tenant.build.connection(), timeout=_TIMEOUT
         )
-        changed: Callable[..., None] = partial(
-            _tell, tenant.provisioner.control_plane_changed, root
-        )
+        control_plane_changed = tenant.provisioner.control_plane_changed
+
+        def changed(*_: object) -> None:
+            control_plane_changed(root)
 
         def request_changed(_: Key, old: Object | None, new: Object | None) -> None:
             if new and new["is_pending"]:
@@ -99,7 +98,7 @@ class NodeWatches:
             discovery=cluster.discovery,
             drift=DriftWatch(cluster.informers, {owner.kind: changed}),
         )
-        keeping_open = self._context.spawn(f"nodes of {root}", _keep_open(cluster))
+        keeping_open = self._context.spawn(f"nodes of {root}", cluster.keep_open())
         return Watched(access, target, nodes, requests, reserved, keeping_open)
 
     @cached_property
@@ -156,12 +155,3 @@ def _outcome(request: Object) -> Object:
         "is_pending": bool(node) and not is_decided,
         "denial": cut(denial.get("message") or "it was denied") if denial else "",
     }
-
-
-def _tell(listener: Callable[[str], None], root: str, *_: object) -> None:
-    listener(root)
-
-
-async def _keep_open(cluster: Cluster) -> None:
-    async with cluster:
-        await asyncio.Event().wait()

@@ -7,12 +7,13 @@ from cryptography import x509
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tenantry.tenants.nodes.serving import Reserved, host_of, objection
+from tenantry.tenants.nodes.serving import Reserved, objection
+from tenantry.tenants.nodes.tunnel.routes import canonical
 from tests.support.kubelets import signing_request
 
 API_SERVER = ("kubernetes", "api.example.com", "*.apps.example.com", "198.51.100.1")
 RESERVED = Reserved(
-    frozenset(map(host_of, API_SERVER)), ip_network("10.112.0.0/16"), "cluster.local"
+    frozenset(map(canonical, API_SERVER)), ip_network("10.112.0.0/16"), "cluster.local"
 )
 
 
