@@ -19,6 +19,7 @@ from tenantry.kube.objects import Key, Object, Resource
 from tenantry.kube.rest.client import Client, Selection
 from tenantry.kube.rest.connection import Connection
 from tenantry.kube.rest.discovery import Discovery
+from tenantry.kube.rest.fence import Fence
 from tenantry.manager.available import AvailableResources
 from tenantry.manager.metrics import Metrics
 from tenantry.manager.settings import Settings
@@ -46,6 +47,7 @@ class ControllerContext:
     ) -> None:
         self.settings = settings
         self.metrics = metrics
+        self.fence = Fence()
         self.client = Client(
             connection, on_response=lambda *labels: metrics.api_requests.labels(*labels).inc()
         )
