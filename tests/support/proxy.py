@@ -3,6 +3,7 @@
 import asyncio
 import json
 import ssl
+from functools import partial
 
 import aiohttp
 from aiohttp import web
@@ -11,6 +12,24 @@ from tenantry.kube.rest.bodies import BUFFER
 from tenantry.kube.rest.connection import Connection
 
 _PASSED_ON = ("Accept", "Accept-Encoding", "Content-Type")
+
+
+class HeldRequest:
+    """It is on its way, whatever becomes of its sender, and arrives when the test says so."""
+
+    def __init__(self, is_chosen):
+        self.is_chosen = is_chosen
+        self.send = None
+        self.was_sent = asyncio.Event()
+
+    async def caught(self):
+        await asyncio.wait_for(self.was_sent.wait(), 90)
+
+    async def arrive(self):
+        """Returns the server's status code."""
+        async with self.send() as reply:
+            await reply.read()
+            return reply.status
 
 
 class FaultyProxy:
@@ -30,6 +49,17 @@ class FaultyProxy:
         self._upstream = upstream
         self._open = {}
         self._silenced = set()
+        self._to_hold = []
+
+    def hold(self, method, path):
+        """The next such request whose path ends so. Its sender never gets an answer."""
+
+        def is_chosen(request):
+            is_dry = "dryRun" in request.query
+            return request.method == method and request.path.endswith(path) and not is_dry
+
+        self._to_hold.append(HeldRequest(is_chosen))
+        return self._to_hold[-1]
 
     def silence(self, is_chosen=lambda request: True):
         """Connections that are open now stay open, and pass on nothing more."""
@@ -84,15 +114,22 @@ class FaultyProxy:
             self.throttle -= 1
             return web.Response(status=429, text="slow down", headers={"Retry-After": "0"})
         headers = {h: request.headers[h] for h in _PASSED_ON if h in request.headers}
+        send = partial(
+            self._session.request,
+            request.method,
+            self._upstream.server + request.path_qs,
+            headers=headers,
+            data=await request.read() or None,
+            # What the proxy holds would count in a test of the caller's memory.
+            read_bufsize=BUFFER,
+        )
+        if held := next((held for held in self._to_hold if held.is_chosen(request)), None):
+            self._to_hold.remove(held)
+            held.send = send
+            held.was_sent.set()
+            await asyncio.Event().wait()
         try:
-            async with self._session.request(
-                request.method,
-                self._upstream.server + request.path_qs,
-                headers=headers,
-                data=await request.read() or None,
-                # What the proxy holds would count in a test of the caller's memory.
-                read_bufsize=BUFFER,
-            ) as reply:
+            async with send() as reply:
                 self.on_reply(request)
                 if reply.ok and self.loses_reply(request):
                     return _cut(request)

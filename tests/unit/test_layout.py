@@ -1,6 +1,7 @@
 """What import-linter cannot check of the source's layout."""
 
 import ast
+import re
 from pathlib import Path
 
 import pytest
@@ -49,3 +50,18 @@ def test_each_module_says_why_it_exists(folder):
         f.name for f in folder.glob("*.py") if not ast.get_docstring(ast.parse(f.read_text()))
     ]
     assert silent == []
+
+
+@pytest.mark.parametrize(
+    ("way_out", "fenced"),
+    [
+        (r"ClientSession\(|aiohttp\.request\(|ApiClient\(", "kube/rest/connection.py"),
+        (r"import obstore|from obstore", "tenants/snapshots/store/backend.py"),
+        (r"Popen\(", "programs/processes.py"),
+    ],
+)
+def test_the_operator_has_no_way_to_write_but_those_behind_the_fence(way_out, fenced):
+    package = SOURCE / "tenantry"
+    users = {f for f in package.rglob("*.py") if re.search(way_out, f.read_text())}
+    in_operator = {str(f.relative_to(package)) for f in users if package / "dev" not in f.parents}
+    assert in_operator == {fenced}, "see kube/rest/fence.py"

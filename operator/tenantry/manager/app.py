@@ -14,7 +14,7 @@ from tenantry.kube.kinds import CRDS, NAMESPACES
 from tenantry.kube.objects import Object
 from tenantry.kube.packaged import packaged_manifests
 from tenantry.kube.problems import Problem
-from tenantry.kube.rest import connection
+from tenantry.kube.rest import connection, fence
 from tenantry.manager import initializer
 from tenantry.manager.context import ControllerContext, jitter
 from tenantry.manager.election import Election
@@ -100,6 +100,7 @@ class App:
             tasks=self._tasks,
             metrics=self._metrics,
         )
+        fence.install(context.fence)
         self._last_of_all.push_async_callback(context.last_of_all.aclose)
         self._cleanup.push_async_callback(context.client.close)
         if self.settings.leader_elect:

@@ -16,6 +16,7 @@ from pathlib import Path
 import psutil
 
 from tenantry.kube.conditions import without_time
+from tenantry.kube.rest import fence
 
 _HOME = "_TENANTRY_FOLDER"
 _NAME = "_TENANTRY_PROGRAM"
@@ -60,6 +61,7 @@ def start(
     env: Mapping[str, str] | None = None,
 ) -> Process:
     """`group` lets processes be found together although their folders lie apart."""
+    fence.check()
     log = log_path(folder, name)
     log.parent.mkdir(exist_ok=True)
     if log.exists():
@@ -101,6 +103,7 @@ async def stop(processes: Iterable[Process], *, grace: float) -> None:
     left = list(processes)
     for signal, patience in ((psutil.Process.terminate, grace), (psutil.Process.kill, 30)):
         for process in left:
+            fence.check()
             with suppress(psutil.NoSuchProcess):
                 signal(process.handle)
         deadline = time.monotonic() + patience

@@ -18,6 +18,7 @@ from tenantry.kube.rest import replies
 from tenantry.kube.rest.bodies import BUFFER, BodyReader
 from tenantry.kube.rest.connection import Connection
 from tenantry.kube.rest.failures import cause_of, pause_before_retry, refusal_of
+from tenantry.kube.rest.fence import FencedBody, LeaseLost
 from tenantry.kube.rest.replies import Items, Lines
 
 FIELD_MANAGER = "tenantry"
@@ -205,7 +206,7 @@ class Client:
         timeout = aiohttp.ClientTimeout(connect=self._timeout, sock_read=silence or self._timeout)
         options: Object = {
             "params": params,
-            "json": body,
+            "body": body,
             "headers": {"Accept": accept},
             "timeout": timeout,
         }
@@ -256,7 +257,7 @@ class Client:
             "gracePeriodSeconds": grace,
         }
         try:
-            await self._drain("DELETE", resource.path(key), json=options)
+            await self._drain("DELETE", resource.path(key), body=options)
         except ApiError as error:
             if error.code == HTTPStatus.CONFLICT:
                 # Usually the UID did not match, but the code alone does not say so.
@@ -289,7 +290,7 @@ class Client:
             method,
             path,
             params={**manager, **(params or {})},
-            data=None if body is None else json_for_go(body),
+            body=body,
             headers={"Accept": accept, "Content-Type": content_type},
             timeout=aiohttp.ClientTimeout(total=self._timeout),
         ) as response:
@@ -305,13 +306,23 @@ class Client:
 
     @asynccontextmanager
     async def _open(
-        self, method: str, path: str, *, attempts: int = _ATTEMPTS, **options: Any
+        self,
+        method: str,
+        path: str,
+        *,
+        body: Object | Sequence[Object] | None = None,
+        attempts: int = _ATTEMPTS,
+        **options: Any,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         server = self.connection.server
         # A few compressed bytes can stand for any number.
         plain = {"Accept-Encoding": "identity"}
         options["headers"] = {**options.get("headers", {}), **self._identity, **plain}
         options |= {"auto_decompress": False, "read_bufsize": BUFFER}
+        if body is not None:
+            is_dry = "dryRun" in (options.get("params") or {})
+            payload = aiohttp.BytesPayload if is_dry else FencedBody
+            options["data"] = payload(json_for_go(body), content_type=_JSON)
         try:
             if self._session.closed:
                 raise aiohttp.ClientConnectionError
@@ -332,6 +343,8 @@ class Client:
                         raise refusal_of(response.status, await self._bodies.status_of(response))
                 await asyncio.sleep(pause)
         except (aiohttp.ClientError, TimeoutError) as error:
+            if isinstance(error.__cause__, LeaseLost):
+                raise error.__cause__ from None
             self._on_response(method, 0)
             raise Unreachable(f"cannot reach {server}: {cause_of(error)}") from error
 

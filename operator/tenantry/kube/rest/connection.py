@@ -9,6 +9,7 @@ from functools import cache, partial
 from http import HTTPStatus
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import aiohttp
@@ -16,10 +17,11 @@ from yarl import URL
 
 from tenantry.kube.objects import Object, encode_data, json_for_go
 from tenantry.kube.problems import NeedsChange, Unreachable
+from tenantry.kube.rest import fence
 from tenantry.kube.rest import kubeconfig as kubeconfigs
 from tenantry.kube.rest.credentials import Credentials, authorization, credentials_of
 from tenantry.kube.rest.kubeconfig import Entries
-from tenantry.kube.rest.tls import KEY_PAIR, SmallBufferConnector, present, tls_context
+from tenantry.kube.rest.tls import KEY_PAIR, present, shrink_buffer, tls_context
 
 _POD_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _INLINE_FIELDS = {
@@ -32,6 +34,22 @@ Headers = tuple[tuple[str, str], ...]
 
 class NoCredentials(aiohttp.ClientConnectionError):
     """They could not be renewed. Like a lost connection, that is worth another try."""
+
+
+class _Connector(aiohttp.TCPConnector):
+    async def connect(
+        self, req: aiohttp.ClientRequest, *args: Any, **kwargs: Any
+    ) -> aiohttp.connector.Connection:
+        """aiohttp calls this for each try of each request."""
+        connection = await super().connect(req, *args, **kwargs)
+        shrink_buffer(connection.transport)
+        try:
+            if fence.is_write(req):
+                fence.check()
+        except fence.LeaseLost:
+            connection.release()
+            raise
+        return connection
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,9 +70,7 @@ class Connection:
         plain = {"Accept-Encoding": "identity"} if "disable-compression" in self.cluster else {}
         return aiohttp.ClientSession(
             # A connection that is kept would go on with the certificate that it began with.
-            connector=SmallBufferConnector(
-                ssl=self.tls, limit=0, force_close=self.renews_certificate
-            ),
+            connector=_Connector(ssl=self.tls, limit=0, force_close=self.renews_certificate),
             headers={"User-Agent": _user_agent(), **plain},
             proxy=self.proxy,
             middlewares=[*middlewares, self._sign],

@@ -4,10 +4,6 @@ import base64
 import re
 import ssl
 import tempfile
-from typing import Any
-
-import aiohttp
-from aiohttp.connector import Connection
 
 from tenantry.kube.objects import Object
 
@@ -25,13 +21,6 @@ def shrink_buffer(transport: object) -> None:
     if tls and tls.max_size > _BUFFER_BYTES:
         tls.max_size, tls._ssl_buffer = _BUFFER_BYTES, bytearray(_BUFFER_BYTES)
         tls._ssl_buffer_view = memoryview(tls._ssl_buffer)
-
-
-class SmallBufferConnector(aiohttp.TCPConnector):
-    async def connect(self, *args: Any, **kwargs: Any) -> Connection:
-        connection = await super().connect(*args, **kwargs)
-        shrink_buffer(connection.transport)
-        return connection
 
 
 def tls_context(cluster: Object, user: Object) -> ssl.SSLContext:

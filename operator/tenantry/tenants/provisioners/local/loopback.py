@@ -16,7 +16,7 @@ from tenantry.controlplane.flags import Flags, files_digest, files_named_by, ren
 from tenantry.controlplane.spec import Secrets
 from tenantry.kube.objects import digest
 from tenantry.kube.problems import NeedsChange, NotYet, Transient
-from tenantry.kube.rest import connection
+from tenantry.kube.rest import connection, fence
 from tenantry.kube.rest.client import Client
 from tenantry.programs import packages
 from tenantry.programs.files import write_private
@@ -102,6 +102,7 @@ class LoopbackPlane:
     async def remove(self) -> None:
         await self.stop()
         if self.folder.exists():
+            fence.check()
             await asyncio.to_thread(shutil.rmtree, self.folder)
 
     @property

@@ -9,6 +9,7 @@ from datetime import datetime
 from tenantry.api.clusterversion import ClusterVersionSpec
 from tenantry.controlplane.components import API_SERVER, ETCD
 from tenantry.kube.problems import NeedsChange
+from tenantry.kube.rest import fence
 from tenantry.programs import packages
 from tenantry.programs.ports import LOOPBACK
 from tenantry.programs.tools import ToolFailed, run_tool
@@ -65,15 +66,18 @@ class LocalOperations:
         processes = await self._plane_at(build.plane.root)
         flags = processes.flags(build.plane, build.layout)[ETCD]
         scratch = processes.folder / "restore"
+        fence.check()
         await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
         scratch.mkdir(mode=0o700)
         with (scratch / "db").open("wb") as file:
             async for chunk in database():
                 await asyncio.to_thread(file.write, chunk)
+        fence.check()
         await asyncio.to_thread(shutil.rmtree, processes.folder / "etcd", ignore_errors=True)
         chosen = {name: flags[name] for name in (*RESTORE_FLAGS, "data-dir")}
         etcdctl = packages.ETCD.bin / "etcdctl"
         argv = [str(etcdctl), "snapshot", "restore", str(scratch / "db"), *command_line(chosen)]
+        fence.check()
         await run_tool(argv, env={}, timeout=_RESTORE_SECONDS, max_memory=_RESTORE_MEMORY)
         await asyncio.to_thread(shutil.rmtree, scratch)
 

@@ -14,6 +14,7 @@ from yarl import URL
 
 from tenantry.kube.durations import now
 from tenantry.kube.problems import NeedsChange, Transient
+from tenantry.kube.rest import fence
 from tenantry.manager.context import ControllerContext
 from tenantry.manager.settings import Settings
 
@@ -89,7 +90,7 @@ class SnapshotStore:
                 yield bytes(chunk)
 
     async def put(self, path: str, content: bytes) -> None:
-        with self._using(path) as store:
+        with self._writing(path) as store:
             await store.put_async(path, content, use_multipart=False)
         await self._flush(path)
 
@@ -98,7 +99,7 @@ class SnapshotStore:
         from obstore.exceptions import BaseError
 
         # A store that is out of order fails the caller's next request.
-        with self._using(path) as store:
+        with self._writing(path) as store:
             try:
                 await store.put_async(path, content, mode="create")
             except (BaseError, NotImplementedError):
@@ -118,14 +119,16 @@ class SnapshotStore:
             yield bytes(start)
             start.clear()
             async for chunk in rest:
+                fence.check()
                 yield chunk
+            fence.check()  # What follows makes it a file.
 
-        with self._using(path) as store:
+        with self._writing(path) as store:
             await store.put_async(path, whole(), max_concurrency=2)
         return await self._flush(path)
 
     async def delete(self, path: str) -> None:
-        with suppress(FileNotFoundError), self._using(path) as store:
+        with suppress(FileNotFoundError), self._writing(path) as store:
             await store.delete_async(path)
 
     async def remove_unfinished(self, path: str | None = None) -> None:
@@ -152,6 +155,12 @@ class SnapshotStore:
                 if self._folder or path in await self.files(path.rpartition("/")[0]):
                     raise
                 raise FileNotFoundError(path) from None
+
+    @contextmanager
+    def _writing(self, path: str) -> Iterator[Any]:
+        with self._using(path) as store:
+            fence.check()
+            yield store
 
     @contextmanager
     def _using(self, path: str) -> Iterator[Any]:
@@ -188,6 +197,7 @@ def _remove_unfinished(folder: Path, patterns: list[str], before: float) -> None
         for file in folder.glob(f"{pattern}#*"):
             with suppress(FileNotFoundError):
                 if file.name.rpartition("#")[2].isdecimal() and file.stat().st_mtime < before:
+                    fence.check()
                     file.unlink()
 
 
