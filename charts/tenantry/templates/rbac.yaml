@@ -217,7 +217,7 @@ metadata:
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, create, update]
+    verbs: [get, list, watch, create, update, patch]
   {{- if $snapshots }}
   # The key of the snapshots, and administrators' consents to hand them over.
   - apiGroups: [""]

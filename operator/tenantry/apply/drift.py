@@ -5,9 +5,9 @@ from functools import partial
 
 from tenantry.apply.autoscalers import Autoscalers
 from tenantry.apply.objects.health import has_health
-from tenantry.apply.objects.ownership import OWNER_LABEL, summarize
+from tenantry.apply.objects.ownership import OWNER_ANNOTATION, OWNER_LABEL, summarize
 from tenantry.kube.cache.informer import Informer, InformerFactory
-from tenantry.kube.objects import Key, Object, Resource
+from tenantry.kube.objects import Key, Object, Resource, dig
 from tenantry.kube.rest.client import Selection
 
 # From an owner's kind to who wants the keys of such owners.
@@ -23,6 +23,7 @@ class DriftWatch:
         self._factory = informers
         self._informers: dict[Resource, Informer] = {}
         self._followed: set[tuple[str, str]] = set()
+        self._shared: dict[str, Callable[[Key], bool]] = {}
         self._held_back: dict[tuple[Resource, Key], list[_Change]] = {}
         """For each object that we are creating, what the watch has shown of it meanwhile."""
 
@@ -34,6 +35,18 @@ class DriftWatch:
         """From now on, such owners hear of any change to such an object of theirs."""
         self._followed.add((owner_kind, kind))
 
+    def share(self, owner_kind: str, holds: Callable[[Key], bool]) -> None:
+        """From now on, such an owner's objects are kept only if this replica `holds` the owner."""
+        self._shared[owner_kind] = holds
+
+    def start_over(self) -> None:
+        for informer in self._informers.values():
+            informer.start_over()
+
+    async def relisted(self) -> None:
+        for informer in list(self._informers.values()):
+            await informer.relisted()
+
     async def last_seen(self, resource: Resource, key: Key) -> Object | None:
         """The object's summary. It may be old, but then an event is on its way."""
         if resource not in self._informers:
@@ -41,7 +54,9 @@ class DriftWatch:
                 resource, labels=OWNER_LABEL, metadata_only=not has_health(resource)
             )
             trim = partial(self._summarize, resource.kind)
-            self._informers[resource] = self._factory.informer(selection, trim=trim)
+            self._informers[resource] = self._factory.informer(
+                selection, trim=trim, keeps=self._is_held
+            )
             self._informers[resource].subscribe(partial(self._changed, resource))
         informer = self._informers[resource]
         await informer.wait_synced()
@@ -83,6 +98,10 @@ class DriftWatch:
         if not changes and resource in self._informers:
             self._informers[resource].objects.setdefault(key, created)
         return live
+
+    def _is_held(self, obj: Object) -> bool:
+        kind, *key = dig(obj, "metadata", "annotations", OWNER_ANNOTATION, default="").split("/")
+        return kind not in self._shared or len(key) != 2 or self._shared[kind](Key(*key))
 
     def _summarize(self, kind: str, obj: Object) -> Object:
         summary = summarize(obj)

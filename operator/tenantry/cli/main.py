@@ -66,6 +66,9 @@ def status(
     namespace: Annotated[
         str | None, typer.Option("--namespace", "-n", help="Only the objects in this namespace.")
     ] = None,
+    by_replica: Annotated[
+        bool, typer.Option("--by-replica", help="List which replica has each tenant and instance.")
+    ] = False,
     operator_namespace: OperatorNamespace = OPERATOR_NAMESPACE,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -77,7 +80,9 @@ def status(
     from tenantry.cli.status.report import print_status
 
     try:
-        verdict = asyncio.run(print_status(namespace, operator_namespace, kubeconfig, context))
+        verdict = asyncio.run(
+            print_status(namespace, operator_namespace, kubeconfig, context, by_replica=by_replica)
+        )
     except Problem as problem:
         _fail(str(problem), 2)
     raise typer.Exit(verdict)

@@ -11,15 +11,15 @@ from tenantry.api.lock import LOCKS
 from tenantry.controller.problems import as_problem
 from tenantry.controller.tasks import Tasks
 from tenantry.kube.kinds import CRDS, NAMESPACES
-from tenantry.kube.objects import Object
+from tenantry.kube.objects import Object, Resource, digest
 from tenantry.kube.packaged import packaged_manifests
 from tenantry.kube.problems import Problem
 from tenantry.kube.rest import connection, fence
 from tenantry.manager import initializer
 from tenantry.manager.context import ControllerContext, jitter
-from tenantry.manager.election import Election
 from tenantry.manager.http import Endpoints
 from tenantry.manager.initializer import CRDWaiter, Step, run_steps
+from tenantry.manager.membership import Membership
 from tenantry.manager.metrics import Metrics
 from tenantry.manager.registry import enabled_controllers
 from tenantry.manager.settings import Settings
@@ -47,10 +47,9 @@ class App:
         self._last_of_all = AsyncExitStack()
         self._started: set[str] = set()
         self._ready = False
-        self._leads = not settings.leader_elect
         self._version = version("tenantry")
         self._awaited: dict[str, str] = {}
-        self._election: Election | None = None
+        self._membership: Membership | None = None
         self.required_kinds = {LOCKS, *(r for c in self.controllers.values() for r in c.requires)}
         packaged = {crd["metadata"]["name"]: crd for crd in packaged_manifests("crds")}
         self._own_kinds = {r for r in self.required_kinds if r.qualified_name in packaged}
@@ -58,7 +57,7 @@ class App:
         self._draining = {r.qualified_name for c in self.controllers.values() for r in c.drains}
 
     async def run(self) -> None:
-        """Returns when the operator is up, or stands by. It then runs until `stop`."""
+        """Returns when the operator is up, or waits for a leader. It then runs until `stop`."""
         try:
             self._cleanup.enter_context(holding_temporary_files())
             await self._serve_http()
@@ -68,10 +67,7 @@ class App:
                 presence.announcing(server, self._describe_self)
             )
             await run_steps(self.context.client, self._steps_of_every_replica())
-            if self._election:
-                self._tasks.spawn("election", _or_exit(self._stand_by(self._election)))
-            else:
-                await self._lead()
+            await (self._join(self._membership) if self._membership else self._work_alone())
         except BaseException:
             await self.stop()
             raise
@@ -104,8 +100,9 @@ class App:
         self._last_of_all.push_async_callback(context.last_of_all.aclose)
         self._cleanup.push_async_callback(context.client.close)
         if self.settings.leader_elect:
-            self._election = Election(context.client, self.settings, self._describe_self)
-            self._cleanup.push_async_callback(self._election.resign)
+            profile = digest([self._version, self.settings.that_replicas_share])
+            self._membership = Membership(context, profile, self._describe_self)
+            self._cleanup.push_async_callback(self._membership.leave)
         self._cleanup.push_async_callback(context.cleanup.aclose)
         self._cleanup.push_async_callback(self._tasks.cancel)
         self._cleanup.callback(context.stop.set)
@@ -136,31 +133,67 @@ class App:
             ),
         ]
 
-    async def _stand_by(self, election: Election) -> None:
-        await election.win()
-        self._leads = True
-        self._tasks.spawn("lease", _or_exit(election.hold()))
-        await self._lead()
+    async def _work_alone(self) -> None:
+        await self._initialize()
+        self.context.spawn("discovery", self.context.available_resources.follow())
+        await self._start_as_the_leader()
 
-    async def _lead(self) -> None:
+    async def _join(self, membership: Membership) -> None:
+        context = self.context
+        shared = [name for name, found in self.controllers.items() if found.on_every_replica]
+        is_up = asyncio.Event()
+
+        async def serve() -> None:
+            with context.starting():
+                for name in shared:
+                    await self._start(name)
+            is_up.set()
+            await membership.serve()
+
+        async def lead() -> None:
+            await membership.elected.wait()
+            await self._initialize()
+            membership.initialized()
+            await context.shares.leading()
+            await self._start_as_the_leader()
+
+        context.spawn("lease", _or_exit(membership.keep()))
+        context.spawn("leader", _or_exit(lead()))
+        await context.discovery.refresh()
+        context.spawn("discovery", context.available_resources.follow())
+        self._start_informers()
+        context.spawn("shares", _or_exit(serve()))
+        # Ready should mean that it serves tenants' calls. But it may have to lead to get our CRDs.
+        if not any(map(self._absent_kinds, shared)):
+            await is_up.wait()
+
+    async def _initialize(self) -> None:
         self._metrics.leader.set(1)
         await run_steps(self.context.client, self._steps_of_the_leader())
-        await self._start_controllers()
+
+    async def _start_as_the_leader(self) -> None:
+        await self._wait_for_own_kinds()
+        with self.context.starting():
+            for name in [name for name in self.controllers if name not in self._started]:
+                if absent := self._absent_kinds(name):
+                    self._awaited[name] = f"waiting for {absent[0].qualified_name}"
+                    log.info("Controller %s waits for %s", name, absent[0].qualified_name)
+                    self.context.spawn(f"start of {name}", self._start(name))
+                else:
+                    await self._start(name)
+            if not self.context.informers_started.is_set():
+                self._start_informers()
         log.info("Ready, with controllers: %s", ", ".join(sorted(self._started)) or "none")
 
-    async def _start_controllers(self) -> None:
-        context = self.context
-        context.spawn("discovery", context.available_resources.follow())
-        await self._wait_for_own_kinds()
-        for name, controller in self.controllers.items():
-            if absent := [r for r in controller.requires if r not in context.available_resources]:
-                self._awaited[name] = f"waiting for {absent[0].qualified_name}"
-                log.info("Controller %s waits for %s", name, absent[0].qualified_name)
-                context.spawn(f"start of {name}", self._start(name))
-            else:
-                await self._start(name)
-        context.informers.start()
-        context.informers_started.set()
+    def _start_informers(self) -> None:
+        self.context.informers.start()
+        self.context.informers_started.set()
+
+    def _absent_kinds(self, name: str) -> list[Resource]:
+        available = self.context.available_resources
+        return [
+            resource for resource in self.controllers[name].requires if resource not in available
+        ]
 
     async def _wait_for_own_kinds(self) -> None:
         """Discovery lags behind a new CRD, and Ready should mean that our controllers run."""
@@ -179,12 +212,15 @@ class App:
 
     def _describe_self(self) -> Object:
         states = self._awaited | dict.fromkeys(self._started, presence.RUNNING)
+        leads = not self._membership or self._membership.elected.is_set()
+        own = (name for name, found in self.controllers.items() if leads or found.on_every_replica)
         return {
             "version": self._version,
             "pid": os.getpid(),
-            "identity": self._election and self._election.identity,
-            "leads": self._leads,
-            "controllers": {name: states.get(name, presence.STARTING) for name in self.controllers},
+            "identity": self._membership and self._membership.identity,
+            "leads": leads,
+            "provisioner": self.settings.provisioner,
+            "controllers": {name: states.get(name, presence.STARTING) for name in own},
             "deaths": self._tasks.deaths,
         }
 
@@ -202,7 +238,7 @@ class App:
 
 
 async def _or_exit(work: Awaitable[None]) -> None:
-    """With no orderly stop: that could take long enough for two leaders to write at once."""
+    """With no orderly stop: that could take long enough for two replicas to write at once."""
     try:
         with as_problem():
             await work

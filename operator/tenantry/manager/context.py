@@ -2,18 +2,20 @@
 
 import asyncio
 import random
-from collections.abc import Callable, Collection, Coroutine, Iterable
-from contextlib import AsyncExitStack
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Iterator
+from contextlib import AsyncExitStack, contextmanager, nullcontext
+from functools import partial
 from typing import Any, TypeVar
 
+from tenantry.api.wellknown import NATIVE
 from tenantry.apply.applier import Applier
 from tenantry.apply.drift import DriftWatch
 from tenantry.apply.target import Target
 from tenantry.controller.queue import K, WorkQueue
 from tenantry.controller.tasks import Tasks
-from tenantry.controller.workers import Reconcile, work
+from tenantry.controller.workers import Gate, Reconcile, work
 from tenantry.kube import clock
-from tenantry.kube.cache.informer import InformerFactory
+from tenantry.kube.cache.informer import Informer, InformerFactory
 from tenantry.kube.cache.store import Store
 from tenantry.kube.objects import Key, Object, Resource
 from tenantry.kube.rest.client import Client, Selection
@@ -22,6 +24,7 @@ from tenantry.kube.rest.discovery import Discovery
 from tenantry.kube.rest.fence import Fence
 from tenantry.manager.available import AvailableResources
 from tenantry.manager.metrics import Metrics
+from tenantry.manager.replicas.shares import Shares, TenantShares
 from tenantry.manager.settings import Settings
 
 T = TypeVar("T")
@@ -60,7 +63,12 @@ class ControllerContext:
         """It is unwound when the operator stops, after the last task has."""
         self.last_of_all = AsyncExitStack()
         """It is unwound after all else, with the Lease given up, so it may take long."""
+        self.shares = Shares(is_alone=not settings.leader_elect)
+        self.tenant_shares = TenantShares(self.shares, are_shared=settings.provisioner == NATIVE)
+        metrics.objects.leads = lambda: self.shares.leads
+        metrics.shares.set_function(self.shares.count)
         self.drift = DriftWatch(self.informers)
+        self.shares.caches.add(self.drift)
         self.available_resources.subscribe(lambda: self.drift.keep_to(self.available_resources))
         self.applier = Applier(
             target=Target(
@@ -72,6 +80,7 @@ class ControllerContext:
         )
         self.queues: dict[str, WorkQueue[Any]] = {}
         self._controllers: dict[str, asyncio.Task[None]] = {}
+        self._all_started = self.informers_started
         self._enabled = enabled
         self._tasks = tasks
         self._shared: dict[object, Any] = {}
@@ -82,6 +91,25 @@ class ControllerContext:
     def spawn(self, name: str, task: Coroutine[None, None, None]) -> asyncio.Task[None]:
         """Run something until the operator stops. If it raises, `/healthz` fails."""
         return self._tasks.spawn(name, task)
+
+    def when_leading(self, name: str, task: Callable[[], Awaitable[None]]) -> None:
+        async def run() -> None:
+            await self.shares.leading()
+            await task()
+
+        self.spawn(name, run())
+
+    def share(self, informer: Informer) -> Callable[[], None]:
+        """It lists again whenever shares move, until the function that is returned is called."""
+        self.shares.caches.add(informer)
+        return partial(self.shares.caches.discard, informer)
+
+    @contextmanager
+    def starting(self) -> Iterator[None]:
+        """No controller that starts in here has a pass before the last has subscribed."""
+        self._all_started = started = asyncio.Event()
+        yield
+        started.set()
 
     def shared(self, build: Callable[["ControllerContext"], T]) -> T:
         """The one instance of something that several controllers use."""
@@ -100,6 +128,7 @@ class ControllerContext:
         reconcile: Reconcile[Key],
         *,
         about: Callable[[Object], object] = lambda obj: obj,
+        serves: Callable[[Key], bool] | None = None,
     ) -> WorkQueue[Key]:
         """Give each object of `source` a pass when its `about` changes, and at each resync."""
         workers = self.settings.workers
@@ -110,13 +139,14 @@ class ControllerContext:
                 queue.add(key)
 
         source.subscribe(changed)
-        self.metrics.not_ready.sources[name] = source
+        self.metrics.objects.sources[name] = source, serves
         self.run_queue(
             name,
             queue,
             reconcile,
             everything=lambda: source.objects,
             workers=workers + SPARE_WORKERS,
+            serves=serves,
         )
         return queue
 
@@ -128,18 +158,23 @@ class ControllerContext:
         *,
         everything: Callable[[], Iterable[K]],
         workers: int | None = None,
+        serves: Callable[[K], bool] | None = None,
     ) -> None:
+        """With `serves`, a key has passes only while that holds."""
+        gate, all_started = Gate(queue, serves or (lambda key: True), everything), self._all_started
+
         async def run() -> None:
-            await self.informers_started.wait()
+            await all_started.wait()
             seconds = self.metrics.reconcile_seconds.labels(name)
             errors = self.metrics.reconcile_errors.labels(name)
-            async with asyncio.TaskGroup() as tasks:
-                for _ in range(workers or self.settings.workers):
-                    tasks.create_task(work(name, queue, reconcile, seconds, errors))
-                while True:
-                    await clock.sleep(jitter(self.settings.min_resync_period))
-                    for key in everything():
-                        queue.add(key)
+            with self.shares.guarding(gate) if serves else nullcontext():
+                async with asyncio.TaskGroup() as tasks:
+                    for _ in range(workers or self.settings.workers):
+                        tasks.create_task(work(name, gate, reconcile, seconds, errors))
+                    while True:
+                        await clock.sleep(jitter(self.settings.min_resync_period))
+                        for key in everything():
+                            queue.add(key)
 
         self.queues[name] = queue
         self.metrics.queue_depth.labels(name).set_function(queue.__len__)
@@ -150,6 +185,6 @@ class ControllerContext:
         task = self._controllers.pop(name)
         del self.queues[name]
         self.metrics.queue_depth.remove(name)
-        self.metrics.not_ready.sources.pop(name, None)
+        self.metrics.objects.sources.pop(name, None)
         task.cancel()
         await asyncio.wait([task])

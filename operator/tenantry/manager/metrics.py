@@ -1,7 +1,7 @@
 """The metrics that all controllers share, in a registry of the manager's own."""
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily
@@ -9,23 +9,38 @@ from prometheus_client.registry import Collector
 
 from tenantry.kube.cache.store import Store
 from tenantry.kube.conditions import READY, find_condition
+from tenantry.kube.objects import Key, Object
 
 
-class NotReadyObjects(Collector):
-    """Counts them among the objects that controllers hold, when Prometheus asks."""
+class Objects(Collector):
+    """Counts those that this replica serves, when Prometheus asks. So replicas' counts add up."""
 
     def __init__(self) -> None:
-        self.sources: dict[str, Store] = {}
-        """By controller. Several may share one."""
+        self.sources: dict[str, tuple[Store, Callable[[Key], bool] | None]] = {}
+        """By controller, with which keys are served if they are shared. Several may have one."""
+        self.leads: Callable[[], bool] = lambda: True
+
+    def served(self) -> Iterator[Object]:
+        shared = {store: serves for store, serves in self.sources.values() if serves}
+        for store in {store for store, _ in self.sources.values()}:
+            serves = shared.get(store, lambda _: self.leads())
+            yield from (obj for key, obj in store.objects.items() if serves(key))
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
+        kinds = collections.Counter[str]()
         counts = collections.Counter[tuple[str, str]]()
-        for source in set(self.sources.values()):
-            for obj in source.objects.values():
-                # A KubeVirt has only upstream's conditions.
-                verdict = find_condition(obj, READY) or find_condition(obj, "Available")
-                if verdict and verdict.get("status") != "True":
-                    counts[obj["kind"], str(verdict.get("reason", ""))] += 1
+        for obj in self.served():
+            kinds[obj["kind"]] += 1
+            # A KubeVirt has only upstream's conditions.
+            verdict = find_condition(obj, READY) or find_condition(obj, "Available")
+            if verdict and verdict.get("status") != "True":
+                counts[obj["kind"], str(verdict.get("reason", ""))] += 1
+        family = GaugeMetricFamily(
+            "tenantry_objects", "Objects that this replica looks after.", labels=("kind",)
+        )
+        for kind, count in sorted(kinds.items()):
+            family.add_metric((kind,), count)
+        yield family
         family = GaugeMetricFamily(
             "tenantry_not_ready_objects", "Objects that are not Ready.", labels=("kind", "reason")
         )
@@ -38,15 +53,16 @@ class Metrics:
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
-        self.not_ready = NotReadyObjects()
-        self.registry.register(self.not_ready)
+        self.objects = Objects()
+        self.registry.register(self.objects)
         self.reconcile_seconds = Histogram(
             "tenantry_reconcile_seconds",
             "How long a pass takes.",
             ["controller"],
             registry=self.registry,
         )
-        self.leader = self.gauge("tenantry_leader", "1 while this replica runs the controllers.")
+        self.leader = self.gauge("tenantry_leader", "1 while this replica leads.")
+        self.shares = self.gauge("tenantry_shares", "The shares that this replica serves, of 120.")
         self.reconcile_errors = self._counter(
             "tenantry_reconcile_errors_total", "Passes that failed.", "controller"
         )

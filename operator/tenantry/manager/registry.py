@@ -21,8 +21,10 @@ class Controller:
     drains: tuple[Resource, ...] = ()
     """Those of them whose CRD cannot go until it has taken off its finalizers."""
     enabled_by_default: bool = True
+    on_every_replica: bool = False
+    """Otherwise only the leader runs `init`. It has to keep to `ControllerContext.shares`."""
     check: Callable[[Settings], object] = lambda settings: None
-    """Raises NeedsChange for a bad setting. A standby runs it too, long before its `init`."""
+    """Raises NeedsChange for a bad setting. Every replica runs it as it starts."""
     steps: Callable[[Settings], Sequence[Step]] = lambda settings: ()
     """What the leader's initializer does for it, before any controller starts."""
 

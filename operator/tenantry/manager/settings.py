@@ -12,6 +12,15 @@ from tenantry.kube.durations import format_duration, parse_duration
 from tenantry.kube.problems import NeedsChange
 
 ENV_PREFIX = "TENANTRY_"
+_DECIDING = {
+    "controllers",
+    "provisioner",
+    "snapshot_url",
+    "snapshot_retention",
+    "helper_image",
+    "stack_namespaces",
+    "stack_kinds_role",
+}
 
 
 def _seconds(value: Any) -> Any:
@@ -75,14 +84,14 @@ class Settings(BaseSettings):
     """Where tenants' API servers call the leader, on `http-address`; 0 takes a free port. The chart
     sets it."""
     leader_elect: bool = False
-    """Work only while holding the Lease `tenantry`."""
+    """Divide the work with other replicas, and elect a leader, through the Lease `tenantry`."""
     leader_elect_lease_duration: Duration = Field(15.0, gt=0)
-    """How long a standby waits for a silent leader. It must be longer than the renew deadline."""
+    """How long others wait for a silent replica. It must be longer than the renew deadline."""
     leader_elect_renew_deadline: Duration = Field(10.0, gt=0)
-    """How long a leader tries to renew before it exits. It must be more than 1.2 times the retry
+    """How long a replica tries to renew before it exits. It must be more than 1.2 times the retry
     period."""
     leader_elect_retry_period: Duration = Field(2.0, gt=0)
-    """The pause between tries at the Lease."""
+    """The pause between renewals of the Lease."""
     install_crds: bool = True
     """Install and update our CRDs and admission policies at start."""
     crd_timeout: Duration = Field(60.0, gt=0)
@@ -108,6 +117,11 @@ class Settings(BaseSettings):
     @property
     def serves_both_families(self) -> bool:
         return "http_address" not in self.model_fields_set
+
+    @property
+    def that_replicas_share(self) -> dict[str, Any]:
+        """Replicas that differ in these would undo each other's work."""
+        return self.model_dump(mode="json", include=_DECIDING)
 
     @property
     def honoured_namespaces(self) -> tuple[str, ...]:

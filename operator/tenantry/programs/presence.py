@@ -1,6 +1,6 @@
 """How a running operator makes itself known to `tenantry status`, without a write of its own.
 
-A leader describes itself on the Lease that it renews anyway. Without an election there is no
+A replica describes itself on the Lease that it renews anyway. Without an election there is no
 Lease, so each operator also answers on an abstract Unix socket, which ends with its process.
 """
 
@@ -16,7 +16,6 @@ from pathlib import Path
 from tenantry.kube.objects import Object, digest
 
 LEASE_NAME = "tenantry"
-DESCRIPTION = "tenantry.dev/operator"
 # A controller's states, beside "waiting for <its API>".
 RUNNING, STARTING = "running", "starting"
 _PATIENCE = 5

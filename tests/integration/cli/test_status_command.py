@@ -136,16 +136,17 @@ def test_one_that_hangs_or_was_killed(bare, operator, tmp_path):
     assert "Leader: unknown\n" in status(bare, bob, exits=2)
 
 
-def test_an_elected_leader_is_known_by_its_lease_alone(bare, tmp_path):
+def test_replicas_are_known_by_their_lease_alone(bare, tmp_path):
     quiet = ("--operator-namespace=elected", "-n", "kube-public")
     flags = ("--leader-elect", "--namespace=elected", "--controllers=capi")
     flags += ("--leader-elect-lease-duration=1h", "--leader-elect-renew-deadline=30m")
     leader = bare.start_operator(*flags)
     eventually(lambda: leader.metric("tenantry_leader"))
-    standby = bare.start_operator(*flags)
+    other = bare.start_operator(*flags)
     holder = bare.get("lease", "tenantry", "elected")["spec"]["holderIdentity"]
+    eventually(lambda: leader.metric("tenantry_shares") == other.metric("tenantry_shares") == 60)
     text = eventually(lambda: status(bare, *quiet, exits=0))
-    assert f"Standby: process {standby.process.pid} on this machine" in text
+    assert "on this machine" not in text
 
     # Under another spelling of the server, as from another machine, no local process is found.
     far = tmp_path / "kubeconfig"
@@ -153,7 +154,8 @@ def test_an_elected_leader_is_known_by_its_lease_alone(bare, tmp_path):
     text = status(bare, *quiet, f"--kubeconfig={far}", exits=0)
     assert f"Leader: {holder}, version " in text
     assert "Controllers: capi\n" in text
-    assert "Standby" not in text
+    assert text.count("\nReplica: ") == 1
+    assert f"\n{holder} 60 0 0\n" in text
 
     bare.kill_operators()
     lapsed = {"spec": {"renewTime": "2020-01-01T00:00:00.000000Z"}}

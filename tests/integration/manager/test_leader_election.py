@@ -20,14 +20,16 @@ def leading(operator):
 
 
 @pytest.mark.long
-def test_a_standby_writes_nothing_and_catches_up_when_the_leader_is_killed(bare):
+def test_another_leaves_the_leaders_work_alone_and_catches_up_when_that_is_killed(bare):
     leader = leading(bare.start_operator(*elect(), "--namespace=failover"))
     standby = bare.start_operator(*elect(), "--namespace=failover")
     eventually(lambda: bare.get("locks.tenantry.dev", "lock"))
     bare.apply(cluster_version("before"))
     bare.wait_ready("cv", "before")
     assert standby.http("/healthz")[0] == 200
-    assert (standby.metric("tenantry_leader"), standby.writes()) == (0, 0)
+    assert standby.metric("tenantry_leader") == 0
+    assert not standby.samples("tenantry_applied_objects_total")
+    assert not standby.metric("tenantry_reconcile_seconds_count", controller="clusterversion")
 
     leader.kill()
     bare.apply(cluster_version("between"))

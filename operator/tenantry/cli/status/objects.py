@@ -20,6 +20,7 @@ from tenantry.kubevirt.api.names import KUBEVIRTS
 from tenantry.stacks.spec.crd import status_room
 from tenantry.stacks.spec.plan import GVK
 
+_OWN = (CLUSTER_VERSIONS, VIRTUAL_CLUSTERS, SNAPSHOTS, KUBEVIRTS, CONFIGURATIONS)
 _ON_PURPOSE = (ASLEEP, FALLING_ASLEEP, "Suspended")
 
 
@@ -36,6 +37,8 @@ class Census:
     totals: Counter[str] = field(default_factory=Counter)
     ready: Counter[str] = field(default_factory=Counter)
     not_ready: list[NotReady] = field(default_factory=list)
+    tenants: list[Key] = field(default_factory=list)
+    instances: list[tuple[str, Key]] = field(default_factory=list)
     warnings: list[NotReady] = field(default_factory=list)
     """Tenants' other conditions, each with its type as the reason."""
     gaps: list[str] = field(default_factory=list)
@@ -63,13 +66,15 @@ class Census:
             self.ready[resource.kind] += 1
         if resource == VIRTUAL_CLUSTERS:
             self.warnings += _warnings(obj)
+            self.tenants.append(Key.of(obj))
+        elif resource not in _OWN and resource.kind != CONTROL_PLANES.kind:
+            self.instances.append((resource.kind, Key.of(obj)))
 
 
 async def take_census(client: Client, namespace: str) -> Census:
     census, discovery = Census(), Discovery(client)
     await discovery.refresh()
-    own = (CLUSTER_VERSIONS, VIRTUAL_CLUSTERS, SNAPSHOTS, KUBEVIRTS, CONFIGURATIONS)
-    served = [resource for resource in own if resource in discovery.resources]
+    served = [resource for resource in _OWN if resource in discovery.resources]
     # Only those who have Cluster API can use the kind, and few others may read it.
     if discovery.versions(*CLUSTER_KIND):
         served += discovery.versions(CONTROL_PLANES.group, CONTROL_PLANES.kind)[:1]

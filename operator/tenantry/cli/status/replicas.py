@@ -1,7 +1,6 @@
 """Finds the operator's replicas: by its Lease, among the chart's pods, and on this machine."""
 
 import asyncio
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from tenantry.kube.kinds import LEASES, PODS
 from tenantry.kube.objects import Key, Object, dig, is_deleting
 from tenantry.kube.problems import ApiError
 from tenantry.kube.rest.client import Client, Selection
+from tenantry.manager.replicas.table import SHARES, Table
 from tenantry.programs import presence
 
 _CHARTS_PODS = "app.kubernetes.io/name=tenantry,app.kubernetes.io/instance"
@@ -27,6 +27,7 @@ class Replica:
     """None where that would take the Lease to tell."""
     version: str = ""
     controllers: str = ""
+    shares: int = 0
 
 
 @dataclass
@@ -35,17 +36,18 @@ class Operators:
     faults: list[str] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
     """What could not be read."""
+    table: Table = field(default_factory=Table)
+    """Empty unless the Lease is being renewed."""
 
     @property
     def leaders(self) -> list[Replica]:
         return [replica for replica in self.replicas if replica.leads]
 
-    def add(self, name: str, description: Object, *, leads: bool) -> None:
+    def add(self, name: str, description: Object, *, leads: bool, shares: int = 0) -> None:
         states = description.get("controllers", {})
         listed = (c if s == presence.RUNNING else f"{c} ({s})" for c, s in states.items())
-        self.replicas.append(
-            Replica(name, leads, description.get("version", ""), ", ".join(listed))
-        )
+        version = description.get("version", "")
+        self.replicas.append(Replica(name, leads, version, ", ".join(listed), shares))
         self.faults += [f"in {name}, {death}" for death in description.get("deaths", [])]
         if leads and presence.STARTING in states.values():
             self.faults.append(f"{name} has not started all its controllers")
@@ -66,24 +68,24 @@ def noting_refusal(gaps: list[str], what: str, advice: str = "") -> Iterator[Non
 
 
 async def find_operators(client: Client, namespace: str) -> Operators:
-    found, holder, lapse = Operators(), None, ""
+    found, lapse = Operators(), ""
+    known: set[str] | None = None
     key = Key(namespace, presence.LEASE_NAME)
     with noting_refusal(found.gaps, f"the Lease {key}, which names the leader"):
-        lease, holder = await client.get(LEASES, key), ""
+        lease, known = await client.get(LEASES, key), set()
         if lease and (claimant := dig(lease, "spec", "holderIdentity")):
             if await _is_renewed(client, lease):
-                holder = claimant
-                text = dig(lease, "metadata", "annotations", presence.DESCRIPTION, default="{}")
-                found.add(holder, json.loads(text), leads=True)
+                _add_table(found, await _settled(client, lease))
+                known = {found.table.leader, *found.table.entries}
             else:
                 lapse = f"{claimant} last renewed the Lease at {lease['spec'].get('renewTime')}"
     with noting_refusal(found.gaps, f"the operator's pods in {namespace}"):
         for pod in await client.list(Selection(PODS, namespace, labels=_CHARTS_PODS)):
-            _add_pod(found, pod, holder)
+            _add_pod(found, pod, known)
     for description in await presence.operators_here(client.connection.server):
         if description is None:
             found.faults.append("an operator on this machine does not answer")
-        elif not holder or description["identity"] != holder:
+        elif description["identity"] not in (known or ()):
             name = f"process {description['pid']} on this machine"
             found.add(name, description, leads=description["leads"])
     if len(found.leaders) > 1:
@@ -91,6 +93,29 @@ async def find_operators(client: Client, namespace: str) -> Operators:
     if lapse and not found.leaders:
         found.faults.append(lapse)
     return found
+
+
+async def _settled(client: Client, lease: Object) -> Table:
+    """A share has no holder for a moment whenever it moves."""
+    table = Table.of(lease)
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_RENEWAL_SECONDS):
+            while table.free and not table.is_foreign:
+                await asyncio.sleep(0.25)
+                table = Table.of(await client.get(LEASES, Key.of(lease)))
+    return table
+
+
+def _add_table(found: Operators, table: Table) -> None:
+    if table.is_foreign:
+        found.table = Table(table.leader)
+        found.add(table.leader, {}, leads=True)
+        return
+    found.table = table
+    for name, entry in table.entries.items():
+        found.add(name, entry.description, leads=name == table.leader, shares=len(entry.shares))
+    if table.free:
+        found.faults.append(f"no replica has {len(table.free)} of the {SHARES} shares")
 
 
 async def _is_renewed(client: Client, lease: Object) -> bool:
@@ -106,16 +131,16 @@ async def _is_renewed(client: Client, lease: Object) -> bool:
     return False
 
 
-def _add_pod(found: Operators, pod: Object, holder: str | None) -> None:
+def _add_pod(found: Operators, pod: Object, known: set[str] | None) -> None:
     name = pod["metadata"]["name"]
     if is_deleting(pod) or has_ended(pod):
         return
     arguments = pod["spec"]["containers"][0].get("args", [])
     flags = dict(argument.partition("=")[::2] for argument in arguments)
-    by_election = None if holder is None else False
+    by_election = None if known is None else False
     if not is_ready(pod):
         found.faults.append(f"pod {name} {why_not_ready(pod, [])[1]}")
-    elif not (holder or "").startswith(f"{name}_"):
+    elif not any(identity.startswith(f"{name}_") for identity in known or ()):
         found.replicas.append(
             Replica(
                 f"pod {name}",

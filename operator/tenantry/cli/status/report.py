@@ -1,8 +1,11 @@
 """`tenantry status`: prints what was found, and gives the verdict as an exit status."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
+from tenantry.api.virtualcluster import VIRTUAL_CLUSTERS
+from tenantry.api.wellknown import NATIVE
 from tenantry.cli.status.leftovers import LeftBehind, find_left
 from tenantry.cli.status.objects import Census, take_census
 from tenantry.cli.status.replicas import Operators, find_operators
@@ -13,13 +16,20 @@ from tenantry.kube.objects import Key
 from tenantry.kube.problems import ApiError, NeedsChange
 from tenantry.kube.rest import connection
 from tenantry.kube.rest.client import Client
+from tenantry.manager.replicas.table import Table, share_of
 
 _WELL, _AMISS, _UNKNOWN = 0, 1, 2
+_TENANT = VIRTUAL_CLUSTERS.kind
 _ROLES = {True: "Leader", False: "Standby", None: "Replica"}
 
 
 async def print_status(
-    namespace: str | None, operator_namespace: str, kubeconfig: str | None, context: str | None
+    namespace: str | None,
+    operator_namespace: str,
+    kubeconfig: str | None,
+    context: str | None,
+    *,
+    by_replica: bool,
 ) -> int:
     async with Client(await connection.from_environment(kubeconfig, context)) as client:
         if namespace:
@@ -29,6 +39,7 @@ async def print_status(
         left = await find_left(client, namespace or "", operator_namespace)
     print(f"Cluster:      {client.connection.server}")
     _print_operators(operators, operator_namespace)
+    _print_shares(operators.table, census, by_replica=by_replica)
     _print_census(census)
     _print_left(left)
     for gap in (*operators.gaps, *census.gaps, *census.notes, *left.notes):
@@ -50,7 +61,8 @@ def _print_operators(operators: Operators, namespace: str) -> None:
     lines = []
     for replica in sorted(operators.replicas, key=lambda replica: not replica.leads):
         version = f", version {replica.version}" if replica.version else ""
-        lines.append((_ROLES[replica.leads], f"{replica.name}{version}"))
+        role = "Replica" if replica.shares and not replica.leads else _ROLES[replica.leads]
+        lines.append((role, f"{replica.name}{version}"))
         if replica.leads:
             lines.append(("Controllers", replica.controllers or "none"))
     if not operators.leaders:
@@ -64,6 +76,31 @@ def _print_operators(operators: Operators, namespace: str) -> None:
     lines += [("Problem", fault) for fault in operators.faults]
     for title, text in lines:
         print(f"{title + ':':<13} {_one_line(text)}")
+
+
+def _print_shares(table: Table, census: Census, *, by_replica: bool) -> None:
+    if not table.entries:
+        return
+
+    def holder(key: Key) -> str:
+        entry = table.holder_of(share_of(key))
+        return entry.identity if entry else "-"
+
+    is_native = table.entries[table.leader].description.get("provisioner") == NATIVE
+    tenants = [(holder(key) if is_native else table.leader, _TENANT, key) for key in census.tenants]
+    instances = [(holder(key), kind, key) for kind, key in census.instances]
+    counts = [Counter(name for name, _, _ in objects) for objects in (tenants, instances)]
+    _print_rows(
+        ("REPLICA", "SHARES", "TENANTS", "INSTANCES"),
+        (
+            (name, str(len(entry.shares)), *(str(count[name]) for count in counts))
+            for name, entry in table.entries.items()
+        ),
+    )
+    if by_replica:
+        objects = sorted(tenants + instances)
+        rows = ((name, f"{kind}/{key.name}", key.namespace or "-") for name, kind, key in objects)
+        _print_rows(("REPLICA", "HAS", "NAMESPACE"), rows)
 
 
 def _print_census(census: Census) -> None:

@@ -19,6 +19,7 @@ from tenantry.kube.rest.replies import IDENTITY_BYTES
 log = logging.getLogger(__name__)
 
 Spawn = Callable[[str, Coroutine[None, None, None]], asyncio.Task[None]]
+Keeps = Callable[[Object], bool]
 _LONGEST_PAUSE = 10
 # A watch that is refused says so at once.
 _PROVEN_AFTER = 1
@@ -35,9 +36,14 @@ class Informer(Store):
         page_size: int = 500,
         watch_seconds: int = 60,
         budget: Budget | None = None,
+        keeps: Keeps | None = None,
     ) -> None:
-        """With more objects than its `budget` has left, it fails and holds none."""
+        """With more objects than its `budget` has left, it fails and holds none.
+
+        An object that `keeps` refuses is taken for absent.
+        """
         super().__init__(trim)
+        self._keeps = keeps
         self._budget = budget
         self._charged = 0
         self.selection = selection
@@ -48,6 +54,22 @@ class Informer(Store):
         self._version = ""
         self._failures = 0
         self._tried = asyncio.Event()
+        self._attempt: asyncio.Timeout | None = None
+        self._has_to_start_over = self._is_stopped = False
+        self._relisted = asyncio.Event()
+        self._relisted.set()
+
+    def start_over(self) -> None:
+        """List again, because `keeps` has changed its mind."""
+        if not self._is_stopped:
+            self._has_to_start_over = True
+            self._relisted.clear()
+            if self._attempt and not self._attempt.expired():
+                self._attempt.reschedule(0)
+
+    async def relisted(self) -> None:
+        """If that list has failed, the store is not `synced` until another succeeds."""
+        await self._relisted.wait()
 
     async def wait_synced(self) -> None:
         """Return once the store is filled, or raise what keeps it from being filled."""
@@ -66,18 +88,32 @@ class Informer(Store):
 
     def give_up(self) -> None:
         self.last_error = Transient("Stopped", "the watch was stopped")
+        self._is_stopped = True
         self._tried.set()
+        self._relisted.set()
 
     async def _follow(self) -> None:
         while True:
+            if self._has_to_start_over:
+                self._has_to_start_over, self._version = False, ""
             try:
-                await self._list_and_watch()
-                continue
-            except Transient as error:
-                self._note(error)
-                longest = LONGEST_BACKOFF if isinstance(error, TooLarge) else _LONGEST_PAUSE
-            self._failures += 1
-            await clock.sleep(min(backoff(self._failures - 1), longest))
+                async with asyncio.timeout(None) as self._attempt:
+                    await self._try()
+            except TimeoutError:
+                if not self._has_to_start_over:
+                    raise
+            finally:
+                self._attempt = None
+
+    async def _try(self) -> None:
+        try:
+            await self._list_and_watch()
+            return
+        except Transient as error:
+            self._note(error)
+            longest = LONGEST_BACKOFF if isinstance(error, TooLarge) else _LONGEST_PAUSE
+        self._failures += 1
+        await clock.sleep(min(backoff(self._failures - 1), longest))
 
     async def _list_and_watch(self) -> None:
         try:
@@ -101,7 +137,9 @@ class Informer(Store):
         elif str(noted) != str(self.last_error):
             log.warning("Watching %s: %s", self.selection.resource.qualified_name, noted)
         self.last_error = noted
-        self._tried.set()
+        if not self._relisted.is_set():
+            self.synced.clear()
+        self._has_tried()
         if isinstance(error, TooLarge):
             self._version = ""
             if self._budget:
@@ -127,7 +165,12 @@ class Informer(Store):
             raise BadReply
         self._version = version
         self.synced.set()
+        self._has_tried()
+
+    def _has_tried(self) -> None:
         self._tried.set()
+        if not self._has_to_start_over:
+            self._relisted.set()
 
     async def _watch(self) -> None:
         def proven() -> None:
@@ -156,7 +199,7 @@ class Informer(Store):
             names = (obj["metadata"].get(f, "") for f in _IDENTITY)
             if len("".join(names)) > IDENTITY_BYTES:
                 raise BadReply
-        self.observe(event_type, obj)
+        self.observe(event_type if not self._keeps or self._keeps(obj) else "DELETED", obj)
 
     def _set(self, key: Key, new: Object | None) -> None:
         if self._budget and new is not None and key not in self.objects and not self._budget.left:
@@ -201,18 +244,24 @@ class InformerFactory:
         self._budget = budget
         self.client = client
         self._spawn = spawn
-        self._informers: dict[tuple[Selection, Trim], Informer] = {}
+        self._informers: dict[tuple[Selection, Trim, Keeps | None], Informer] = {}
         self._fed: dict[Resource, Store] = {}
         self._tasks: dict[Informer, asyncio.Task[None]] = {}
         self._started = False
 
-    def informer(self, selection: Selection, *, trim: Trim = without_managed_fields) -> Informer:
-        if (selection, trim) not in self._informers:
-            informer = Informer(self.client, selection, trim=trim, budget=self._budget)
-            self._informers[selection, trim] = informer
+    def informer(
+        self,
+        selection: Selection,
+        *,
+        trim: Trim = without_managed_fields,
+        keeps: Keeps | None = None,
+    ) -> Informer:
+        if (asked := (selection, trim, keeps)) not in self._informers:
+            informer = Informer(self.client, selection, trim=trim, budget=self._budget, keeps=keeps)
+            self._informers[asked] = informer
             if self._started:
                 self.run(informer)
-        return self._informers[selection, trim]
+        return self._informers[asked]
 
     def start(self) -> None:
         self._started = True
