@@ -22,7 +22,8 @@ from tenantry.kube.rest.client import Client, Selection
 from tenantry.manager.context import ControllerContext
 from tenantry.render.redaction import hiding_values_of
 from tenantry.stacks.delivery.output import Renderer
-from tenantry.stacks.preview.dry_run import DryRun, open_slots
+from tenantry.stacks.preview.dry_run.places import open_slots
+from tenantry.stacks.preview.dry_run.steps import DryRun
 from tenantry.stacks.preview.kubectl_apply import as_applied
 from tenantry.stacks.preview.objects import NO_UID
 from tenantry.stacks.preview.request import (

@@ -17,7 +17,8 @@ from tenantry.kube.schema import admit, schema_in
 from tenantry.stacks.configuration.crds import next_crd
 from tenantry.stacks.configuration.schema_check import SchemaCheck
 from tenantry.stacks.preview.asking import may
-from tenantry.stacks.preview.dry_run import DryRun, open_slots
+from tenantry.stacks.preview.dry_run.places import open_slots
+from tenantry.stacks.preview.dry_run.steps import DryRun
 from tenantry.stacks.preview.kubectl_apply import as_applied
 from tenantry.stacks.preview.objects import NO_UID, about, title_of
 from tenantry.stacks.preview.render import LocalRenderer

@@ -1,0 +1,1 @@
+"""What an instance's next pass would change, found out without a write."""
