@@ -1,245 +1,178 @@
-"""The faults. Each returns only once it has really hit the operator."""
+"""The order of the faults, and those that strike a request. Each counts once it has really hit."""
 
-import json
-import re
-import signal
 import threading
 import time
 from collections import Counter
+from functools import partial
 
 from aiohttp import web
 
-from tenantry.api.clusterversion import CLUSTER_VERSIONS
-from tenantry.kube import kinds
-from tenantry.kube.objects import Key
-from tenantry.programs import packages
-from tests.faults.workload import REST, TENANTS, VIRT
-from tests.support.host import succeed
-from tests.support.objects import cluster_version
-
-_METRICS = "metrics.example.com"
-_STALE = re.compile(rb'metrics\.example\.com.{0,100}"Stale"')
-_LATEST_REQUEST = {TENANTS: 12, VIRT: 40, REST: 8}
-_AIMING_SECONDS = 3
+_HOOKS = ("answer", "on_reply", "loses_reply", "on_chunk")
+_LARGEST_VOLLEY = 8
 
 
-def is_work(request):
+def is_work(proxy, request):
     """The Lease is renewed all the time, and would draw every fault to itself."""
     return "/leases" not in request.path and not is_watch(request)
 
 
-def is_write(request):
-    return request.method != "GET" and is_work(request) and "/events" not in request.path
+def is_write(proxy, request):
+    return request.method != "GET" and is_work(proxy, request) and "/events" not in request.path
 
 
 def is_watch(request):
     return "watch" in request.query
 
 
-def part_of(request):
-    if re.search("virtualclusters|/shop-|-kubeconfig", request.path):
-        return TENANTS
-    return VIRT if "virt" in request.path else REST
+def swallows_an_event(proxy, request, chunk, is_passed_on):
+    return (not is_passed_on and b"MODIFIED" in chunk and "/leases" not in request.path) or None
 
 
 class Faults:
+    """A subclass fills `harsh`, `mild` and `quick`, each from a fault's name to its odds and itself.
+
+    A harsh or a mild one returns once it has hit. A quick one is only armed.
+    """
+
+    aims: dict[str, tuple[int, int]]
+    """For each part of the workload: its odds, and the latest of its requests that is hit."""
+    aiming_seconds = 3
+
     def __init__(self, run, random):
         self.landed = Counter()
         """What the requests that were hit were about."""
+        self.harsh, self.mild, self.quick = {}, {}, {}
         self._run = run
-        self._host = run.host
-        self._replicas = run.replicas
         self._random = random
-        self._part = REST
+        self._armed = []
 
-    def deck(self, size):
-        """Each kind once, if there is room, and then mostly the quick ones.
+    @property
+    def kinds(self):
+        return self.harsh | self.mild | self.quick
 
-        A new leader looks at everything afresh, which would hide an event that the old one missed.
-        So the faults that may replace the leader come first.
+    def part_of(self, proxy, request):
+        raise NotImplementedError
+
+    def attach(self, proxy):
+        for hook in _HOOKS:
+            setattr(proxy, hook, partial(self._fire, hook, proxy))
+
+    def round(self, size):
+        """Each kind once in a run, if there is room, and then mostly the quick ones.
+
+        A replica looks afresh at the shares that it gains, which would hide an event that their
+        last holder missed. So the faults that move shares come first.
         """
-        harsh = {self.kill: 3, self.restart_api_server: 0.5, self.two_operators: 0.5}
-        harsh[self.aggregated_api_down] = 0.5
-        mild = {self.conflict: 4, self.throttle: 3, self.server_error: 4, self.lost_reply: 6}
-        mild |= {self.silent_watches: 1.5, self.compaction: 1.5}
-        odds = harsh | mild
-        deck = [*odds, *self._random.choices([*odds], odds.values(), k=size)][:size]
+        odds = {name: weight for name, (weight, _) in self.kinds.items()}
+        unseen = [name for name in odds if not self._run.hits[name]]
+        deck = [*unseen, *self._random.choices([*odds], odds.values(), k=size)][:size]
         self._random.shuffle(deck)
-        return sorted(deck, key=lambda fault: fault in mild)
+        later = [partial(self._strike, name) for name in deck if name in self.mild]
+        quick = [name for name in deck if name in self.quick]
+        while quick:
+            count = self._random.randint(1, _LARGEST_VOLLEY)
+            later.append(partial(self._volley, quick[:count]))
+            del quick[:count]
+        self._random.shuffle(later)
+        return [partial(self._strike, name) for name in deck if name in self.harsh] + later
 
-    def kill(self):
-        """Just after a write, of which it never hears."""
-        self._signal_after_a_write(signal.SIGKILL).process.wait()
-        self._replicas.hurry_the_lease()
+    def on_requests(self, is_chosen=lambda proxy: True):
+        """The quick faults, by name."""
 
-    def two_operators(self):
-        """The leader is paused in the middle of a pass, and wakes when the other one leads."""
-        self._run.until(self._replicas.leaders)
-        paused = self._signal_after_a_write(signal.SIGSTOP)
-        self._run.workload.step()
-        self._run.until(lambda: set(self._replicas.leaders()) - {paused})
-        self._run.workload.step()
-        paused.process.send_signal(signal.SIGCONT)
-        assert paused.process.wait(120) == 1
-        assert "lost the Lease" in paused.log
+        def refusal(is_eligible, code, reason, headers=None):
+            status = {"kind": "Status", "code": code, "reason": reason, "message": "injected"}
+            reply = partial(web.json_response, status, status=code, headers=headers)
+            return shot("answer", is_eligible, lambda proxy, request: reply())
 
-    def restart_api_server(self):
-        self._run.until(self._replicas.leaders)
-        self._run.workload.beat()
-        self._host.restart_api_server()
+        def shot(hook, is_eligible, effect):
+            def is_target(proxy, request):
+                return is_chosen(proxy) and is_eligible(proxy, request)
 
-    def conflict(self):
-        self._refuse(is_write, 409, "Conflict")
+            return partial(self.aim, hook, is_target, effect)
 
-    def throttle(self):
-        self._refuse(is_work, 429, "TooManyRequests", {"Retry-After": "1"})
+        return {
+            "409": (4, refusal(is_write, 409, "Conflict")),
+            "429": (3, refusal(is_work, 429, "TooManyRequests", {"Retry-After": "1"})),
+            "500": (4, refusal(is_work, 500, "InternalError")),
+            "lost reply": (6, shot("loses_reply", is_write, lambda proxy, request: True)),
+        }
 
-    def server_error(self):
-        self._refuse(is_work, 500, "InternalError")
+    def arm(self, hook, fire):
+        """`fire` is asked until it returns something, which is then the hook's result."""
+        self._armed.append((hook, fire, has_hit := threading.Event()))
+        return has_hit
 
-    def lost_reply(self):
-        is_due = self._countdown(is_write)
-        self._hook("loses_reply", lambda proxy, request: is_due(request) and self._hit())
-
-    def silent_watches(self):
-        """They stay open, and the operator has to find out by itself."""
-
-        def swallowed(proxy, request, chunk, is_passed_on):
-            return not is_passed_on and b"MODIFIED" in chunk and self._hit()
-
-        self._hook("on_chunk", swallowed, meanwhile=self._silence)
-
-    def compaction(self):
-        """While the watches are away, so that they cannot go on from where they were."""
-
-        def compact():
-            self._silence()
-            self._run.workload.step()
-            self._run.workload.beat()
-            status = json.loads(self._etcdctl("endpoint", "status", "--write-out=json"))
-            self._etcdctl("compact", str(status[0]["Status"]["header"]["revision"]))
-            for proxy in self._replicas.proxies:
-                self._host.call(_soon(proxy.cut_silenced))
-
-        def expired(proxy, request, chunk, is_passed_on):
-            return is_passed_on and b'"code":410' in chunk and self._hit()
-
-        self._run.until(self._replicas.leaders)
-        self._hook("on_chunk", expired, first=compact)
-
-    def aggregated_api_down(self):
-        """Both replicas start while it is down, and the leader has to work all the same."""
-        service = {"namespace": "default", "name": "absent"}
-        spec = {"group": _METRICS, "version": "v1", "service": service}
-        spec |= {"groupPriorityMinimum": 100, "versionPriority": 100}
-        api = kinds.API_SERVICES.new(Key("", f"v1.{_METRICS}"), spec=spec)
-        client, call = self._host.client, self._host.call
-
-        def restart():
-            self._run.until(lambda: "ServiceNotFound" in str(self._get(kinds.API_SERVICES, api)))
-            for operator in self._replicas.behind.values():
-                operator.kill()
-            self._replicas.hurry_the_lease()
-
-        def told(proxy, request, chunk, is_passed_on):
-            return request.path == "/apis" and _STALE.search(chunk) and self._hit()
-
-        api = call(client.create(kinds.API_SERVICES, api))
-        self._hook("on_chunk", told, first=restart)
-        self._run.until(self._replicas.leaders)
-        probe = call(client.create(CLUSTER_VERSIONS, cluster_version("probe")))
-        self._run.until(lambda: self._get(CLUSTER_VERSIONS, probe).get("status"))
-        call(client.delete_object(CLUSTER_VERSIONS, probe))
-        call(client.delete_object(kinds.API_SERVICES, api))
-        self._run.until(lambda: not self._get(CLUSTER_VERSIONS, probe))
-
-    def _get(self, resource, obj):
-        return self._host.call(self._host.client.get(resource, Key.of(obj)))
-
-    def _silence(self):
-        for proxy in self._replicas.proxies:
-            self._host.call(_soon(proxy.silence, is_watch))
-
-    def _refuse(self, is_eligible, code, reason, headers=None):
-        is_due = self._countdown(is_eligible)
-        status = {"kind": "Status", "code": code, "reason": reason, "message": "injected"}
-
-        def answer(proxy, request):
-            if is_due(request) and self._hit():
-                return web.json_response(status, status=code, headers=headers)
-            return None
-
-        self._hook("answer", answer)
-
-    def _signal_after_a_write(self, number):
-        is_due, victims = self._countdown(is_write), []
-
-        def strike(proxy, request):
-            if is_due(request):
-                victims.append(self._replicas.behind[proxy])
-                victims[0].process.send_signal(number)
-                self._hit()
-
-        self._hook("on_reply", strike)
-        return victims[0]
-
-    def _countdown(self, is_eligible):
-        """True for one request: the nth about one part of the workload or, if that is quiet, any.
+    def aim(self, hook, is_eligible, effect, part):
+        """For one request: the nth about one part of the workload or, if that is quiet, any.
 
         Unaimed, nearly all would hit the stacks, which answer soonest.
         """
-        self._part = part = self._random.choice([TENANTS, VIRT, REST, REST])
-        left = self._random.randint(1, _LATEST_REQUEST[part])
-        aims_until = None
+        left, aims_until = self._random.randint(1, self.aims[part][1]), None
 
-        def is_due(request):
+        def fire(proxy, request):
             nonlocal left, aims_until
-            if not left or not is_eligible(request):
-                return False
-            aims_until = aims_until or time.monotonic() + _AIMING_SECONDS
-            left = 0 if time.monotonic() > aims_until else left - (part_of(request) == part)
-            self.landed[part_of(request)] += not left
-            return not left
+            if not is_eligible(proxy, request):
+                return None
+            aims_until = aims_until or time.monotonic() + self.aiming_seconds
+            left -= self.part_of(proxy, request) == part
+            if left and time.monotonic() < aims_until:
+                return None
+            self.landed[self.part_of(proxy, request)] += 1
+            return effect(proxy, request)
 
-        return is_due
+        return self.arm(hook, fire)
 
-    def _hit(self):
-        self._has_hit.set()
-        return True
+    def after_a_write(self, effect, is_eligible=is_write):
+        """When the server has carried one out, and its sender has not heard of it yet."""
+        results, part = [], self._some_part()
 
-    def _hook(self, name, hook, *, first=None, meanwhile=lambda: None):
-        """Puts the hook on both proxies, and keeps the operator busy until it has hit."""
-        self._has_hit = threading.Event()
-        usual = {proxy: getattr(proxy, name) for proxy in self._replicas.proxies}
-        for proxy in usual:
-            setattr(proxy, name, lambda *args, proxy=proxy: hook(proxy, *args))
+        def keep(proxy, request):
+            results.append(effect(proxy, request))
+            return True
 
-        def has_hit():
+        has_hit = self.aim("on_reply", is_eligible, keep, part)
+        self._run.workload.stir(part)
+        self.wait_for(has_hit)
+        return results[0]
+
+    def wait_for(self, has_hit, meanwhile=lambda: None):
+        """Keeps the operator busy until then."""
+
+        def a_hit():
             meanwhile()
-            if not self._has_hit.wait(0.3):
+            if not has_hit.wait(0.3):
                 self._run.workload.beat()
-            return self._has_hit.is_set()
+            return has_hit.is_set()
 
-        first() if first else self._run.workload.stir(self._part)
-        self._run.until(has_hit)
-        for proxy, hook_before in usual.items():
-            setattr(proxy, name, hook_before)
+        self._run.until(a_hit)
 
-    def _etcdctl(self, *args):
-        folder = self._host.folder.host
-        port = json.loads((folder / "ports.json").read_text())["ports"]["etcd"]
-        return succeed(
-            packages.ETCD.bin / "etcdctl",
-            f"--endpoints=https://127.0.0.1:{port}",
-            f"--cacert={folder}/pki/trust-bundle/etcd.crt",
-            f"--cert={folder}/pki/apiserver-etcd-client/tls.crt",
-            f"--key={folder}/pki/apiserver-etcd-client/tls.key",
-            "--dial-timeout=60s",
-            "--command-timeout=60s",
-            *args,
-        )
+    def silence(self, proxies):
+        async def silence():
+            for proxy in proxies:
+                proxy.silence(is_watch)
 
+        self._run.host.call(silence())
 
-async def _soon(function, *args):
-    """For `host.call`, since the proxies belong to its thread."""
-    function(*args)
+    def _some_part(self):
+        return self._random.choices([*self.aims], [odds for odds, _ in self.aims.values()])[0]
+
+    def _strike(self, name):
+        self.kinds[name][1]()
+        self._run.count(name)
+
+    def _volley(self, names):
+        """Several at once, so that one may hit the repair of another."""
+        part = self._some_part()
+        shots = [(name, self.quick[name][1](part)) for name in names]
+        self._run.workload.stir(part)
+        for name, has_hit in shots:
+            self.wait_for(has_hit)
+            self._run.count(name)
+
+    def _fire(self, hook, proxy, *args):
+        for shot in list(self._armed):
+            if shot[0] == hook and (result := shot[1](proxy, *args)) is not None:
+                self._armed.remove(shot)
+                shot[2].set()
+                return result
+        return None

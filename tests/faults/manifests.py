@@ -6,7 +6,8 @@ from tenantry.kube.objects import Key, Resource
 from tests.support.objects import config_map
 from tests.support.stacks import CHART_YAML, Stack
 
-SHOP = "shop"
+SHOP = "faults"
+HOME = "tenantry-system"
 KEEPER = "keeper"
 """The tenant that lives through the whole run."""
 SQUATTED = "squatted"
@@ -78,6 +79,5 @@ def strangers():
     return [
         config_map(f"site-{SQUATTED}-a", SHOP, text="not yours"),
         config_map("site-one-z", SHOP, text="not yours"),
-        config_map("kubevirt-notes", "kubevirt", text="not yours"),
-        config_map("inventory-of-the-shop", "tenantry-system", text="not yours"),
+        config_map("inventory-of-the-shop", HOME, text="not yours"),
     ]

@@ -3,11 +3,11 @@
 import base64
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 
-from tenantry.api.virtualcluster import VIRTUAL_CLUSTERS
 from tenantry.kube import kinds
 from tenantry.kube.objects import Key, dig
+from tenantry.manager.replicas.table import Table
 from tests.faults.manifests import PASSWORD
 
 _MADE_ONCE = {
@@ -34,41 +34,58 @@ def check_authorities(run):
     seen = defaultdict(set)
     for secret in _secrets(run):
         if Key.of(secret).name in _MADE_ONCE:
-            owner = secret["metadata"]["labels"]["tenantry.dev/owner-uid"]
+            # A root namespace's name is never used again, but KubeVirt's is.
+            is_reused = Key.of(secret).name == "kubevirt-ca"
+            owner = is_reused and secret["metadata"]["labels"]["tenantry.dev/owner-uid"]
             seen[Key.of(secret), owner].add(json.dumps(secret["data"], sort_keys=True))
     if changed := [key for (key, _), values in seen.items() if len(values) > 1]:
         raise Harm(f"these keys changed: {changed}")
     return len(seen)
 
 
-def check_tenant_data(run):
-    """Returns how many Secrets were read back."""
-    count = 0
-    for tenant in run.host.list(VIRTUAL_CLUSTERS.plural, "-A"):
-        notes = run.until(lambda: [run.tenant_data.list(tenant, kinds.SECRETS)])[0]  # noqa: B023
-        found = {Key.of(n).name: base64.b64decode(n["data"]["text"]).decode() for n in notes}
-        written = run.tenant_data.written.get(tenant["metadata"]["uid"], {})
-        if lost := [name for name, text in written.items() if found.get(name) != text]:
-            raise Harm(f"tenant {Key.of(tenant)} lost the Secrets {lost}")
-        count += len(written)
-    return count
+def check_shares(leases):
+    """Returns how often a share went to another replica."""
+    holders, moves = {}, 0
+    for lease in list(leases):
+        held = [(n, entry) for entry in Table.of(lease).entries.values() for n in entry.shares]
+        if len(held) != len(dict(held)):
+            raise Harm(f"a share has two holders: {lease['metadata']['annotations']}")
+        for share, entry in held:
+            moves += holders.setdefault(share, entry.identity) != entry.identity
+            holders[share] = entry.identity
+    return moves
 
 
-def check_logs_events_and_statuses(run):
-    """Returns how many secret strings were looked for."""
-    logs = [*run.host.folder.path.glob("operator-*.log")]
-    texts = {path.name: path.read_text() for path in logs}
-    for name, text in texts.items():
-        if crash := _CRASH.search(text):
-            raise Harm(f"{name} tells of a bug: {text[crash.start() :][:3000]}")
-    said = (o if o["kind"] == "Event" else o.get("status") for o in list(run.history))
-    texts["an event or a status"] = "\n".join({json.dumps(o, default=str) for o in said})
-    needles = {PASSWORD, base64.b64encode(PASSWORD.encode()).decode(), run.replicas.token}
-    needles |= {needle for secret in _secrets(run) for needle in _keys_in(secret)}
-    for name, text in texts.items():
-        if _LOOKS_SECRET.search(text) or any(needle in text for needle in needles):
-            raise Harm(f"a key or a token is in {name}")
-    return len(needles)
+class Leaks:
+    """Looks at each line of a log, each event and each status once."""
+
+    def __init__(self):
+        self._needles = {PASSWORD, base64.b64encode(PASSWORD.encode()).decode()}
+        self._read = Counter()
+
+    def check(self, run):
+        """Returns how many secret strings were looked for."""
+        texts = {path: self._news_in(path) for path in run.replicas.logs()}
+        for path, text in texts.items():
+            if crash := _CRASH.search(text):
+                raise Harm(f"{path} tells of a bug: {text[crash.start() :][:3000]}")
+        seen = run.history[self._read["history"] :]
+        self._read["history"] += len(seen)
+        said = (o if o["kind"] == "Event" else o.get("status") for o in seen)
+        texts["an event or a status"] = "\n".join({json.dumps(o, default=str) for o in said})
+        self._needles |= {key for o in seen if o["kind"] == "Secret" for key in _keys_in(o)}
+        self._needles |= run.replicas.tokens
+        for name, text in texts.items():
+            if _LOOKS_SECRET.search(text) or any(needle in text for needle in self._needles):
+                raise Harm(f"a key or a token is in {name}")
+        return len(self._needles)
+
+    def _news_in(self, path):
+        with path.open("rb") as file:
+            file.seek(self._read[path])
+            lines = file.read().rpartition(b"\n")[0]
+        self._read[path] += len(lines)
+        return lines.decode(errors="replace")
 
 
 def _secrets(run):

@@ -4,14 +4,13 @@ import os
 
 import pytest
 
+from tests.faults.embedded.run import running
 from tests.faults.manifests import SHOP
-from tests.faults.run import running
 from tests.faults.safety import Harm
 from tests.support.kubevirt.data import Data
 from tests.support.kubevirt.host import virt_host
 
-KINDS_OF_FAULT = 10
-FAULTS = int(os.environ.get("FAULTS", KINDS_OF_FAULT))
+FAULTS = int(os.environ.get("FAULTS") or 0)
 SEED = int(os.environ.get("SEED", 1))
 
 
@@ -29,18 +28,17 @@ def host(tmp_path_factory, upstream_data):
 def test_the_operator_outlasts_every_kind_of_fault(host):
     with running(host, seed=SEED, broken=os.environ.get("BREAK", "")) as run:
         run.workload.begin()
-        run.suffer(FAULTS)
+        run.suffer(count := FAULTS or len(run.faults.kinds))
         run.workload.end()
         run.settle()
 
-    for counts in (run.hits, run.faults.landed, run.workload.done, run.checked, run.replicas.exits):
-        run.say(dict(sorted(counts.items())))
-    assert len(run.hits) == min(FAULTS, KINDS_OF_FAULT)
+    run.report(exits=run.replicas.exits)
+    assert len(run.hits) == min(count, len(run.faults.kinds))
     assert all(run.checked.values())
 
 
 def test_an_applier_that_takes_what_is_not_its_own_is_caught(host):
-    with running(host, seed=SEED, broken="ownership") as run:
+    with running(host, seed=SEED, broken="ownership", replicas=1) as run:
         run.workload.squat()
-        with pytest.raises(Harm, match="stranger's ConfigMap shop/site-squatted-a was touched"):
+        with pytest.raises(Harm, match=f"stranger's ConfigMap {SHOP}/site-squatted-a was touched"):
             run.settle()

@@ -1,4 +1,4 @@
-"""The users: they create, change and delete things in an order that the seed alone decides.
+"""The users of stacks, who create, change and delete things in an order that the seed decides.
 
 A step changes `wanted`, and `push` tells the API server, as far as that is possible yet.
 """
@@ -8,17 +8,13 @@ from collections import Counter
 from contextlib import suppress
 
 from tenantry.api.stackconfiguration import CONFIGURATIONS
-from tenantry.api.virtualcluster import VIRTUAL_CLUSTERS
 from tenantry.kube.objects import Key, is_deleting
 from tenantry.kube.problems import Transient
-from tenantry.kubevirt.api.names import KUBEVIRTS
 from tests.faults import manifests
-from tests.faults.manifests import KEEPER, SHOP, SQUATTED, STACKS
-from tests.support.objects import virtual_cluster
+from tests.faults.manifests import HOME, SHOP, SQUATTED, STACKS
 
-RESOURCES = {r.kind: r for r in (VIRTUAL_CLUSTERS, CONFIGURATIONS, KUBEVIRTS, *STACKS.values())}
-KUBEVIRT = ("KubeVirt", Key("kubevirt", "kubevirt"))
-TENANTS, VIRT, REST = "tenants", "KubeVirt", "stacks and inventories"
+STACKS_PART = "stacks and inventories"
+_BEATING = 5
 
 
 def name_of(obj):
@@ -26,10 +22,12 @@ def name_of(obj):
 
 
 def configuration_of(kind):
-    return "StackConfiguration", Key("tenantry-system", kind.lower())
+    return "StackConfiguration", Key(HOME, kind.lower())
 
 
 class Workload:
+    resources = (CONFIGURATIONS, *STACKS.values())
+
     def __init__(self, host, random):
         self.wanted = {}
         self.done = Counter()
@@ -41,15 +39,13 @@ class Workload:
         self._words = (f"w{number}" for number in itertools.count())
         self._beats = itertools.count()
         self._deck = []
+        self._resources = {resource.kind: resource for resource in self.resources}
 
     def begin(self):
-        self._want(virtual_cluster(KEEPER, SHOP))
         for kind in STACKS:
             self._want(manifests.configuration(kind, next(self._words)))
             self._want(self._instance(kind, "one"))
         self.squat()
-        self._visitor()
-        self._kubevirt()
 
     def squat(self):
         self._want(manifests.configuration("Site", next(self._words)))
@@ -58,20 +54,20 @@ class Workload:
     def step(self):
         """From a deck, so that even a short run has steps of each sort."""
         if not self._deck:
-            self._deck = [self._keeper, self._edition, self._chart_configuration]
-            self._deck += [self._visitor, self._kubevirt] + [self._some_instance] * 12
+            self._deck = self._steps()
             self._random.shuffle(self._deck)
         self._deck.pop()()
         self.push()
 
     def stir(self, part):
-        {TENANTS: self._visitor, VIRT: self._kubevirt, REST: self._some_instance}[part]()
+        self._some_instance()
         self.push()
 
-    def beat(self):
-        """Gives the operator something to write, and leaves the seeded order alone."""
+    def beat(self, kind="Site"):
+        """Gives each replica in turn something to write, and leaves the seeded order alone."""
         beat = next(self._beats)
-        self._want(manifests.instance("Site", "beat", ["a", f"b{beat}"], f"b{beat}"))
+        name = f"beat{beat % _BEATING}"
+        self._want(manifests.instance(kind, name, ["a", f"b{beat}"], f"b{beat}"))
         self.push()
 
     def end(self):
@@ -88,27 +84,27 @@ class Workload:
             if self._sent.get(name) != obj and not waits:
                 with suppress(Transient):
                     self._host.call(self._apply(obj))
-                    self.done[name[0], "changed" if name in self._sent else "created"] += 1
+                    self.done[f"{name[0]} {'changed' if name in self._sent else 'created'}"] += 1
                     self._sent[name] = obj
         return not self.doomed and self._sent == self.wanted
 
     def _apply(self, obj):
         return self._host.client.request(
             "PATCH",
-            RESOURCES[obj["kind"]].path(Key.of(obj)),
+            self._resources[obj["kind"]].path(Key.of(obj)),
             params={"fieldManager": "user", "force": "true"},
             body=obj,
             content_type="application/apply-patch+yaml",
         )
 
     def _delete(self, name):
-        client, resource = self._host.client, RESOURCES[name[0]]
+        client, resource = self._host.client, self._resources[name[0]]
         live = self._host.call(client.get(resource, name[1], metadata_only=True))
         if live is None:
             self.doomed.remove(name)
         elif not is_deleting(live):
             self._host.call(client.delete_object(resource, live))
-            self.done[name[0], "deleted"] += 1
+            self.done[f"{name[0]} deleted"] += 1
 
     def _want(self, obj):
         self.wanted[name_of(obj)] = obj
@@ -124,19 +120,8 @@ class Workload:
         else:
             self._want(obj)
 
-    def _tenant(self, name):
-        return virtual_cluster(name, SHOP, extraSANs=[f"{next(self._words)}.example.com"])
-
-    def _keeper(self):
-        self._want(self._tenant(KEEPER))
-
-    def _visitor(self):
-        self._change_or_drop(self._tenant("visitor"), 0.6)
-
-    def _kubevirt(self):
-        version = self._random.choice(["v1.8.4", "v1.9.0"])
-        spec = {"imageTag": version, "infra": {"replicas": self._random.randint(1, 2)}}
-        self._change_or_drop(self._host.data.kubevirt(version, **spec), 0.35)
+    def _steps(self):
+        return [self._edition, self._chart_configuration] + [self._some_instance] * 12
 
     def _kinds(self):
         return [kind for kind in STACKS if configuration_of(kind) in self.wanted]

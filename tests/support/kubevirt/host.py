@@ -11,11 +11,9 @@ from pathlib import Path
 from tenantry.dev import cluster
 from tenantry.dev.embedded.host import start_host
 from tenantry.kube import yaml
-from tenantry.kube.cache.informer import Informer
-from tenantry.kube.durations import now
 from tenantry.kube.objects import dig
-from tenantry.kube.rest.client import Selection
 from tenantry.programs import packages
+from tests.support.background import Background
 from tests.support.chart import rendered
 from tests.support.host import Host
 from tests.support.kubevirt.kubelet import RUN, Kubelet
@@ -54,7 +52,7 @@ def virt_host(path, data, *, nodes=3, namespace="kubevirt", api_server_flags=Non
         yield host
 
 
-class VirtHost(Host):
+class VirtHost(Background, Host):
     def __init__(self, path, data, namespace, api_server_flags):
         super().__init__(path)
         self.data = data
@@ -102,34 +100,6 @@ class VirtHost(Host):
         assert started.wait(60)
         stack.callback(thread.join)
         stack.callback(self._loop.call_soon_threadsafe, self._playing.cancel)
-
-    def call(self, coroutine):
-        """Runs it beside the players, where `client` can be used."""
-        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
-
-    @contextmanager
-    def recording(self, *resources, may_be_absent=False, **selection):
-        """Yields a list that grows by every state of these kinds, in the order of their writes."""
-        history, tasks = [], []
-
-        def record(key, old, new):
-            history.append({**(new or old), "seenAt": now()})
-
-        async def start():
-            for resource in resources:
-                informer = Informer(self.client, Selection(resource, **selection))
-                informer.subscribe(record)
-                tasks.append(asyncio.create_task(informer.run()))
-                if not may_be_absent:
-                    await informer.wait_synced()
-
-        self.call(start())
-        try:
-            yield history
-        finally:
-            for task in tasks:
-                self._loop.call_soon_threadsafe(task.cancel)
-        history.sort(key=lambda obj: int(obj["metadata"]["resourceVersion"]))
 
     def set_fate(self, fate=lambda pod: RUN):
         self.kubelet.fate = fate

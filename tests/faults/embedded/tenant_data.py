@@ -1,5 +1,6 @@
 """Writes into each tenant while the faults go on, always with the first kubeconfig it was given."""
 
+import base64
 import secrets
 from contextlib import suppress
 
@@ -9,6 +10,7 @@ from tenantry.kube.objects import Key, secret_data
 from tenantry.kube.problems import Transient
 from tenantry.kube.rest import connection
 from tenantry.kube.rest.client import Client, Selection
+from tests.faults.safety import Harm
 from tests.support.kubectl import ready
 
 
@@ -24,6 +26,18 @@ class TenantData:
             for tenant in self._host.call(self._host.client.list(Selection(VIRTUAL_CLUSTERS))):
                 if ready(tenant).get("status") == "True":
                     self._host.call(self._write(tenant))
+
+    def check(self, run):
+        """Returns how many Secrets were read back."""
+        count = 0
+        for tenant in self._host.list(VIRTUAL_CLUSTERS.plural, "-A"):
+            notes = run.until(lambda: [self.list(tenant, kinds.SECRETS)])[0]  # noqa: B023
+            found = {Key.of(n).name: base64.b64decode(n["data"]["text"]).decode() for n in notes}
+            written = self.written.get(tenant["metadata"]["uid"], {})
+            if lost := [name for name, text in written.items() if found.get(name) != text]:
+                raise Harm(f"tenant {Key.of(tenant)} lost the Secrets {lost}")
+            count += len(written)
+        return count
 
     def list(self, tenant, resource):
         async def read():
