@@ -69,7 +69,9 @@ def assert_children(run, config_maps_in_keeper, tenant_names):
 def assert_releases(secrets, names):
     """Helm shows each as deployed, in its last revision and in no other, and shows no others."""
     history = defaultdict(dict)
-    for labels in (secret["metadata"]["labels"] for secret in secrets if secret["type"] == _RELEASE):
+    for labels in (
+        secret["metadata"]["labels"] for secret in secrets if secret["type"] == _RELEASE
+    ):
         history[labels["name"]][int(labels["version"])] = labels["status"]
     assert history.keys() == names
     for name, statuses in history.items():

@@ -29,9 +29,10 @@ def swallows_an_event(proxy, request, chunk, is_passed_on):
 
 
 class Faults:
-    """A subclass fills `harsh`, `mild` and `quick`, each from a fault's name to its odds and itself.
+    """A subclass fills four tables, each from a fault's name to its odds and the fault.
 
-    A harsh or a mild one returns once it has hit. A quick one is only armed.
+    A `harsh` or a `mild` one returns once it has hit. A `quick` one is only armed, and an `ordered`
+    one is left to a user, who counts it.
     """
 
     aims: dict[str, tuple[int, int]]
@@ -41,14 +42,14 @@ class Faults:
     def __init__(self, run, random):
         self.landed = Counter()
         """What the requests that were hit were about."""
-        self.harsh, self.mild, self.quick = {}, {}, {}
+        self.ordered, self.harsh, self.mild, self.quick = {}, {}, {}, {}
         self._run = run
         self._random = random
         self._armed = []
 
     @property
     def kinds(self):
-        return self.harsh | self.mild | self.quick
+        return self.ordered | self.harsh | self.mild | self.quick
 
     def part_of(self, proxy, request):
         raise NotImplementedError
@@ -74,7 +75,8 @@ class Faults:
             later.append(partial(self._volley, quick[:count]))
             del quick[:count]
         self._random.shuffle(later)
-        return [partial(self._strike, name) for name in deck if name in self.harsh] + later
+        first = [self.ordered[name][1] for name in deck if name in self.ordered]
+        return first + [partial(self._strike, n) for n in deck if n in self.harsh] + later
 
     def on_requests(self, is_chosen=lambda proxy: True):
         """The quick faults, by name."""
@@ -101,6 +103,9 @@ class Faults:
         """`fire` is asked until it returns something, which is then the hook's result."""
         self._armed.append((hook, fire, has_hit := threading.Event()))
         return has_hit
+
+    def disarm(self):
+        self._armed.clear()
 
     def aim(self, hook, is_eligible, effect, part):
         """For one request: the nth about one part of the workload or, if that is quiet, any.

@@ -44,7 +44,7 @@ class Run:
     def assert_converged(self):
         raise NotImplementedError
 
-    def until(self, check, *, tend=None):
+    def until(self, check, *, tend=None, who="the run"):
         """Like `eventually`, but the run is tended meanwhile, and a long wait says why."""
         next_word = time.monotonic() + _QUIET_SECONDS
 
@@ -52,12 +52,13 @@ class Run:
             nonlocal next_word
             try:
                 (tend or self.tend)()
-                assert (result := check()), f"for {check.__qualname__}"
+                result = check()
+                assert result, f"for line {check.__code__.co_firstlineno} of {check.__qualname__}"
                 return result
             except (AssertionError, Transient, OSError) as error:
                 if time.monotonic() > next_word:
                     next_word = time.monotonic() + _QUIET_SECONDS
-                    self.say(f"waiting: {textwrap.shorten(str(error), 300)}")
+                    self.say(f"{who} waits: {textwrap.shorten(str(error), 300)}")
                 raise AssertionError(error) from error
 
         return eventually(tended, _PATIENCE)

@@ -11,7 +11,7 @@ from tenantry.api.stackconfiguration import CONFIGURATIONS
 from tenantry.kube.objects import Key, is_deleting
 from tenantry.kube.problems import Transient
 from tests.faults import manifests
-from tests.faults.manifests import HOME, SHOP, SQUATTED, STACKS
+from tests.faults.manifests import HOME, SQUATTED, STACKS
 
 STACKS_PART = "stacks and inventories"
 _BEATING = 5

@@ -23,10 +23,10 @@ _READ_AT_START = ("PYTHON", "LC_", "LANG", "SSL_")
 
 
 @cache
-def _server(role):
+def _server(role, program):
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with theirs:
-        command = [sys.executable, "-P", launcher.__file__, launcher.SERVE, role]
+        command = [sys.executable, "-P", program, launcher.SERVE, role]
         process = subprocess.Popen(command, stdin=theirs)
     atexit.register(process.wait)
     atexit.register(ours.close)
@@ -41,12 +41,12 @@ def can_have(env):
 class Fork:
     """As much of `Popen` as tests use. `files` are its three streams, and the clock's line."""
 
-    def __init__(self, args, env, files):
+    def __init__(self, args, env, files, program=launcher.__file__):
         self.args = [os.fspath(arg) for arg in args]
         self.returncode = None
         self._news, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         request = {"args": self.args, "env": env, "cwd": Path.cwd()}
-        server = _server("operator" if self.args[:1] == ["run"] else "command")
+        server = _server("operator" if self.args[:1] == ["run"] else "command", program)
         with theirs:
             descriptors = [file.fileno() for file in (theirs, *files)]
             socket.send_fds(server, [json.dumps(request, default=os.fspath).encode()], descriptors)

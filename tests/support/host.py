@@ -75,7 +75,7 @@ def fetch(port, path):
 
 
 class Operator:
-    def __init__(self, host, *flags, env=None, command=None):
+    def __init__(self, host, *flags, env=None, command=None, **forking):
         self.port = free_port()
         self.log_path = host.folder.path / f"operator-{self.port}.log"
         settings = {
@@ -87,7 +87,8 @@ class Operator:
         env = host.folder.environment() | settings | host.clock.environment(theirs) | (env or {})
         with self.log_path.open("w") as log, Path(os.devnull).open() as nothing, theirs:
             if host.forks_operators and not command and forks.can_have(env):
-                self.process = forks.Fork(["run", *flags], env, (nothing, log, log, theirs))
+                files = (nothing, log, log, theirs)
+                self.process = forks.Fork(["run", *flags], env, files, **forking)
             else:
                 command = [*(command or (*LAUNCHER, "run")), *flags]
                 streams = {"stdout": log, "stderr": log, "pass_fds": [theirs.fileno()]}

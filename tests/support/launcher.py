@@ -106,7 +106,7 @@ def _import_for(role):
         import_module(name)
 
 
-def _serve(role):
+def serve(role):
     """Returns only in a fork, which by then is what was asked for."""
     gc.disable()
     _import_for(role)
@@ -154,7 +154,7 @@ def _become(request, news, stdin, stdout, stderr, line=None):
 
 def main():
     if sys.argv[1:2] == [SERVE]:
-        _serve(sys.argv[2])
+        serve(sys.argv[2])
     from tenantry.cli.main import main
 
     movable = MovableClock(float(os.environ.pop(AHEAD, 0)))

@@ -62,7 +62,7 @@ class EmbeddedFaults(Faults):
         assert "lost the Lease" in paused.log
 
     def stop(self):
-        """In the middle of a pass. It leaves the Lease itself, so nobody waits for that to run out."""
+        """In the middle of a pass. It has to leave the Lease itself."""
         stopped = self._signal_after_a_write(signal.SIGTERM)
         assert stopped.process.wait(120) == 0, stopped.log[-3000:]
         assert not self._replicas.entry_of(stopped)

@@ -1,7 +1,6 @@
 """Replicas of the operator, each behind a proxy of its own, restarted as a kubelet would."""
 
 import secrets
-import sys
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -9,13 +8,14 @@ from pathlib import Path
 from tenantry.kube import kinds
 from tenantry.kube.objects import Key
 from tenantry.kube.problems import Transient
-from tenantry.manager.replicas.table import Table, annotation_of
+from tenantry.manager.replicas.table import Table
 from tests.support.host import Host
 from tests.support.proxy import FaultyProxy
 from tests.support.shared_work import assert_evenly_shared
 
-_COMMAND = (sys.executable, "-P", Path(__file__).with_name("launcher.py"))
+_LAUNCHER = Path(__file__).with_name("launcher.py")
 _LEASE = Key("tenantry-system", "tenantry")
+_TRIES = 5
 _SETTINGS = {
     "TENANTRY_CONTROLLERS": "*,kubevirt",
     "TENANTRY_LOG_LEVEL": "debug",
@@ -89,19 +89,18 @@ class Replicas:
     def hurry_the_dead(self):
         """Saves the wait for the leases of replicas that are known to have ended."""
         alive = {o.process.pid for o in self.behind.values() if o.process.poll() is None}
-        with suppress(Transient):
-            lease = self._host.call(self._host.client.get(kinds.LEASES, _LEASE))
-            for identity, entry in Table.of(lease).entries.items():
-                if entry.description["pid"] not in alive:
-                    path = "/metadata/annotations/" + annotation_of(identity).replace("/", "~1")
-                    hurried = entry.model_copy(update={"seconds": 1.0}).model_dump_json()
-                    self._patch_lease({"op": "replace", "path": path, "value": hurried})
-
-    def _patch_lease(self, *patch):
-        options = {"body": list(patch), "content_type": "application/json-patch+json"}
-        self._host.call(self._host.client.request("PATCH", kinds.LEASES.path(_LEASE), **options))
+        client, call = self._host.client, self._host.call
+        for _ in range(_TRIES):
+            with suppress(Transient):
+                table = Table.of(lease := call(client.get(kinds.LEASES, _LEASE)))
+                if dead := [
+                    i for i, e in table.entries.items() if e.description["pid"] not in alive
+                ]:
+                    stamp = lease["spec"]["renewTime"]
+                    call(client.replace(kinds.LEASES, table.without(dead).written_on(lease, stamp)))
+                return
 
     def _launch(self, proxy):
         path = self._host.folder.path / f"replica-{id(proxy)}.kubeconfig"
         env = {"KUBECONFIG": proxy.write_kubeconfig(path, *self.tokens), "BREAK": self._broken}
-        return Host.launch_operator(self._host, env=_SETTINGS | env, command=_COMMAND)
+        return Host.launch_operator(self._host, env=_SETTINGS | env, program=_LAUNCHER)
