@@ -10,13 +10,17 @@ from tests.support.host import BIN, CHECKOUT, run, succeed
 FIRST_RELEASE = "83aa388"
 
 
-def released_operator(commit, folder):
-    """The options with which `start_operator` runs it, on today's libraries."""
+def check_out(commit, folder):
     if run("git", "-C", CHECKOUT, "cat-file", "-e", f"{commit}^{{commit}}").returncode:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"git has no {commit}")
     succeed("git", "-C", CHECKOUT, "archive", f"--output={folder / 'all.tar'}", commit)
     succeed("tar", "-C", folder, "-xf", folder / "all.tar")
-    source = folder / "operator"
+    return folder
+
+
+def released_operator(commit, folder):
+    """The options with which `start_operator` runs it, on today's libraries."""
+    source = check_out(commit, folder) / "operator"
     for package in ("handlers", "manifests"):
         (folder / package).rename(source / "tenantry" / package)
     project = tomllib.loads((folder / "pyproject.toml").read_text())["project"]

@@ -1,7 +1,6 @@
 """The user of Helm releases with real pods: each has a volume, to which its hooks write."""
 
 from tenantry.kube import kinds
-from tenantry.kube.objects import Key
 from tests.faults.convergence import assert_ready, assert_releases, listed
 from tests.faults.manifests import HOME, SHOP
 from tests.faults.node.tenants import names
@@ -96,15 +95,17 @@ class Blogger(User):
         for name in self.apps:
             assert_ready(self.host.get("blog", name, BLOGS))
 
+    def check_hook(self, file, text):
+        paths = self.host.folder.node.glob(f"volumes/*/{file}")
+        if (runs := [line for path in paths for line in path.read_text().split()]) != [text]:
+            raise Harm(f"the hook that writes {file} has run {len(runs)} times")
+
     def _write(self, name):
         file, text = self.new_file()
         self.until(lambda: self._stack.put(name, BLOGS, file=file, text=text) or True)
         self._wait_ready("blog", name, BLOGS)
-        volume = self.apps[name]
-        paths = self.host.folder.node.glob(f"volumes/*/{file}")
-        if (runs := [line for path in paths for line in path.read_text().split()]) != [text]:
-            raise Harm(f"the hook of {Key(BLOGS, name)} has run {len(runs)} times")
-        self.run.files.record(volume, file, text)
+        self.check_hook(file, text)
+        self.run.files.record(self.apps[name], file, text)
 
     def _wait_ready(self, *where):
         self.until(lambda: assert_ready(self.host.get(*where)) or True)
