@@ -100,6 +100,8 @@ class DriftWatch:
         return live
 
     def _is_held(self, obj: Object) -> bool:
+        if dig(obj, "metadata", "ownerReferences"):  # For `kinds_with_dependents`.
+            return True
         kind, *key = dig(obj, "metadata", "annotations", OWNER_ANNOTATION, default="").split("/")
         return kind not in self._shared or len(key) != 2 or self._shared[kind](Key(*key))
 

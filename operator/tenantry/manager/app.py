@@ -41,6 +41,7 @@ class App:
         self.controllers = enabled_controllers(settings.controllers)
         for controller in self.controllers.values():
             controller.check(settings)
+        self._everywhere = [n for n, c in self.controllers.items() if c.runs_everywhere(settings)]
         self._tasks = Tasks()
         self._metrics = Metrics()
         self._cleanup = AsyncExitStack()
@@ -140,12 +141,11 @@ class App:
 
     async def _join(self, membership: Membership) -> None:
         context = self.context
-        shared = [name for name, found in self.controllers.items() if found.on_every_replica]
         is_up = asyncio.Event()
 
         async def serve() -> None:
             with context.starting():
-                for name in shared:
+                for name in self._everywhere:
                     await self._start(name)
             is_up.set()
             await membership.serve()
@@ -164,7 +164,7 @@ class App:
         self._start_informers()
         context.spawn("shares", _or_exit(serve()))
         # Ready should mean that it serves tenants' calls. But it may have to lead to get our CRDs.
-        if not any(map(self._absent_kinds, shared)):
+        if not any(map(self._absent_kinds, self._everywhere)):
             await is_up.wait()
 
     async def _initialize(self) -> None:
@@ -213,7 +213,7 @@ class App:
     def _describe_self(self) -> Object:
         states = self._awaited | dict.fromkeys(self._started, presence.RUNNING)
         leads = not self._membership or self._membership.elected.is_set()
-        own = (name for name, found in self.controllers.items() if leads or found.on_every_replica)
+        own = self.controllers if leads else self._everywhere
         return {
             "version": self._version,
             "pid": os.getpid(),

@@ -7,7 +7,6 @@ from contextlib import AsyncExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any, TypeVar
 
-from tenantry.api.wellknown import NATIVE
 from tenantry.apply.applier import Applier
 from tenantry.apply.drift import DriftWatch
 from tenantry.apply.target import Target
@@ -64,7 +63,7 @@ class ControllerContext:
         self.last_of_all = AsyncExitStack()
         """It is unwound after all else, with the Lease given up, so it may take long."""
         self.shares = Shares(is_alone=not settings.leader_elect)
-        self.tenant_shares = TenantShares(self.shares, are_shared=settings.provisioner == NATIVE)
+        self.tenant_shares = TenantShares(self.shares, are_shared=False)
         metrics.objects.leads = lambda: self.shares.leads
         metrics.shares.set_function(self.shares.count)
         self.drift = DriftWatch(self.informers)

@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 
 _CONFLICT_PAUSE = 0.05
 _LONGEST_LEAVING = 5
+_EVERY_ADDRESS = ("0.0.0.0", "::")
 
 
 class Membership:
@@ -80,7 +81,9 @@ class Membership:
 
     async def keep(self) -> None:
         """Join, renew until that fails, and raise why. The deadline cuts off what hangs."""
-        address = await _own_address(self._client.connection.server)
+        address = self._context.settings.http_address
+        if address in _EVERY_ADDRESS:
+            address = await _own_address(self._client.connection.server)
         self._entry = self._entry.model_copy(update={"address": address})
         named = Selection(LEASES, self._key.namespace, fields=f"metadata.name={LEASE_NAME}")
         self._context.informers.run(watch := Informer(self._client, named))
@@ -104,6 +107,7 @@ class Membership:
                     if self.identity not in table.entries:
                         return
                     if await self._write(lease, table.without([self.identity])):
+                        self._context.fence.extend(0)
                         return
 
     async def _try(self) -> float:

@@ -21,12 +21,16 @@ class Controller:
     drains: tuple[Resource, ...] = ()
     """Those of them whose CRD cannot go until it has taken off its finalizers."""
     enabled_by_default: bool = True
-    on_every_replica: bool = False
+    on_every_replica: bool | Callable[[Settings], bool] = False
     """Otherwise only the leader runs `init`. It has to keep to `ControllerContext.shares`."""
     check: Callable[[Settings], object] = lambda settings: None
     """Raises NeedsChange for a bad setting. Every replica runs it as it starts."""
     steps: Callable[[Settings], Sequence[Step]] = lambda settings: ()
     """What the leader's initializer does for it, before any controller starts."""
+
+    def runs_everywhere(self, settings: Settings) -> bool:
+        choice = self.on_every_replica
+        return choice if isinstance(choice, bool) else choice(settings)
 
 
 def _installed() -> dict[str, Controller]:

@@ -8,6 +8,7 @@ from platformdirs import user_state_path
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from tenantry.api.wellknown import NATIVE
 from tenantry.kube.durations import format_duration, parse_duration
 from tenantry.kube.problems import NeedsChange
 
@@ -117,6 +118,11 @@ class Settings(BaseSettings):
     @property
     def serves_both_families(self) -> bool:
         return "http_address" not in self.model_fields_set
+
+    @property
+    def shares_tenants(self) -> bool:
+        """Any other provisioner may keep something on the machine that it runs on."""
+        return self.provisioner == NATIVE
 
     @property
     def that_replicas_share(self) -> dict[str, Any]:

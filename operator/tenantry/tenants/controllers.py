@@ -1,5 +1,6 @@
 """The init functions of the tenant controllers: who hears of which change."""
 
+from collections.abc import Callable
 from functools import partial
 
 from tenantry.api.clusterversion import CLUSTER_VERSIONS
@@ -26,7 +27,10 @@ async def _init_virtual_clusters(context: ControllerContext) -> None:
     versions = await context.informers.fed(CLUSTER_VERSIONS)
     reconciler = VirtualClusterReconciler(context)
     pool = context.shared(Pool)
-    queue = context.run_controller("virtualcluster", tenants, reconciler.reconcile)
+    shares = context.tenant_shares
+    queue = context.run_controller(
+        "virtualcluster", tenants, reconciler.reconcile, serves=shares.serves
+    )
 
     def version_changed(key: Key, old: Object | None, new: Object | None) -> None:
         if has_new_spec(old, new):
@@ -38,7 +42,9 @@ async def _init_virtual_clusters(context: ControllerContext) -> None:
             queue.add(state.tenant)
         pool.control_plane_changed(root)
 
-    pool.start()
+    pool.start(queue.add)
+    context.shares.on_loss(reconciler.forget_the_lost)
+    context.drift.share(VIRTUAL_CLUSTERS.kind, shares.holds)
     context.drift.subscribe(SPARE_KIND, lambda key: control_plane_changed(key.name))
     versions.subscribe(version_changed)
     context.drift.subscribe(VIRTUAL_CLUSTERS.kind, queue.add)
@@ -47,7 +53,7 @@ async def _init_virtual_clusters(context: ControllerContext) -> None:
 
     gauge = context.metrics.gauge("tenantry_tenants", "Tenants in each phase.", "phase")
     for phase in Phase:
-        gauge.labels(phase).set_function(partial(_count_in_phase, tenants, phase))
+        gauge.labels(phase).set_function(partial(_count_in_phase, tenants, shares.serves, phase))
 
 
 async def _init_cluster_versions(context: ControllerContext) -> None:
@@ -69,13 +75,15 @@ def _check_provisioner(settings: Settings) -> None:
     get_provisioner(settings.provisioner)
 
 
-def _count_in_phase(tenants: Store, phase: Phase) -> int:
-    phases = (VirtualCluster.of(tenant).status.phase for tenant in tenants.objects.values())
+def _count_in_phase(tenants: Store, serves: Callable[[Key], bool], phase: Phase) -> int:
+    own = (tenant for key, tenant in tenants.objects.items() if serves(key))
+    phases = (VirtualCluster.of(tenant).status.phase for tenant in own)
     return sum((found or Phase.PENDING) == phase for found in phases)
 
 
 VIRTUAL_CLUSTER_CONTROLLER = Controller(
     init=_init_virtual_clusters,
+    on_every_replica=lambda settings: settings.shares_tenants,
     requires=_KINDS,
     check=_check_provisioner,
     steps=partial(policy_steps, "protection"),

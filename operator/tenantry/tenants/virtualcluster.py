@@ -110,3 +110,10 @@ class VirtualClusterReconciler(Reconciler[VirtualCluster]):
         self._metrics.remove_certificates(key)
         for root in [root for root, state in self._planes.states.items() if state.tenant == key]:
             self._planes.forget(root)
+
+    async def forget_the_lost(self) -> None:
+        """Tenants whose share is going to another replica. Their programs run on."""
+        for root, state in list(self._planes.states.items()):
+            if state.tenant and not self._context.tenant_shares.serves(state.tenant):
+                self._metrics.remove_certificates(state.tenant)
+                self._planes.forget(root)

@@ -1,4 +1,8 @@
-"""Keeps unused control planes running, and hands each to at most one tenant."""
+"""Keeps unused control planes running, and hands each to at most one tenant.
+
+The leader looks after spares, and a tenant's replica claims one. If that is another replica, it
+waits until the leader has let go, which the leader shows by marking the spare as not ready.
+"""
 
 import asyncio
 import uuid
@@ -14,6 +18,7 @@ from tenantry.controller.queue import WorkQueue
 from tenantry.controller.requeue import requeue_after
 from tenantry.kube.durations import now
 from tenantry.kube.objects import Key, Object, is_deleting
+from tenantry.kube.problems import NotYet
 from tenantry.manager.context import ControllerContext
 from tenantry.tenants.pool.spares import RETIRED, Spare, Spares
 from tenantry.tenants.provisioners.configured import ConfiguredProvisioner
@@ -50,6 +55,10 @@ def _pool_size(version: Object | None) -> int:
     return PoolSpec.model_validate(pool or {}).size
 
 
+def _claimant(claim: Object) -> Key:
+    return Key(claim["namespace"], claim["name"])
+
+
 def _fits(tenant: VirtualCluster) -> bool:
     """Whether it wants nothing that a control plane is made with."""
     usual = ControlPlane(root="", version=ClusterVersionSpec())
@@ -71,11 +80,17 @@ class Pool:
         """Why a spare is not ready, by its root namespace."""
         self.on_change: Callable[[str], None] = lambda version_name: None
 
-    def start(self) -> None:
+    def start(self, look_again: Callable[[Key], None]) -> None:
+        """`look_again` is called for a tenant whose spare the leader has let go."""
+        self._look_again = look_again
         self._context.informers.informer(self._spares.selection).subscribe(self._record_changed)
         self._versions.subscribe(self._version_changed)
         self._context.run_queue(
-            "virtualcluster/pool", self._queue, self._reconcile, everything=lambda: [_SIZES]
+            "virtualcluster/pool",
+            self._queue,
+            self._reconcile,
+            everything=lambda: [_SIZES, *(Key("spare", s.id) for s in self._seen.values())],
+            serves=lambda _: self._context.shares.leads,
         )
 
     def status_of(self, version: Object) -> PoolStatus:
@@ -101,6 +116,8 @@ class Pool:
         for candidate in spares:
             if spare is None and candidate.is_ready and not candidate.claim:
                 spare = await self._take(candidate.id, claim)
+        if spare and spare.is_ready and not self._context.shares.leads:
+            raise NotYet("Starting", "the leader is handing over a spare", retry_in=1)
         return spare
 
     async def _take(self, spare_id: str, claim: Object) -> Spare | None:
@@ -165,7 +182,10 @@ class Pool:
         """A claim is never undone: the control plane becomes its tenant's, or is torn down."""
         is_kept = False
         if claim["uid"]:
-            key = Key(claim["namespace"], claim["name"])
+            if not self._context.tenant_shares.serves(key := _claimant(claim)):
+                self._planes.forget(spare.root)
+                if spare.is_ready:
+                    spare = await self._spares.save(replace(spare, is_ready=False))
             obj = await self._context.client.get(VIRTUAL_CLUSTERS, key)
             if obj and (tenant := VirtualCluster.of(obj)).metadata.uid == claim["uid"]:
                 if not tenant.status.provisioner and not is_deleting(obj):
@@ -195,6 +215,8 @@ class Pool:
         if secret:
             spare = self._seen[key] = Spare.of(secret)
             self._queue.add(Key("spare", spare.id))
+            if spare.claim and spare.claim != RETIRED and not spare.is_ready:
+                self._look_again(_claimant(spare.claim))
         if spare:
             self._queue.add_after(_SIZES, _REFILL_DELAY)
             self.on_change(spare.cluster_version["name"])

@@ -1,11 +1,17 @@
-"""The `snapshot` controller: who hears of which change."""
+"""The `snapshot` controller: who hears of which change.
+
+A tenant's schedule runs where the tenant does, since it reports in that one's status. The store is
+the leader's alone: not every store can make a write conditional.
+"""
+
+from functools import partial
 
 from tenantry.api.snapshots import SNAPSHOTS, STORED_SNAPSHOTS, ClusterSnapshot
 from tenantry.api.virtualcluster import VIRTUAL_CLUSTERS, VirtualCluster
 from tenantry.api.wellknown import ADOPT_SNAPSHOT
 from tenantry.apply.handover import CONSENT
 from tenantry.controller.queue import WorkQueue
-from tenantry.kube.cache.store import presence_only
+from tenantry.kube.cache.store import presence_only, version_only
 from tenantry.kube.kinds import NAMESPACES, SECRETS
 from tenantry.kube.objects import Key, Object, is_deleting
 from tenantry.kube.rest.client import Selection
@@ -24,13 +30,28 @@ _FAILURES_WORTH_SHOWING = 14
 
 
 async def _init(context: ControllerContext) -> None:
+    tenants, shares = await context.informers.fed(VIRTUAL_CLUSTERS), context.tenant_shares
+    schedules = context.run_controller(
+        "snapshot/schedules",
+        tenants,
+        Schedules(context).reconcile,
+        about=_schedule,
+        serves=shares.serves,
+    )
+    own = context.informers.informer(
+        Selection(SNAPSHOTS),
+        trim=_tenant_and_version,
+        keeps=lambda snapshot: shares.holds(ClusterSnapshot.of(snapshot).tenant),
+    )
+    own.subscribe(lambda _, old, new: schedules.add(new["tenant"]) if new else None)
+    context.share(own)
+    context.when_leading("snapshot store", partial(_keep_store, context))
+
+
+async def _keep_store(context: ControllerContext) -> None:
     snapshots = context.watch(SNAPSHOTS)
-    tenants = await context.informers.fed(VIRTUAL_CLUSTERS)
     queue = context.run_controller(
         "snapshot", snapshots, SnapshotReconciler(context).reconcile, about=_wish
-    )
-    schedules = context.run_controller(
-        "snapshot/schedules", tenants, Schedules(context).reconcile, about=_schedule
     )
     listings = _start_listing(context, queue)
     holders: dict[str, set[Key]] = {}  # By the path of their file.
@@ -40,10 +61,8 @@ async def _init(context: ControllerContext) -> None:
             path = path_in_status(ClusterSnapshot.of(old))
             if others := holders.pop(path, set()) - {key}:
                 holders[path] = others
-        if new:
-            if (snapshot := ClusterSnapshot.of(new)).status.sha256:
-                holders.setdefault(path_in_status(snapshot), set()).add(key)
-            schedules.add(snapshot.tenant)
+        if new and (snapshot := ClusterSnapshot.of(new)).status.sha256:
+            holders.setdefault(path_in_status(snapshot), set()).add(key)
         listings.add(key.namespace)
 
     def entry_changed(entry: Entry) -> None:
@@ -100,6 +119,10 @@ def _wish(snapshot: Object) -> object:
     return metadata.uid, is_deleting(snapshot), metadata.annotations.get(ADOPT_SNAPSHOT)
 
 
+def _tenant_and_version(snapshot: Object) -> Object:
+    return {"tenant": ClusterSnapshot.of(snapshot).tenant, **version_only(snapshot)}
+
+
 def _schedule(obj: Object) -> object:
     plan = (tenant := VirtualCluster.of(obj)).spec.snapshots
     return plan and (plan, tenant.metadata.uid, tenant.status.phase)
@@ -107,6 +130,7 @@ def _schedule(obj: Object) -> object:
 
 SNAPSHOT_CONTROLLER = Controller(
     init=_init,
+    on_every_replica=lambda settings: settings.shares_tenants,
     requires=(SNAPSHOTS, STORED_SNAPSHOTS, VIRTUAL_CLUSTERS),
     drains=(SNAPSHOTS,),
     check=check_url,
