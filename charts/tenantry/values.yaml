@@ -6,7 +6,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# One leads; the others stand by.
+# They divide the tenants and the stack instances among them.
 replicas: 2
 resources:
   requests: {cpu: 50m, memory: 160Mi}

@@ -3,13 +3,13 @@
 - name: no series at all
   series: {}
   fires:
-    TenantryNoLeader: [{summary: No replica of Tenantry runs the controllers.}]
+    TenantryNoLeader: [{summary: No replica of Tenantry leads.}]
 - name: only standbys, beside another release's leader
   series:
     tenantry_leader{RELEASE, pod="a"}: 0x40
     tenantry_leader{job="tenantry", namespace="other"}: 1x40
   fires:
-    TenantryNoLeader: [{summary: No replica of Tenantry runs the controllers.}]
+    TenantryNoLeader: [{summary: No replica of Tenantry leads.}]
 - name: a handover, with a gap and then an overlap of old samples
   at: [11, 13, 15, 17, 30]
   series:
@@ -20,10 +20,19 @@
     tenantry_leader{RELEASE, pod="a"}: 1x40
     tenantry_leader{RELEASE, pod="b"}: 1x40
   fires:
-    TenantrySeveralLeaders: [{summary: 2 replicas of Tenantry run the controllers at once.}]
+    TenantrySeveralLeaders: [{summary: 2 replicas of Tenantry lead at once.}]
+- name: a replica that never gets to serve its shares
+  series:
+    tenantry_leader{RELEASE, pod="a"}: 1x40
+    tenantry_shares{RELEASE, pod="a"}: 60x40
+    tenantry_shares{RELEASE, pod="b"}: 0x40
+  fires:
+    TenantrySharesUnserved: [{summary: No replica of Tenantry serves 60 of the 120 shares.}]
 - name: ordinary life
   at: [10, 20, 30]
   series:
+    tenantry_shares{RELEASE, pod="a"}: 60x8 60x1 120x30
+    tenantry_shares{RELEASE, pod="b"}: 60x8 0x32
     tenantry_leader{RELEASE}: 1x40
     process_start_time_seconds{RELEASE}: 1x9 2x30
     tenantry_not_ready_objects{RELEASE, kind="VirtualCluster", reason="Asleep"}: 3x40

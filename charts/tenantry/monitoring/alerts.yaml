@@ -6,13 +6,19 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No replica of Tenantry runs the controllers.
+          summary: No replica of Tenantry leads.
       - alert: TenantrySeveralLeaders
         expr: sum(tenantry_leader{RELEASE}) > 1
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $value }} replicas of Tenantry run the controllers at once."
+          summary: "{{ $value }} replicas of Tenantry lead at once."
+      - alert: TenantrySharesUnserved
+        expr: 120 - sum(tenantry_shares{RELEASE}) > 0 and sum(tenantry_leader{RELEASE}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of Tenantry serves {{ $value }} of the 120 shares.
       - alert: TenantryRestarting
         expr: max(changes(process_start_time_seconds{RELEASE}[30m])) > 3
         labels: {severity: warning}

@@ -156,3 +156,13 @@ panels:
       - refId: A
         expr: topk(10, max by (tenant) (tenantry_etcd_size_bytes{RELEASE} / tenantry_etcd_quota_bytes{RELEASE}))
         legendFormat: "{{tenant}}"
+  - id: 16
+    title: Objects of each replica
+    type: timeseries
+    gridPos: {x: 0, "y": 52, w: 24, h: 8}
+    datasource: *source
+    fieldConfig: {defaults: {unit: short}}
+    targets:
+      - refId: A
+        expr: sum by (pod) (tenantry_objects{RELEASE})
+        legendFormat: "{{pod}}"
