@@ -9,7 +9,6 @@ import base64
 import io
 import itertools
 import json
-import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -17,6 +16,7 @@ from typing import Any
 
 import yaml
 
+from tenantry.kube import scalars
 from tenantry.kube.problems import NeedsChange
 
 MAX_DEPTH = 200
@@ -26,19 +26,6 @@ MAX_ALIASED = 4 * 2**20
 """How many characters of JSON aliases may stand for."""
 
 _TAG = "tag:yaml.org,2002:"
-_TRUE = "y|Y|yes|Yes|YES|true|True|TRUE|on|On|ON"
-_FALSE = "n|N|no|No|NO|false|False|FALSE|off|Off|OFF"
-_DIGITS = "[0-9][0-9_]*"
-_GO_SCALARS = [
-    ("bool", f"{_TRUE}|{_FALSE}", "yYnNtTfFoO"),
-    ("int", f"[-+]?(0[bB][01_]+|0[oO][0-7_]+|0[xX][0-9a-fA-F_]+|{_DIGITS})", "-+0123456789"),
-    ("float", rf"[-+]?(\.{_DIGITS}|{_DIGITS}(\.[0-9_]*)?)([eE][-+]?[0-9]+)?", "-+.0123456789"),
-    ("null", "~|null|Null|NULL|", ["~", "n", "N", ""]),
-    ("merge", "<<", "<"),
-    ("infinite", r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)", "-+."),
-]
-_KIND = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern, _ in _GO_SCALARS))
-_LONGEST_NUMBER = 400  # Beyond a float's range, where Go reads a string.
 # To YAML these spaces are letters, so pasted text would be read as other keys than it shows.
 _ODD_SPACE = "[\xa0\u2000-\u200b\u202f\u3000]"
 _MISSPACED = re.compile(rf"([\w./-]+:)?{_ODD_SPACE}")
@@ -54,9 +41,17 @@ class _Dumper(yaml.CSafeDumper):
         return True
 
 
-for _kind, _pattern, _first in _GO_SCALARS:
+for _kind, _pattern, _first in scalars.PATTERNS:
     _Dumper.add_implicit_resolver(_TAG + _kind, re.compile(rf"(?:{_pattern})\Z"), list(_first))
 _Dumper.add_implicit_resolver(_TAG + "misspaced", _MISSPACED, None)
+
+
+class _InlineDumper(_Dumper):
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        return self.represent_scalar(_TAG + "str", data, style='"')
+
+
+_InlineDumper.add_representer(str, _InlineDumper.represent_str)
 
 
 class _Refused(Exception):
@@ -106,10 +101,10 @@ class Allowance:
 def scalar(event: yaml.ScalarEvent) -> Any:
     """The value of one scalar."""
     text = event.value
-    if event.tag is None or event.tag == "!":
+    if event.tag is None:
         return _plain(text) if event.implicit[0] else text
     kind = event.tag.removeprefix(_TAG)
-    if kind in ("str", "timestamp"):
+    if kind in ("!", "str", "timestamp"):
         return text
     if kind == "binary":
         try:
@@ -125,32 +120,22 @@ def scalar(event: yaml.ScalarEvent) -> Any:
 
 
 def _plain(text: str) -> Any:
-    match = _KIND.fullmatch(text) if len(text) <= _LONGEST_NUMBER else None
-    if match is None or match.lastgroup == "merge":
-        return text
-    if match.lastgroup == "infinite":
-        raise _Refused("JSON has no infinity or NaN; quote it if it is text")
-    if match.lastgroup == "null":
-        return None
-    if match.lastgroup == "bool":
-        return text in _TRUE.split("|")
-    digits = text.replace("_", "")
-    if match.lastgroup == "float":
-        return float(digits) if math.isfinite(float(digits)) else text
-    if re.fullmatch("[-+]?0[0-7]+", digits):
-        return int(digits, 8)
     try:
-        return int(digits) if digits.lstrip("+-").isdigit() else int(digits, 0)
-    except ValueError:  # Such as `0x_`.
-        return text
+        return scalars.value_of(text)
+    except OverflowError:
+        raise _Refused("JSON has no infinity or NaN; quote it if it is text") from None
 
 
 class _Reader:
     def __init__(
-        self, read_scalar: Callable[[yaml.ScalarEvent], Any], allowance: Allowance
+        self,
+        read_scalar: Callable[[yaml.ScalarEvent], Any],
+        allowance: Allowance,
+        own_keys_win: bool,
     ) -> None:
         self._scalar = read_scalar
-        self._anchors: dict[str, Any] = {}
+        self._own_keys_win = own_keys_win
+        self._anchors: dict[str, list[Any]] = {}
         self._allowance = allowance
         self.event: Any = None
 
@@ -165,11 +150,13 @@ class _Reader:
     def _node(self, event: Any, depth: int) -> Any:
         self.event = event
         if type(event) is yaml.AliasEvent:
-            # An anchor is known only once its node has ended, so there can be no cycle.
-            if event.anchor not in self._anchors:
+            # An anchor has a value only once its node has ended, so there can be no cycle.
+            if not self._anchors.get(event.anchor):
                 raise _Refused("an alias has no complete anchor before it")
-            return self._allowance.copy(self._anchors[event.anchor], depth)
+            return self._allowance.copy(self._anchors[event.anchor][0], depth)
         self._allowance.count(depth)
+        if event.anchor:
+            anchored = self._anchors[event.anchor] = []
         if type(event) is yaml.ScalarEvent:
             value = self._scalar(event)
         elif type(event) is yaml.MappingStartEvent:
@@ -179,7 +166,7 @@ class _Reader:
             while type(item := self._next()) is not yaml.SequenceEndEvent:
                 value.append(self._node(item, depth + 1))
         if event.anchor:
-            self._anchors[event.anchor] = value
+            anchored.append(value)
         return value
 
     def _mapping(self, depth: int) -> dict[str, Any]:
@@ -199,14 +186,22 @@ class _Reader:
                 self._check_spaces(start)
             value = self._node(start, depth)
             if key == "<<" and getattr(event, "value", "") == "<<" and event.implicit[0]:
-                for merged in value if isinstance(value, list) else [value]:
-                    if not isinstance(merged, dict):
-                        raise _Refused("only maps can be merged with <<")
-                    for name, item in merged.items():
-                        pairs.setdefault(name, item)
-            else:  # JSON has only string keys.
-                pairs[key if isinstance(key, str) else json.dumps(key)] = value
+                self._merge(pairs, value if isinstance(value, list) else [value])
+            elif isinstance(key, str):
+                pairs[key] = value
+            else:
+                pairs[scalars.as_key(key, getattr(event, "value", ""))] = value
         return pairs
+
+    def _merge(self, pairs: dict[str, Any], maps: list[Any]) -> None:
+        merged: dict[str, Any] = {}
+        for one in maps:
+            if not isinstance(one, dict):
+                raise _Refused("only maps can be merged with <<")
+            for name, item in one.items():
+                if not (self._own_keys_win and name in pairs):
+                    merged.setdefault(name, item)
+        pairs.update(merged)
 
     def _check_spaces(self, event: Any) -> None:
         """For a scalar that stands where a key could."""
@@ -223,15 +218,17 @@ def load_all(
     read_scalar: Callable[[yaml.ScalarEvent], Any] = scalar,
     place: Callable[[int], str] | None = None,
     allowance: Allowance | None = None,
+    own_keys_win: bool = False,
 ) -> list[Any]:
     """The documents that are not empty. An error names `source` and the line, never the text.
 
     For generated text, `place` says where a line (counted from 0) came from.
+    To kubectl, `<<` replaces the keys before it. With `own_keys_win` it does not, as YAML says.
     """
     content = text.encode(errors="surrogatepass") if isinstance(text, str) else text
     # Files that were joined with `cat` have their byte order marks in the middle.
     content = content.replace(b"\n\xef\xbb\xbf", b"\n")
-    reader = _Reader(read_scalar, allowance or Allowance())
+    reader = _Reader(read_scalar, allowance or Allowance(), own_keys_win)
     try:
         return [document for document in reader.documents(content) if document is not None]
     except _Refused as error:
@@ -305,7 +302,5 @@ def dump(value: Any) -> str:
 
 def dump_inline(value: Any) -> str:
     """One line that reads back as `value` wherever YAML expects a node."""
-    line = yaml.dump(
-        [value], Dumper=_Dumper, default_flow_style=True, default_style='"', width=2**30
-    )
+    line = yaml.dump([value], Dumper=_InlineDumper, default_flow_style=True, width=2**30)
     return line.strip()[1:-1]

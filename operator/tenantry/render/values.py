@@ -83,7 +83,10 @@ class _Output:
 
     def load(self) -> list[Any]:
         text = "".join(part.text for part in self._written)
-        return yaml.load_all(text, source=self._name, read_scalar=self._scalar, place=self._place)
+        # A map that is merged in may be an instance's, and must not replace what the template says.
+        return yaml.load_all(
+            text, source=self._name, read_scalar=self._scalar, place=self._place, own_keys_win=True
+        )
 
     def _write(self, part: Verbatim) -> None:
         self._written.append(part)

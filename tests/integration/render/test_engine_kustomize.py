@@ -116,6 +116,7 @@ async def test_faults_are_named(engines, source):
         "secretGenerator: [{name: a, envs: [X]}]",
         f"transformers: ['{{{BUILTIN}: PatchTransformer, path: X}}']",
         "validators: [plugin.yaml]",
+        "{resources: [sql.yaml], <<: {resources: [X]}}",
     ],
 )
 async def test_nothing_is_read_from_elsewhere(engines, source, tmp_path, naming):
@@ -132,6 +133,32 @@ async def test_nothing_is_read_from_elsewhere(engines, source, tmp_path, naming)
         with pytest.raises(NeedsChange, match=r"^engine\.kustomize.*is remote"):
             await engines.render(kustomize(source, components=[address]))
     assert not asked
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "transformers: [plugin.yaml]",
+        f"transformers: ['{{{BUILTIN}: PatchTransformer, path: X, <<: {{path: sql.yaml}}}}']",
+        "  resources:\n    - ../../out\n\ufeff  resources: [sql.yaml]",
+    ],
+)
+async def test_what_kustomize_could_read_in_another_way_is_refused(engines, source, tmp_path, text):
+    write(tmp_path, {"out/kustomization.yaml": "resources: [a.yaml]", "out/a.yaml": manifest("a")})
+    plugin = f"{{{BUILTIN}: PatchTransformer, path: X, <<: {{path: sql.yaml}}}}"
+    write(source, {"base/kustomization.yaml": text, "base/plugin.yaml": plugin})
+    with pytest.raises(NeedsChange, match=r"^base/.*(sets a key again|byte order mark)"):
+        await engines.render(kustomize(source))
+
+
+async def test_an_inline_plugin_that_we_cannot_read_does_not_pass_for_a_file(engines, source):
+    entry = f"{{{BUILTIN}: LabelTransformer, labels: {{a: !odd b}}}}"
+    harmless = (source / "labels/t.yaml").read_text()
+    write(
+        source, {"base/kustomization.yaml": f"transformers: ['{entry}']", f"base/{entry}": harmless}
+    )
+    with pytest.raises(NeedsChange, match=r"^base/.*a tag is unknown"):
+        await engines.render(kustomize(source))
 
 
 @pytest.mark.parametrize(

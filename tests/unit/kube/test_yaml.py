@@ -35,6 +35,15 @@ JSON = st.recursive(
         ("0x1F", 31),
         ("089", 89),
         ("1_000", 1000),
+        ("-_1", -1),
+        ("0_x1f", 31),
+        ("1e_3", 1000.0),
+        ("0b-11", -3),
+        (".5_", ".5_"),
+        ("0x10000000000000000", "0x10000000000000000"),
+        ("! 1", "1"),
+        ("{1.0: a, 1e10: b, 0.123456789: c}", {"1": "a", "1e+10": "b", "0.12345679": "c"}),
+        ("[&a [&a 1], *a]", [[1], 1]),
         ("1.2.3", "1.2.3"),
         ("", None),
         ("{80: a, true: b}", {"80": "a", "true": "b"}),
@@ -50,6 +59,15 @@ def test_scalars_read_as_in_go(text, value):
 def test_what_is_dumped_reads_back_here_and_in_pyyaml(value):
     assert yaml.load(yaml.dump([value]), source="test") == [value]
     assert pyyaml.load(yaml.dump([value]), pyyaml.CSafeLoader) == [value]
+
+
+@pytest.mark.parametrize("text", ["-_1", "0_x1f", "1e_3", "0b-11"])
+def test_text_that_only_go_takes_for_a_number_is_quoted(text):
+    assert yaml.dump([text]) == f"- '{text}'\n"
+
+
+def test_an_inline_value_needs_no_tag():
+    assert yaml.dump_inline([True, 1, None, "1"]) == '[true, 1, null, "1"]'
 
 
 @given(JSON)
@@ -83,7 +101,8 @@ def test_an_error_names_the_line_and_does_not_quote_it():
         ("1e999", "1e999"),
         ("0x_", "0x_"),
         pytest.param("0x" + "f" * 9000, "0x" + "f" * 9000, id="long-number"),
-        ("{b: 2, <<: [{a: 1, b: 1}, {a: 3}]}", {"a": 1, "b": 2}),
+        ("{<<: [{a: 1, b: 1}, {a: 3}], b: 2}", {"a": 1, "b": 2}),
+        ("{b: 2, <<: [{a: 1, b: 1}, {a: 3}]}", {"a": 1, "b": 1}),
         ("{'<<': {a: 1}}", {"<<": {"a": 1}}),
     ],
 )

@@ -152,6 +152,7 @@ def test_to_yaml_is_structure_or_text_as_in_helm(v):
         ("a:\n  k: 0\n{{ m | to_yaml | indent(2) }}", {"k": 0, "b": [1], "c": "yes"}),
         ("a:\n  - 0\n  {{ m.b | to_yaml | indent(2) }}", [0, 1]),
         ("a: {<<: {{ m }}, c: mine}", {"b": [1], "c": "mine"}),
+        ("a: {c: mine, <<: {{ m }}}", {"b": [1], "c": "mine"}),
         ("a: |\n{{ m | to_yaml | indent(2) }}\n", "b:\n- 1\nc: 'yes'\n"),
         ("a: |\n  top:\n{{ 'x\ny\n' | indent(4) }}\n", "top:\n  x\n  y\n"),
         ("a: |\n  say {{ m.c | quote }}\n", 'say "yes"\n'),

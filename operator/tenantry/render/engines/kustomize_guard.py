@@ -6,7 +6,7 @@ anywhere on the disk.
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from tenantry.render.redaction import without_logins
 _MAX_DEPTH = 64
 NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 _REMOTE = re.compile(r"[a-z][a-z0-9+.-]*:[/:]|[\w.-]+@[^/:]+[/:]|github\.com[/:]", re.IGNORECASE)
+_MAY_BE_A_MAP = re.compile(r"{|:\s")
 _BASES = ("resources", "bases", "components")
 _PLUGINS = ("generators", "transformers", "validators")
 _HELM = ("helmCharts", "helmGlobals", "helmChartInflationGenerator")
@@ -69,7 +70,7 @@ class _Guard:
         self._depth += 1
         for file in kustomizations_in(folder):
             where = self._name(file)
-            for document in self._read(self._follow(file.name, folder, where)):
+            for document in self._read(self._follow(file.name, folder, where), _check_marks):
                 if plugins_of:
                     self._plugin_list(document, folder, plugins_of, where)
                 else:
@@ -85,6 +86,11 @@ class _Guard:
             else:  # Kustomize would expand its aliases without limit, and explain a typo badly.
                 self._read(path)
         for entry in _texts(document, *_PLUGINS):
+            # Kustomize takes it for inline if it can, also where we cannot.
+            if _MAY_BE_A_MAP.search(entry) and not _REMOTE.match(entry):
+                _check_plugin_text(entry.encode(), where)
+                if not _inline(entry):
+                    raise _refusal(where, "an inline generator or transformer has no kind")
             self._plugins(inline := _inline(entry), folder, where)
             if not inline or os.path.lexists(folder / entry):
                 self._plugins_at(self._follow(entry, folder, where), folder)
@@ -103,7 +109,7 @@ class _Guard:
         if path.is_dir():
             self.folder(path, user)
         else:
-            self._plugins(self._read(path), user, self._name(path))
+            self._plugins(self._read(path, _check_plugin_text), user, self._name(path))
 
     def _plugins(self, documents: list[Any], folder: Path, where: str) -> None:
         for document in documents:
@@ -132,14 +138,31 @@ class _Guard:
             pass
         raise _refusal(where, f"{entry[:200]} is not in the source")
 
-    def _read(self, file: Path) -> list[Any]:
+    def _read(self, file: Path, check: Callable[[bytes, str], None] | None = None) -> list[Any]:
         if not file.is_file():
             return []
         with file.open("rb") as content:
-            return documents_from(content, self._name(file), self._allowance)
+            documents = documents_from(content, self._name(file), self._allowance)
+        if check:
+            check(file.read_bytes(), self._name(file))
+        return documents
 
     def _name(self, path: Path) -> str:
         return os.path.relpath(path, self._source)
+
+
+def _check_marks(content: bytes, where: str) -> None:
+    """We skip such a mark, and kustomize may skip all that follows it."""
+    if b"\n\xef\xbb\xbf" in content:
+        raise _refusal(where, "it has a byte order mark in its middle")
+
+
+def _check_plugin_text(content: bytes, where: str) -> None:
+    """Kustomize has two YAML libraries, which disagree about merges."""
+    _check_marks(content, where)
+    one, other = (yaml.load_all(content, source=where, own_keys_win=win) for win in (False, True))
+    if one != other:
+        raise _refusal(where, "`<<` sets a key again that stands before it: put `<<` first")
 
 
 def _files_of_kustomization(document: Any) -> Iterator[str]:
