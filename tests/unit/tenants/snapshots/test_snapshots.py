@@ -1,9 +1,11 @@
 import json
+import zlib
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import ValidationError
 
 from tenantry.api.snapshots import ClusterSnapshot
 from tenantry.api.wellknown import STORED_AS
@@ -54,6 +56,47 @@ async def test_no_cut_and_no_changed_byte_goes_unnoticed(place, is_cut):
     stored[place] ^= 1
     with pytest.raises(NeedsChange):
         await opened(bytes(stored[:place] if is_cut else stored))
+
+
+async def test_nothing_may_follow_the_last_frame():
+    stored = await sealed(b"data")
+    for chunks in ([stored + b"x"], [stored, b"x"]):
+        with pytest.raises(NeedsChange, match="goes on after its end"):
+            [piece async for piece in unseal(stream(*chunks), KEY, title="it")]
+
+
+async def test_every_bit_of_the_last_frames_flag_counts():
+    *start, last = [piece async for piece in seal({}, stream(b"data"), KEY)]
+    with pytest.raises(NeedsChange, match="damaged"):
+        await opened(b"".join([*start, last[:4], b"\3", last[5:]]))
+
+
+@pytest.mark.parametrize("packed", [b"no zlib", zlib.compress(bytes(3 * 2**20))], ids=len)
+async def test_a_frame_that_does_not_unpack_to_a_frames_size_is_damage(monkeypatch, packed):
+    monkeypatch.setattr(zlib, "compress", lambda *_: packed)
+    with pytest.raises(NeedsChange, match="damaged, in frame 0"):
+        await opened(await sealed(b"data"))
+
+
+async def test_no_snapshot_is_written_that_would_not_open():
+    with pytest.raises(NeedsChange, match="more than 1 MiB"):
+        await anext(seal({"keys": "k" * 2**20}, stream(), KEY))
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"header": "no hex"},
+        {"header": "00"},
+        {"namespaceUids": []},
+        {"checkedAt": "2030-01-01T00:00:00"},
+        {"releasedAt": "9999-12-31T00:00:00Z"},
+    ],
+    ids=str,
+)
+def test_a_record_that_could_not_be_worked_with_is_none(fields):
+    with pytest.raises(ValidationError):
+        Record.model_validate_json(json.dumps({"path": "a/b.snapshot", "id": "1", **fields}))
 
 
 async def test_the_first_format_still_opens():

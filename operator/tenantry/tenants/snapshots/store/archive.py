@@ -25,8 +25,10 @@ _MAGIC, _FORMAT_VERSION = b"tenantry-snapshot", 1
 _HEADER = struct.Struct(f">{len(_MAGIC)}sH32s8s")
 HEADER_SIZE = _HEADER.size
 # The length of what is sealed, and whether it is the last.
-_FRAME = struct.Struct(">I?")
+_FRAME = struct.Struct(">IB")
 _FRAME_SIZE = 2**20
+# Packed or not. It leaves room for data that does not shrink.
+_LARGEST_FRAME = 2 * _FRAME_SIZE
 _RECHECK_SECONDS = 15
 DAMAGED, NOT_FOUND = "SnapshotDamaged", "SnapshotNotFound"
 
@@ -49,8 +51,10 @@ async def seal(
         number += 1
         return _FRAME.pack(len(sealed), is_last) + sealed
 
+    if len(first := json.dumps(manifest).encode()) > _FRAME_SIZE:
+        raise NeedsChange("TooLarge", "the tenant's keys take more than 1 MiB")
     yield _HEADER.pack(_MAGIC, _FORMAT_VERSION, salt, _derived(key, b"mark", salt)[:8])
-    yield await frame(json.dumps(manifest).encode())
+    yield await frame(first)
     pending = bytearray()
     async for chunk in database:
         pending += chunk
@@ -80,13 +84,24 @@ async def unseal(
     while not is_last:
         size, is_last = _FRAME.unpack(await read(_FRAME.size))
         try:
-            if size > 2 * _FRAME_SIZE:
+            if size > _LARGEST_FRAME:
                 raise InvalidTag
             packed = cipher.decrypt(_nonce(number, is_last), await read(size), None)
-        except InvalidTag:
+            plain = await asyncio.to_thread(_unpacked, packed)
+        except (InvalidTag, zlib.error):
             raise Unusable(DAMAGED, f"{title} is damaged, in frame {number}") from None
-        yield await asyncio.to_thread(zlib.decompress, packed)
+        yield plain
         number += 1
+    if pending or await anext(chunks, None):
+        raise Unusable(DAMAGED, f"{title} goes on after its end")
+
+
+def _unpacked(packed: bytes) -> bytes:
+    unpacker = zlib.decompressobj()
+    plain = unpacker.decompress(packed, _LARGEST_FRAME)
+    if not unpacker.eof:
+        raise zlib.error("it is cut short, or too long")
+    return plain
 
 
 def check_header(header: bytes, key: bytes, *, title: str) -> bytes:

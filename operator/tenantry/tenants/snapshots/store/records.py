@@ -7,15 +7,21 @@ every host that has the store knows whose the file is, and whether it may go.
 import hashlib
 import re
 from dataclasses import dataclass
-from datetime import datetime, timedelta
-from typing import Literal
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from tenantry.apply.handover import UNKNOWN
 from tenantry.kube.objects import DNS_LABEL, DNS_NAME, Key, Object
-from tenantry.tenants.snapshots.store.archive import DAMAGED, NOT_FOUND, Unusable, check_header
+from tenantry.tenants.snapshots.store.archive import (
+    DAMAGED,
+    HEADER_SIZE,
+    NOT_FOUND,
+    Unusable,
+    check_header,
+)
 from tenantry.tenants.snapshots.store.backend import File
 
 RECORDS = "_records"
@@ -25,9 +31,15 @@ _PATH = re.compile(f"{DNS_LABEL.pattern}/{DNS_NAME.pattern}{re.escape(_SUFFIX)}"
 _LONGEST_PREFIX = 170
 _ID_LENGTH = 10
 _READ_AGAIN_AFTER = timedelta(days=7)
+# Far enough from the calendar's ends to add a retention to it.
+_Time = Annotated[
+    AwareDatetime, Field(ge=datetime(1970, 1, 1, tzinfo=UTC), le=datetime(9000, 1, 1, tzinfo=UTC))
+]
 
 
 class Record(BaseModel):
+    """Nothing vouches for a stored one, so it is checked for all that the code relies on."""
+
     model_config = ConfigDict(
         alias_generator=to_camel, populate_by_name=True, frozen=True, extra="allow"
     )
@@ -36,7 +48,7 @@ class Record(BaseModel):
     path: str
     id: str
     tenant: str = ""
-    namespace_uids: tuple[str, ...] = (UNKNOWN,)
+    namespace_uids: tuple[str, ...] = Field(default=(UNKNOWN,), min_length=1)
     """Where it was taken, and then where it was handed over to."""
     holders: tuple[str, ...] = ()
     """The UIDs of the ClusterSnapshots that have it, on any host, in the order of their coming."""
@@ -45,11 +57,11 @@ class Record(BaseModel):
     size: int = 0
     sha256: str = ""
     """Empty until the upload is known to have ended."""
-    header: str = ""
-    released_at: datetime | None = None
+    header: str = Field(default="", pattern=f"^([0-9a-f]{{{2 * HEADER_SIZE}}})?$")
+    released_at: _Time | None = None
     """When its ClusterSnapshot went with no deletion of its own."""
-    expires_at: datetime | None = None
-    checked_at: datetime | None = None
+    expires_at: _Time | None = None
+    checked_at: _Time | None = None
     checked_version: str = ""
     is_damaged: bool = False
 
