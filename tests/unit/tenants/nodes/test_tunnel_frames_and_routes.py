@@ -80,6 +80,8 @@ def test_an_address_of_either_family_is_read_back(address, port):
         b"GET / HTTP/1.1\r\n\r\n",
         b"CONNECT a:1 HTTP/1.1\r\n\r\nearly",
         b"CONNECT a:1 HTTP/1.1\r\n" + b"x" * 5000,
+        # Too long only with its end, of which the last byte may come late.
+        b"CONNECT a:1 HTTP/1.1\r\n".ljust(4094, b"x") + b"\r\n\r\n",
         b"CONNECT \xff:1 HTTP/1.1\r\n\r\n",
         *(
             b"CONNECT %s HTTP/1.1\r\n\r\n" % target

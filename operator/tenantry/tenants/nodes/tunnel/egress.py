@@ -15,7 +15,7 @@ _LONGEST_REQUEST = 4096
 def target_of(request: bytes) -> str:
     head, _, rest = request.partition(b"\r\n\r\n")
     match head.partition(b"\r\n")[0].decode("ascii").split(" "):
-        case ["CONNECT", target, "HTTP/1.1"] if not rest and len(head) <= _LONGEST_REQUEST:
+        case ["CONNECT", target, "HTTP/1.1"] if not rest and len(request) <= _LONGEST_REQUEST:
             split_address(target)
             return target
     raise ValueError("the tunnel takes only CONNECT HOST:PORT")
