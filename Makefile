@@ -7,7 +7,7 @@ IN_PARALLEL := $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reo
 # Or every Python program that the tests start would compile its modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo down test smoke smoke-node smoke-host e2e long node faults lint format bench generate chart-files docs clusterctl
+.PHONY: install demo down test smoke smoke-node smoke-host e2e long node faults fuzz lint format bench generate chart-files docs clusterctl
 
 # A virtual environment works only where it was made, so a checkout that moved gets a new one.
 INSTALLED := .venv/.installed-$(firstword $(shell pwd | cksum))
@@ -66,6 +66,12 @@ SEED ?= 1
 
 faults: install
 	FAULTS=$(FAULTS) SEED=$(SEED) BREAK=$(BREAK) $(IN_PARALLEL) -raP tests/faults
+
+# CPU-seconds for each test.
+BUDGET ?= 10
+
+fuzz: install
+	SEED=$(SEED) BUDGET=$(BUDGET) CASE=$(CASE) $(BIN)/pytest -raP tests/fuzz
 
 lint: install
 	$(BIN)/ruff check .
