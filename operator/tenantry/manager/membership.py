@@ -49,10 +49,13 @@ class Membership:
         self._profile = profile
         self._describe = describe
         self._key = Key(settings.namespace, LEASE_NAME)
-        self._entry = Entry(identity=self.identity, seconds=settings.leader_elect_lease_duration)
         self._heartbeats = itertools.count()
         self._deadline = settings.leader_elect_renew_deadline
         self._period = settings.leader_elect_retry_period
+        # Others begin a little early, so that they are serving by the time that it has run out.
+        lease = settings.leader_elect_lease_duration
+        head_start = min(self._period, (lease - self._deadline) / 2)
+        self._entry = Entry(identity=self.identity, seconds=lease - head_start)
         self._clock = asyncio.get_running_loop().time
         self._valid_until: float | None = None
         """None until it has joined."""

@@ -87,7 +87,8 @@ class Settings(BaseSettings):
     leader_elect: bool = False
     """Divide the work with other replicas, and elect a leader, through the Lease `tenantry`."""
     leader_elect_lease_duration: Duration = Field(15.0, gt=0)
-    """How long others wait for a silent replica. It must be longer than the renew deadline."""
+    """The time within which others take over from a silent replica. It must be longer than the
+    renew deadline."""
     leader_elect_renew_deadline: Duration = Field(10.0, gt=0)
     """How long a replica tries to renew before it exits. It must be more than 1.2 times the retry
     period."""
