@@ -151,9 +151,9 @@ class _Reader:
         self.event = event
         if type(event) is yaml.AliasEvent:
             # An anchor has a value only once its node has ended, so there can be no cycle.
-            if not self._anchors.get(event.anchor):
+            if not (known := self._anchors.get(event.anchor or "")):
                 raise _Refused("an alias has no complete anchor before it")
-            return self._allowance.copy(self._anchors[event.anchor][0], depth)
+            return self._allowance.copy(known[0], depth)
         self._allowance.count(depth)
         if event.anchor:
             anchored = self._anchors[event.anchor] = []

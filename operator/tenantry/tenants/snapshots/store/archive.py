@@ -92,7 +92,7 @@ async def unseal(
             raise Unusable(DAMAGED, f"{title} is damaged, in frame {number}") from None
         yield plain
         number += 1
-    if pending or await anext(chunks, None):
+    if pending or await anext(chunks, None) is not None:
         raise Unusable(DAMAGED, f"{title} goes on after its end")
 
 
