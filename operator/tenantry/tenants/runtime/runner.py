@@ -15,15 +15,19 @@ from tenantry.clusters.copies.withdrawal import withdraw_syncer
 from tenantry.clusters.health import HealthWatch, Serving
 from tenantry.clusters.syncer_ca import SyncerAuthority
 from tenantry.controlplane.credentials import Credentials
-from tenantry.controlplane.dns import API_SERVICE, DNS_RIGHTS, grant_dns_rights
+from tenantry.controlplane.dns import (
+    API_SERVICE,
+    ensure_dns_rights,
+    grant_dns_rights_once_it_answers,
+)
 from tenantry.controlplane.spec import Secrets
-from tenantry.kube.kinds import CLUSTER_ROLE_BINDINGS
 from tenantry.kube.objects import Key, Object
 from tenantry.kube.problems import NotYet
 from tenantry.kube.rest.connection import Connection
 from tenantry.manager.context import ControllerContext
 from tenantry.tenants.provisioners.configured import ConfiguredProvisioner
 from tenantry.tenants.provisioners.native import dns
+from tenantry.tenants.provisioners.native.diagnosis import ApiServerRuns
 from tenantry.tenants.provisioners.native.manifests import labelled_root
 from tenantry.tenants.provisioners.operations import DesiredPlane
 from tenantry.tenants.provisioners.protocol import ControlPlane
@@ -107,7 +111,12 @@ class ControlPlanes:
     async def run(self, build: Prepared, version_name: str) -> tuple[Serving, str | None]:
         """Returns once it serves: with what, and what it is short of."""
         plane = build.plane
-        shortfall = await self._provisioner.run(plane, build.layout, build.secrets, build.owned)
+        try:
+            shortfall = await self._provisioner.run(plane, build.layout, build.secrets, build.owned)
+        except ApiServerRuns:
+            await self._start_dns_early(build, version_name)
+            raise
+        await self._start_dns_early(build, version_name)
         serving = await self._health.check(
             plane.root,
             build.connection(),
@@ -147,8 +156,26 @@ class ControlPlanes:
     async def _grant_dns_rights(self, build: Prepared) -> None:
         """Ahead of the syncer: a DNS server that is refused waits ever longer to ask again."""
         async with self.connect(build) as cluster:
-            if await cluster.client.get(CLUSTER_ROLE_BINDINGS, DNS_RIGHTS) is None:
-                await grant_dns_rights(cluster.client)
+            await ensure_dns_rights(cluster.client)
+
+    async def _start_dns_early(self, build: Prepared, version_name: str) -> None:
+        """A new tenant's first pod waits for its DNS, which needs no more than the API server."""
+        root, state = build.plane.root, self.states[build.plane.root]
+        if build.plane.has_run or not self.workloads(version_name):
+            if state.dns_grant:
+                state.dns_grant.cancel()
+            return
+
+        async def grant() -> None:
+            async with self.connect(build) as cluster:
+                await grant_dns_rights_once_it_answers(cluster.client)
+            self._provisioner.control_plane_changed(root)
+
+        if state.dns_grant is None:
+            state.dns_grant = self._context.spawn(f"rights of the DNS of {root}", grant())
+            state.on_stop.callback(state.dns_grant.cancel)
+        elif state.dns_grant.done():
+            await self.support(build, version_name)
 
     async def stop_workloads(self, root: str, *, spare_work: bool = False) -> None:
         if self._has_workloads and (

@@ -3,6 +3,7 @@
 A restart loses it, so nothing here may be needed for a pass to do the right thing.
 """
 
+import asyncio
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -30,6 +31,8 @@ class TenantState:
     planner: Planner = field(default_factory=Planner)
     etcd: EtcdMaintainer | None = None
     has_released_claims: bool = False
+    dns_grant: asyncio.Task[None] | None = None
+    """It ends when a new tenant's DNS server has its rights, and can be started."""
     on_stop: ExitStack = field(default_factory=ExitStack)
     proxy: WakeProxy | None = None
     audit_read_at: datetime | None = None
@@ -43,6 +46,7 @@ class TenantState:
         """Drop what holds only while its programs run."""
         self.on_stop.close()
         self.planner, self.etcd, self.has_released_claims = Planner(), None, False
+        self.dns_grant = None
 
     def release_callers(self, url: str | None) -> None:
         """Pass those who wait for it to wake on to `url`, or send them away."""

@@ -13,7 +13,7 @@ from tenantry.tenants.lifecycle.warnings import version_warnings
 from tenantry.tenants.provisioners import ControlPlane
 from tenantry.tenants.provisioners.native.address import outer_url, pinned
 from tenantry.tenants.provisioners.native.bundles import Bundles
-from tenantry.tenants.provisioners.native.diagnosis import assess
+from tenantry.tenants.provisioners.native.diagnosis import ApiServerRuns, assess
 from tests.support.upstream import sample
 
 
@@ -161,6 +161,23 @@ def test_three_replicas_serve_with_a_quorum_once_they_have_all_run(name, up, has
     else:
         with pytest.raises(NotYet):
             assess([stateful_set(name, 3)], pods, [], has_run=has_run)
+
+
+@pytest.mark.parametrize(
+    ("state", "etcd", "may_answer"),
+    [
+        ({"running": {}}, pod("etcd-0"), True),
+        ({"waiting": {}}, pod("etcd-0"), False),
+        ({"running": {}}, pod("etcd-0", state={"waiting": {"reason": "ErrImagePull"}}), False),
+    ],
+)
+def test_an_api_server_is_worth_asking_once_it_runs_and_nothing_is_amiss(state, etcd, may_answer):
+    server = pod("apiserver-0", state=state)
+    server["status"]["containerStatuses"][0]["name"] = "apiserver"
+    sets = [stateful_set("etcd", 1), stateful_set("apiserver", 1)]
+    with pytest.raises(NotYet) as fault:
+        assess(sets, [etcd, server], [], has_run=False)
+    assert isinstance(fault.value, ApiServerRuns) == may_answer
 
 
 def test_an_old_pod_that_is_still_ready_does_not_count():

@@ -3,9 +3,13 @@
 from collections.abc import Iterator
 
 from tenantry.apply.objects.pods import STARTING, is_ready, latest_event, why_not_ready
-from tenantry.controlplane.components import COMPONENTS
+from tenantry.controlplane.components import API_SERVER, COMPONENTS
 from tenantry.kube.objects import Key, Object, dig
 from tenantry.kube.problems import NotYet
+
+
+class ApiServerRuns(NotYet):
+    """Nothing is amiss, and it may answer at any moment: well before its pod is ready."""
 
 
 def assess(
@@ -24,7 +28,10 @@ def assess(
             faults = [NotYet(STARTING, f"StatefulSet {Key.of(stateful_set)} is being updated")]
         (blocking if len(faults) > max(spare, 0) else tolerable).extend(faults)
     if blocking:
-        raise next((fault for fault in blocking if fault.reason != STARTING), blocking[0])
+        first = next((fault for fault in blocking if fault.reason != STARTING), blocking[0])
+        if first.reason == STARTING and any(map(_runs_api_server, pods)):
+            raise ApiServerRuns(first.reason, first.message)
+        raise first
     return tolerable[0].message if tolerable else None
 
 
@@ -49,3 +56,9 @@ def is_rolling(stateful_set: Object) -> bool:
     status = dig(stateful_set, "status", default={})
     seen = status.get("observedGeneration") == stateful_set["metadata"]["generation"]
     return not seen or status.get("updatedReplicas", 0) < stateful_set["spec"]["replicas"]
+
+
+def _runs_api_server(pod: Object) -> bool:
+    containers = dig(pod, "status", "containerStatuses", default=[])
+    name = COMPONENTS[API_SERVER].name
+    return any(c["name"] == name and dig(c, "state", "running") is not None for c in containers)
