@@ -11,6 +11,9 @@ from tenantry.render.jinja import Templates
 
 ETCD, API_SERVER, CONTROLLER_MANAGER = "etcd", "kube-apiserver", "kube-controller-manager"
 SCHEDULER = "kube-scheduler"
+# A full member must stay ready, or no upgrade could raise its quota.
+_ETCD_HEALTH = "/health?exclude=NOSPACE"
+_API_LIVES = "/livez?exclude=etcd"
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Component:
     readiness: str = "/healthz"
     liveness: str = "/healthz"
     """It must not depend on another component: a restart would only add to the load."""
+    startup: str = "/healthz"
+    """It must pass no sooner than `readiness`, or the pod waits for the next probe."""
     user: str | None = None
     """For a client of the API server. It gets a kubeconfig, and is upgraded after that server."""
     needs_nodes: bool = False
@@ -33,10 +38,9 @@ class Component:
 
 # By program, each after those that it depends on.
 COMPONENTS = {
-    # A full member must stay ready, or no upgrade could raise its quota.
-    ETCD: Component("etcd", "etcd", 2379, "20m", "64Mi", "/health?exclude=NOSPACE", "/metrics"),
+    ETCD: Component("etcd", "etcd", 2379, "20m", "64Mi", _ETCD_HEALTH, "/metrics", _ETCD_HEALTH),
     API_SERVER: Component(
-        "apiserver", "apiServer", 6443, "50m", "300Mi", "/readyz", "/livez?exclude=etcd"
+        "apiserver", "apiServer", 6443, "50m", "300Mi", "/readyz", _API_LIVES, _API_LIVES
     ),
     CONTROLLER_MANAGER: Component(
         "controller-manager",

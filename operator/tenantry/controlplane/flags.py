@@ -43,11 +43,11 @@ def render_flags(
     }
     flags = {}
     for program, component in components_of(plane.version).items():
-        ours = control_plane_templates().render(f"{program}.flags.yaml.j2", values)[0]
         theirs = plane.version.extra_flags.get(component.field, {})
-        flags[program] = (
-            ours | {**extra.get(program, {})} | {n.lstrip("-"): v for n, v in theirs.items()}
-        )
+        given = {name.lstrip("-"): value for name, value in theirs.items()}
+        template = f"{program}.flags.yaml.j2"
+        ours = control_plane_templates().render(template, values | {"given": given})[0]
+        flags[program] = ours | {**extra.get(program, {})} | given
     return flags
 
 

@@ -3,8 +3,8 @@
 import asyncio
 import os
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tenantry.kube.clock import backoff
@@ -31,6 +31,8 @@ class Program:
     """A process of another revision is replaced."""
     is_ready: Check
     """The next program is started only after this."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    """For when it is next started. What it inherits from us wins."""
 
 
 @dataclass
@@ -136,6 +138,7 @@ class Supervisor:
             run.next_start = time.monotonic() + _POLL
             return
         run.started_at = time.monotonic()
+        inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         try:
             run.process = processes.start(
                 self._folder,
@@ -143,7 +146,7 @@ class Supervisor:
                 program.argv,
                 revision=program.revision,
                 group=self._group,
-                env={name: os.environ[name] for name in _INHERITED if name in os.environ},
+                env={**program.env, **inherited},
             )
         except OSError as error:
             self._back_off(run, f"cannot start {program.name}: {error}")

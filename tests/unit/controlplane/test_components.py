@@ -1,7 +1,9 @@
-"""Only a tenant with its own nodes has a scheduler and a tunnel, under either provisioner."""
+"""Which programs a control plane has and how they are set up, under either provisioner."""
 
 from dataclasses import replace
 from datetime import UTC, datetime
+
+import pytest
 
 from tenantry.api.clusterversion import ClusterVersionSpec
 from tenantry.controlplane.credentials import plan_credentials
@@ -15,7 +17,10 @@ from tenantry.tenants.provisioners.native.short_form import ShortForm
 
 async def built(folder, **spec):
     version = ClusterVersionSpec(kubernetesVersion="v1.34.3", **spec)
-    plane, processes = ControlPlane(root="root", version=version), LoopbackPlane(folder)
+    plane, processes = (
+        ControlPlane(root="root", version=version),
+        LoopbackPlane(folder, is_tenant=True),
+    )
     layout = await processes.reserve(plane)
     if version.has_tunnel:
         layout = replace(layout, tunnel_address="192.0.2.1:8132", helper_image="operator:1")
@@ -63,3 +68,58 @@ async def test_kubelets_can_verify_the_api_server_with_the_one_ca_that_kubeadm_g
     secrets, _, _ = await built(tmp_path, nodes={})
     client, ca = (KeyPair.from_data(secrets[n]) for n in ("apiserver-kubelet-client", "root-ca"))
     assert is_signed_by(client.certificate, ca.certificate)
+
+
+def container_of(specs, name):
+    return specs["StatefulSet", name]["template"]["spec"]["containers"][0]
+
+
+THRIFTY, ONE_THREAD = {"GOGC": "33"}, {"GOGC": "50", "GOMAXPROCS": "1"}
+
+
+@pytest.mark.parametrize(
+    ("spec", "wanted"),
+    [
+        ({}, [ONE_THREAD, THRIFTY, ONE_THREAD]),
+        ({"replicas": 3}, [{"GOGC": "50"}, THRIFTY, ONE_THREAD]),
+        ({"resources": {"apiServer": {"requests": {"cpu": 1}}}}, [ONE_THREAD, {}, ONE_THREAD]),
+        ({"resources": {"etcd": {"limits": {"cpu": "1500m"}}}}, [{}, THRIFTY, ONE_THREAD]),
+        (
+            {"resources": {"etcd": {"requests": {"cpu": "999m"}, "limits": {"cpu": 4}}}},
+            [ONE_THREAD, THRIFTY, ONE_THREAD],
+        ),
+        ({"resources": {"etcd": {"requests": {"cpu": "lots"}}}}, [ONE_THREAD, THRIFTY, ONE_THREAD]),
+    ],
+)
+async def test_go_is_tuned_for_idling_unless_a_program_has_a_whole_core(tmp_path, spec, wanted):
+    _, programs, specs = await built(tmp_path, **spec)
+    pods = [container_of(specs, name) for name in ("etcd", "apiserver", "controller-manager")]
+    settings = [{v["name"]: v["value"] for v in pod["env"] if "value" in v} for pod in pods]
+    assert settings == [program.env for program in programs] == wanted
+
+
+@pytest.mark.parametrize(
+    ("given", "heartbeat", "timeout"),
+    [
+        ({}, 100, 500),
+        ({"election-timeout": 200}, 40, 200),
+        ({"--election-timeout": "5000"}, 100, 5000),
+        ({"heartbeat-interval": "250"}, 250, 1250),
+        ({"heartbeat-interval": 20, "election-timeout": 300}, 20, 300),
+    ],
+)
+async def test_a_lone_etcd_s_timing_fits_whichever_flag_is_given(
+    tmp_path, given, heartbeat, timeout
+):
+    _, _, specs = await built(tmp_path, extraFlags={"etcd": given})
+    wanted = {f"--heartbeat-interval={heartbeat}", f"--election-timeout={timeout}"}
+    assert wanted <= set(container_of(specs, "etcd")["args"])
+
+
+@pytest.mark.parametrize(("replicas", "often"), [(1, set()), (3, {"etcd", "apiserver"})])
+async def test_only_pods_that_others_stand_in_for_are_probed_often(tmp_path, replicas, often):
+    _, _, specs = await built(tmp_path, replicas=replicas)
+    for name in ("etcd", "apiserver", "controller-manager"):
+        container = container_of(specs, name)
+        assert (container["readinessProbe"]["periodSeconds"] == 1) == (name in often)
+        assert container.get("startupProbe", container["readinessProbe"])["periodSeconds"] == 1

@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -40,3 +41,15 @@ async def test_one_that_exits_as_it_starts_is_reported(tmp_path):
     await supervisor.want([sleeper(killing_once(tmp_path))])
     with pytest.raises(Transient, match="sleeper exited"):
         await supervisor.until_ready()
+
+
+async def test_the_supervisor_s_own_settings_for_go_win_over_a_program_s(tmp_path, monkeypatch):
+    monkeypatch.setenv("GOGC", "400")
+    monkeypatch.delenv("GOMAXPROCS", raising=False)
+    supervisor = Supervisor(tmp_path)
+    try:
+        await supervisor.want([replace(sleeper(always), env={"GOGC": "50", "GOMAXPROCS": "3"})])
+        environment = processes.find_in(tmp_path)["sleeper"].handle.environ()
+    finally:
+        await supervisor.stop()
+    assert (environment["GOGC"], environment["GOMAXPROCS"]) == ("400", "3")

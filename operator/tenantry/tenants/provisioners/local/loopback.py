@@ -13,6 +13,7 @@ from tenantry.api.wellknown import ADMIN
 from tenantry.clusters.identity import data_lost
 from tenantry.controlplane.components import API_SERVER, COMPONENTS, ETCD, components_of
 from tenantry.controlplane.flags import Flags, files_digest, files_named_by, render_flags
+from tenantry.controlplane.go_runtime import go_settings
 from tenantry.controlplane.spec import Secrets
 from tenantry.kube.objects import digest
 from tenantry.kube.problems import NeedsChange, NotYet, Transient
@@ -51,12 +52,14 @@ class LoopbackPlane:
         folder: Path,
         *,
         group: str = "",
+        is_tenant: bool = False,
         may_start: Check = always,
         on_change: Callable[[], None] = lambda: None,
     ) -> None:
         self.folder = folder
         self.ports: dict[str, int] = {}
         self.supervisor = Supervisor(folder, group=group, may_start=may_start, on_change=on_change)
+        self._is_tenant = is_tenant
         self._inputs: object = None
 
     async def reserve(self, plane: ControlPlane) -> Layout:
@@ -143,7 +146,8 @@ class LoopbackPlane:
             argv = [str(program_path(plane, name)), *command_line(flags[name])]
             port, path = self.ports[name], COMPONENTS[name].readiness
             check = partial(listens, port) if name == ETCD else partial(_answers, admin, port, path)
-            return Program(name, argv, digest([argv, files_digest(files)]), check)
+            env = go_settings(name, plane.version) if self._is_tenant else {}
+            return Program(name, argv, digest([argv, files_digest(files)]), check, env)
 
         return [program(name) for name in flags]
 

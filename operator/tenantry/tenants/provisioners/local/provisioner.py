@@ -93,6 +93,7 @@ class LocalProvisioner:
             plane = LoopbackPlane(
                 self._context.settings.state_dir / root,
                 group=self._group,
+                is_tenant=True,
                 may_start=self._host_answers,
                 on_change=partial(self._changed, root),
             )

@@ -20,6 +20,7 @@ from tenantry.controlplane.flags import (
     files_named_by,
     render_flags,
 )
+from tenantry.controlplane.go_runtime import go_settings
 from tenantry.controlplane.spec import Secrets
 from tenantry.kube.objects import Object
 from tenantry.render.flags import command_line
@@ -81,6 +82,7 @@ class ShortForm:
                     *map(_literal, command_line(fixed)),
                     *command_line({flag: f"$({name})" for flag, name in variables.items()}),
                 ],
+                "go_settings": go_settings(program, self.version),
                 "admission": {"secret": ADMISSION, "variables": variables},
                 "pki": _PKI,
                 "files": sorted(files),
