@@ -1,7 +1,8 @@
 """Create-to-Ready of a `local` tenant, beside a plain script that starts the same programs.
 
-The script is handed the tenant's own command lines and certificates, so it pays for nothing but
-the programs. It waits for what Ready promises: `/readyz`, and the default ServiceAccount.
+The script is handed the tenant's own command lines, settings for Go and certificates, so it pays
+for nothing but the programs. It waits for what Ready promises: `/readyz`, and the default
+ServiceAccount.
 """
 
 import asyncio
@@ -13,24 +14,25 @@ from benchmarks.measure import (
     RUNS,
     delete_and_wait,
     dev_cluster,
+    kubeconfig_of,
     report,
     time_tenant,
     wait_for_path,
 )
-from tenantry.api.virtualcluster import VIRTUAL_CLUSTERS, VirtualCluster
+from tenantry.api.virtualcluster import VIRTUAL_CLUSTERS
 from tenantry.controlplane.components import API_SERVER, CONTROLLER_MANAGER, ETCD
 from tenantry.dev.embedded.folder import DevFolder
-from tenantry.kube.kinds import SECRETS
-from tenantry.kube.objects import secret_data
 from tenantry.kube.rest import connection
 from tenantry.kube.rest.client import Client
 from tenantry.programs import processes
 
 
-async def time_script(commands: dict[str, list[str]], kubeconfig: bytes) -> float:
+async def time_script(
+    commands: dict[str, list[str]], settings: dict[str, dict[str, str]], kubeconfig: bytes
+) -> float:
     def start(name: str) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
-            commands[name], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+            commands[name], env=settings[name], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
         )
 
     children = []
@@ -52,15 +54,20 @@ async def time_script(commands: dict[str, list[str]], kubeconfig: bytes) -> floa
 async def one_round(folder: DevFolder, host: Client, name: str) -> tuple[float, float]:
     ours, tenant = await time_tenant(host, name)
     home, copy = folder.tenants / tenant["status"]["clusterNamespace"], folder.path / name
+    running = {name: process.handle for name, process in processes.find_in(home).items()}
     commands = {
-        program: [argument.replace(str(home), str(copy)) for argument in process.handle.cmdline()]
-        for program, process in processes.find_in(home).items()
+        name: [argument.replace(str(home), str(copy)) for argument in process.cmdline()]
+        for name, process in running.items()
+    }
+    settings = {
+        name: {key: value for key, value in process.environ().items() if key.startswith("GO")}
+        for name, process in running.items()
     }
     shutil.copytree(home / "pki", copy / "pki")
-    secret = await host.get(SECRETS, VirtualCluster.of(tenant).kubeconfig_secret) or {}
+    kubeconfig = await kubeconfig_of(host, tenant)
 
     await delete_and_wait(host, VIRTUAL_CLUSTERS, tenant)
-    return ours, await time_script(commands, secret_data(secret)["value"])
+    return ours, await time_script(commands, settings, kubeconfig)
 
 
 async def main() -> None:

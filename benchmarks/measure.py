@@ -6,18 +6,20 @@ import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from contextlib import aclosing, asynccontextmanager, nullcontext
+from contextlib import aclosing, asynccontextmanager, nullcontext, suppress
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 import psutil
 
-from tenantry.api.virtualcluster import VIRTUAL_CLUSTERS
+from tenantry.api.virtualcluster import VIRTUAL_CLUSTERS, VirtualCluster
 from tenantry.dev import cluster
 from tenantry.dev.embedded.waiting import until
 from tenantry.dev.node.requirements import check_machine
 from tenantry.kube.cache.informer import Informer
 from tenantry.kube.conditions import READY, is_true
-from tenantry.kube.objects import Key, Object, Resource
+from tenantry.kube.kinds import PODS, SECRETS
+from tenantry.kube.objects import Key, Object, Resource, dig, secret_data
 from tenantry.kube.problems import NeedsChange, Transient
 from tenantry.kube.rest.client import Client, Selection
 from tests.support.host import Host, NodeHost, Operator
@@ -25,6 +27,9 @@ from tests.support.objects import cluster_version
 
 RUNS = 5
 AT_ONCE = 10
+# An idle Go program collects its garbage every two minutes, so these span whole rounds of that.
+SETTLING_SECONDS, USAGE_SECONDS = 120, 240
+_SAMPLES = 12
 _POLL = 0.025
 _LONGEST_WAIT = 1800
 
@@ -67,6 +72,64 @@ def resident_mib(*processes: psutil.Process) -> float:
 def cpu_seconds(process: psutil.Process) -> float:
     times = process.cpu_times()
     return times.user + times.system
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Memory is in MiB. One more copy of a program adds `private`, since they share its file."""
+
+    pss: float
+    private: float
+    percent_of_a_core: float
+
+    @staticmethod
+    def total(parts: Iterable["Usage"]) -> "Usage":
+        return Usage(*map(sum, zip(*map(astuple, parts), strict=True)))
+
+    def __truediv__(self, count: int) -> "Usage":
+        return Usage(*(value / count for value in astuple(self)))
+
+    def __str__(self) -> str:
+        memory = f"{self.pss:.1f} MiB PSS, {self.private:.1f} private"
+        return f"{memory}, {self.percent_of_a_core:.2f}% of a core"
+
+
+async def usage_of(processes: Iterable[psutil.Process]) -> dict[psutil.Process, Usage]:
+    """The mean of each over the next minutes."""
+    before, started = {p: cpu_seconds(p) for p in processes}, time.monotonic()
+    samples = []
+    for _ in range(_SAMPLES):
+        await asyncio.sleep(USAGE_SECONDS / _SAMPLES)
+        samples.append({process: process.memory_full_info() for process in before})
+    return {
+        process: Usage(
+            statistics.mean(sample[process].pss for sample in samples) / 2**20,
+            statistics.mean(sample[process].uss for sample in samples) / 2**20,
+            100 * (cpu_seconds(process) - earlier) / (time.monotonic() - started),
+        )
+        for process, earlier in before.items()
+    }
+
+
+async def programs_in(host: Client, root: str) -> dict[str, psutil.Process]:
+    """What runs in that namespace on the dev node, by the names of its containers."""
+    names = {
+        container["containerID"].partition("://")[2]: container["name"]
+        for pod in await host.list(Selection(PODS, root))
+        for container in dig(pod, "status", "containerStatuses", default=[])
+        if "containerID" in container
+    }
+    found = {}
+    for process in psutil.process_iter():
+        with suppress(OSError):
+            groups = Path(f"/proc/{process.pid}/cgroup").read_text()
+            found |= {name: process for container, name in names.items() if container in groups}
+    return found
+
+
+async def kubeconfig_of(host: Client, tenant: Object) -> bytes:
+    secret = await host.get(SECRETS, VirtualCluster.of(tenant).kubeconfig_secret)
+    return secret_data(secret or {})["value"]
 
 
 async def each(
