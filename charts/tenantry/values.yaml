@@ -84,6 +84,8 @@ stateDir: /tmp/state
 httpAddress: ""
 httpPort: 8080
 syncerPort: 10250
+# The name of the Service that the chart makes for it. By default, the release's with -syncer.
+syncerService: ""
 leaderElect: true
 leaderElectLeaseDuration: 15s
 leaderElectRenewDeadline: 10s

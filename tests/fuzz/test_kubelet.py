@@ -8,12 +8,11 @@ import ssl
 import zlib
 from email.message import Message
 from functools import cache
-from types import SimpleNamespace
 
 from yarl import URL
 
+from tenantry.api.wellknown import workload_namespace_name
 from tenantry.clusters.streams import until_one_ends
-from tenantry.kube.objects import Key
 from tenantry.kube.rest.connection import Connection
 from tenantry.syncer.kubelet import api, spdy
 from tenantry.syncer.kubelet.relays import relay_for
@@ -31,15 +30,12 @@ HEAD_WORDS = [
     *(b"\r", b"\n", b"\r\n ", b"\t", b"\x85", b"\x0b", b"\r\nAuthorization: x", b"\r\nUpgrade: "),
 ]
 SENT_TO_HOST = re.compile(
-    rb"(GET|POST) /api/v1/namespaces/root/pods/copy/(log|exec|attach|portforward)"
+    rb"(GET|POST) /api/v1/namespaces/root-[-a-z0-9]+/pods/[a-z0-9][-a-z0-9.]*/"
+    rb"(log|exec|attach|portforward)"
     rb"(\?[!-\"$-~]*)? HTTP/1\.1\r\n"
     rb"((?i:upgrade|x-stream-protocol-version|sec-websocket-[-a-z]+): [^\0-\x1f\x7f]*\r\n)*"
     rb"Host: host\r\nContent-Length: 0\r\nConnection: (Upgrade|close)\r\n\r\n"
 )
-
-
-def copy_of(resource, key):
-    return SimpleNamespace(key=Key("root", "copy")) if key == Key("team", "web") else None
 
 
 @cache
@@ -55,7 +51,13 @@ async def test_a_request_reaches_the_host_as_one_about_the_tenants_pod_or_not_at
         request = api.Request(method, URL(path, encoded=True), headers)
     except (ValueError, http.client.HTTPException):
         return
-    if target := api.host_target(SimpleNamespace(copy_of=copy_of), request.url):
+    pod, target = api.host_target("root", request.url) or (None, None)
+    if pod:
+        assert URL(target).parts[4:7] == (
+            workload_namespace_name("root", pod.namespace),
+            "pods",
+            pod.name,
+        )
         assert SENT_TO_HOST.fullmatch(await api._head(host(), request, target))
         assert len(URL(target).query.getall("container", [])) <= 1
 

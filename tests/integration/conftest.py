@@ -9,6 +9,7 @@ from tests.support import leftovers
 from tests.support.host import Host
 from tests.support.objects import cluster_version, namespace_named
 from tests.support.proxy import FaultyProxy
+from tests.support.replicated_syncer import replicated  # noqa: F401
 from tests.support.storage import disks  # noqa: F401
 from tests.support.syncing import syncing, tenant_cluster  # noqa: F401
 

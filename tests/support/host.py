@@ -63,10 +63,10 @@ def assert_is_a_cluster_of_its_own(tenant, host):
     assert not host.list("deployments,replicasets", "-A", "-l", "app=till")
 
 
-def fetch(port, path):
+def fetch(port, path, address="127.0.0.1"):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:
-        with opener.open(f"http://127.0.0.1:{port}{path}", timeout=30) as response:
+        with opener.open(f"http://{address}:{port}{path}", timeout=30) as response:
             return response.status, response.read().decode()
     except urllib.error.HTTPError as refusal:
         return refusal.code, refusal.read().decode()
@@ -75,6 +75,8 @@ def fetch(port, path):
 
 
 class Operator:
+    address = "127.0.0.1"
+
     def __init__(self, host, *flags, env=None, command=None, **forking):
         self.port = free_port()
         self.log_path = host.folder.path / f"operator-{self.port}.log"
@@ -103,7 +105,7 @@ class Operator:
         return self.log_path.read_text()
 
     def http(self, path):
-        return fetch(self.port, path)
+        return fetch(self.port, path, self.address)
 
     def wait_ready(self):
         eventually(lambda: self.process.poll() is not None or self.http("/readyz")[0] == 200)

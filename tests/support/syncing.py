@@ -151,7 +151,7 @@ class Syncing:
         self.version["spec"]["workloads"] |= workloads
         self._tasks = Tasks()
         self.context = context = ControllerContext(
-            settings=Settings(http_address="127.0.0.1", provisioner="native"),
+            settings=Settings(http_address="127.0.0.1", provisioner="native", drain_timeout=0),
             enabled=("syncer",),
             connection=self.to_host.connection,
             tasks=self._tasks,
@@ -188,6 +188,7 @@ class Syncing:
             await self._tasks.cancel()
             await context.cleanup.aclose()
             await context.client.close()
+            await context.last_of_all.aclose()
             assert not self._tasks.deaths
 
     async def restart(self, **options):

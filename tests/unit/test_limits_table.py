@@ -21,12 +21,13 @@ from tenantry.stacks.instance import outputs
 from tenantry.stacks.preview import answering, asking, request
 from tenantry.stacks.scaffold import packing, values_schema
 from tenantry.stacks.spec import grants
-from tenantry.syncer.engine import syncer, watches
+from tenantry.syncer.engine import guests, syncer, watches
 from tenantry.syncer.kinds import events
 from tenantry.syncer.server import listener
 from tenantry.syncer.tenant import quota, tenant
 from tenantry.tenants.client import users
 from tenantry.tenants.nodes.tunnel import frames, server
+from tenantry.tenants.sleep import slices
 
 UNITS = {"KiB": 2**10, "MiB": 2**20}
 
@@ -107,6 +108,8 @@ def enforced():
         ("A user's", users._LONGEST_NAME),
         ("An admission", listener._LARGEST_REVIEW),
         ("Logs, commands", listener._MOST_STREAMS),
+        ("Tenants for which", guests._MOST_GUESTS),
+        ("Idle tenants", slices._PORTS_OF_A_SHARE),
         ("One object that", *astuple(syncer._LARGEST_REPLY)),
         ("Any other object", *astuple(bodies._FROM_A_TENANT)),
         ("Objects without", watches.OF_EACH_KIND, watches.MORE_FOR_A_TENANT, watches.MORE_FOR_ALL),

@@ -36,6 +36,10 @@ labels:
 {{- .Values.stackKindsRole | default (printf "%s-stack-kinds" (include "tenantry.name" .)) -}}
 {{- end }}
 
+{{- define "tenantry.syncerService" -}}
+{{- .Values.syncerService | default (printf "%s-syncer" (include "tenantry.name" . | trunc 56 | trimSuffix "-")) -}}
+{{- end }}
+
 {{- define "tenantry.controllers" -}}
 {{- .Values.controllers | join "," | nospace -}}
 {{- end }}

@@ -14,6 +14,7 @@
 {{- end }}
 {{- $_ := set $settings "helperImage" (.Values.helperImage | default $image) }}
 {{- $_ := set $settings "namespace" (include "tenantry.namespace" .) }}
+{{- $_ := set $settings "syncerService" (include "tenantry.syncerService" .) }}
 {{- $_ := set $settings "controllers" (include "tenantry.controllers" .) }}
 {{- $_ := set $settings "stackNamespaces" (.Values.stackNamespaces | join ",") }}
 {{- $_ := set $settings "stackKindsRole" (include "tenantry.stackKindsRole" .) }}
@@ -33,7 +34,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "tenantry.labels" . | fromYaml | mergeOverwrite (deepCopy .Values.podLabels) | toYaml | nindent 8 }}
+        {{- include "tenantry.labels" . | fromYaml | mergeOverwrite (deepCopy .Values.podLabels) (dict "tenantry.dev/answers-tenants" "true") | toYaml | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations: {{ toJson . }}
       {{- end }}
@@ -41,7 +42,7 @@ spec:
       serviceAccountName: {{ include "tenantry.name" . }}
       # A Service named tenantry would add variables that look like the operator's settings.
       enableServiceLinks: false
-      # Only a leader with open streams takes this long, and it gives up the Lease first.
+      # Only a replica with open streams takes this long, and it gives up its shares first.
       terminationGracePeriodSeconds: {{ add 30 (div (include "tenantry.milliseconds" (.Values.drainTimeout | default "5m") | int) 1000) }}
       securityContext: {{ toJson .Values.podSecurityContext }}
       {{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" "priorityClassName" }}

@@ -1,4 +1,4 @@
-"""How pods reach this very operator process, which only the leader's own address does."""
+"""How pods reach this very operator process, and the certificate that it shows them."""
 
 import socket
 import ssl

@@ -1,4 +1,4 @@
-"""The CA by which tenants' API servers know the syncer, whichever replica leads.
+"""The CA by which tenants' API servers know the syncer, whichever replica they reach.
 
 An API server reads it only when it starts, so it has to outlast the operator. It dials an address
 and sends no name, so the syncer can show only one certificate, and all tenants share the CA.
@@ -9,11 +9,13 @@ import logging
 from collections.abc import Callable
 from datetime import timedelta
 from functools import lru_cache
+from http import HTTPStatus
 
 from tenantry.kube.cache.informer import Informer
 from tenantry.kube.durations import now
 from tenantry.kube.kinds import SECRETS
 from tenantry.kube.objects import Key, Object, encode_data, only, secret_data
+from tenantry.kube.problems import ApiError
 from tenantry.kube.rest.client import Selection
 from tenantry.manager.context import ControllerContext
 from tenantry.pki.certificates import KeyPair, new_authority
@@ -42,17 +44,25 @@ class SyncerAuthority:
     async def current(self) -> KeyPair:
         if self._watch is None:
             named = Selection(SECRETS, self._key.namespace, fields=f"metadata.name={SYNCER_CA}")
-            self._watch = self._context.informers.informer(named, trim=_data_only)
+            self._watch = Informer(self._context.client, named, trim=_data_only)
+            self._context.informers.run(self._watch)  # At once: a replica listens before it works.
             self._watch.subscribe(self._changed)
         await self._watch.wait_synced()
         if found := _usable(self._watch.objects.get(self._key)):
             return found
         async with self._making:
             live = await self._context.client.get(SECRETS, self._key)
-            return _usable(live) or await self._make(live)
+            try:
+                return _usable(live) or await self._make(live)
+            except ApiError as error:
+                if error.code == HTTPStatus.CONFLICT and (
+                    made := _usable(await self._context.client.get(SECRETS, self._key))
+                ):
+                    return made
+                raise
 
     async def _make(self, live: Object | None) -> KeyPair:
-        """If another process is quicker, the write fails, and the next pass takes that one's."""
+        """If another replica is quicker, the write fails."""
         authority = new_authority("tenantry-syncer", lifetime=_LIFETIME, now=now())
         client, data = self._context.client, encode_data(authority.to_data())
         if live:

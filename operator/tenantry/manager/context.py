@@ -63,7 +63,7 @@ class ControllerContext:
         self.last_of_all = AsyncExitStack()
         """It is unwound after all else, with the Lease given up, so it may take long."""
         self.shares = Shares(is_alone=not settings.leader_elect)
-        self.tenant_shares = TenantShares(self.shares, are_shared=False)
+        self.tenant_shares = TenantShares(self.shares, are_shared=settings.shares_tenants)
         metrics.objects.leads = lambda: self.shares.leads
         metrics.shares.set_function(self.shares.count)
         self.drift = DriftWatch(self.informers)

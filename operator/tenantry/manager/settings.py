@@ -19,6 +19,8 @@ _DECIDING = {
     "snapshot_url",
     "snapshot_retention",
     "helper_image",
+    "syncer_port",
+    "syncer_service",
     "stack_namespaces",
     "stack_kinds_role",
 }
@@ -82,8 +84,11 @@ class Settings(BaseSettings):
     http_port: int = Field(8080, ge=0, le=65535)
     """Their port; 0 takes a free one."""
     syncer_port: int = Field(0, ge=0, le=65535)
-    """Where tenants' API servers call the leader, on `http-address`; 0 takes a free port. The chart
-    sets it."""
+    """Where tenants' API servers and other replicas call, on `http-address`; 0 takes a free port.
+    The chart sets it."""
+    syncer_service: str = Field("", pattern="^([a-z]([-a-z0-9]{0,61}[a-z0-9])?)?$")
+    """A Service in the namespace of the operator's pods, which leads to `syncer-port` under the
+    same number. With it, every replica answers every tenant. The chart sets it."""
     leader_elect: bool = False
     """Divide the work with other replicas, and elect a leader, through the Lease `tenantry`."""
     leader_elect_lease_duration: Duration = Field(15.0, gt=0)
@@ -165,6 +170,8 @@ def load_settings() -> Settings:
         raise NeedsChange(
             "BadSetting", f"bad value {error['input']!r} for {where}: {cause}"
         ) from None
+    if settings.syncer_service and not settings.syncer_port:
+        raise NeedsChange("BadSetting", "syncer-service needs a syncer-port other than 0")
     lease, deadline = settings.leader_elect_lease_duration, settings.leader_elect_renew_deadline
     if not lease > deadline > 1.2 * settings.leader_elect_retry_period:
         message = "the election needs lease-duration > renew-deadline > 1.2 times retry-period"

@@ -1,16 +1,21 @@
 """The `syncer` controller: when a tenant starts and stops being served, and with what."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 
 from tenantry.api.clusterversion import CLUSTER_VERSIONS
 from tenantry.api.virtualcluster import VIRTUAL_CLUSTERS, VirtualCluster
 from tenantry.api.wellknown import ADMIN, CLAIMS_KEPT, CLAIMS_LOST, NATIVE, NOT_SYNCED, UPDATING
-from tenantry.api.workloads import workloads_of
+from tenantry.api.workloads import Workloads, workloads_of
+from tenantry.clusters.cluster import Cluster
 from tenantry.clusters.conditions import TenantConditions
 from tenantry.clusters.connections import Clusters
+from tenantry.clusters.serving.roots import TenantRoots
+from tenantry.clusters.serving.service import SyncerService
 from tenantry.clusters.syncer_ca import SyncerAuthority
 from tenantry.controller.problems import as_problem
+from tenantry.controller.queue import WorkQueue
 from tenantry.controlplane.credentials import SERVING, TRUST_BUNDLE
 from tenantry.controlplane.dns import API_SERVICE, DNS_NAME, dns_fault
 from tenantry.controlplane.service_range import HostRange
@@ -30,13 +35,16 @@ from tenantry.pki.bundles import read_bundle
 from tenantry.pki.certificates import is_for
 from tenantry.syncer.custom.offers import Offers
 from tenantry.syncer.engine.condition import PERIOD, SyncCondition
+from tenantry.syncer.engine.guests import Guests
 from tenantry.syncer.engine.syncer import NOTHING_IS_SYNCED, Syncer
-from tenantry.syncer.kinds import discover
+from tenantry.syncer.kinds import CopiedKind, discover
 from tenantry.syncer.kinds.custom import CustomResources
+from tenantry.syncer.server.answers import Answers
+from tenantry.syncer.server.callers import Callers
 from tenantry.syncer.server.listener import Server
 from tenantry.syncer.storage.conditions import ClaimConditions, discards_of
 from tenantry.syncer.tenant.config import SyncConfig
-from tenantry.syncer.tenant.tenant import NO_DNS, Authorities
+from tenantry.syncer.tenant.tenant import NO_DNS, Callback
 
 _TENANT_TIMEOUT = 15
 _LONGEST_WAKING = 300
@@ -46,9 +54,8 @@ _LONGEST_WAKING = 300
 class _Access:
     config: SyncConfig
     kubeconfig: bytes
-    authorities: Authorities
-    own_authority: bytes
-    """The tenant's webhooks and its metrics API name it."""
+    own_identity: tuple[bytes, str | None]
+    """Our CA and our Service's address. The tenant's Nodes, webhooks and metrics API name them."""
 
 
 class SyncerController:
@@ -58,13 +65,17 @@ class SyncerController:
         self._tenants = tenants
         self._versions = versions
         self._syncer = Syncer(context, discover())
-        self._server = Server(self._syncer.host)
+        self._roots = context.shared(TenantRoots)
+        self._service = context.shared(SyncerService)
+        answers = Answers(self._syncer.host, Guests(self._syncer, self._connect_guest).visit)
+        self._server = Server(self._syncer.host, Callers(context, self._is_synced), answers)
         self._offers = Offers(context, self._queue_all)
         self._authority = context.shared(SyncerAuthority)
-        self._authority.subscribe(self._queue_all)
         self._starting: dict[Key, _Access] = {}
         self._served: dict[Key, _Access] = {}
         self._tenant_at: dict[str, Key] = {}
+        self._authority.subscribe(self._queue_all)
+        self._service.service.subscribe(lambda *_: self._queue_all())
         self._dns: Informer | None = None
         self._shown = context.shared(TenantConditions)
         self._shown.declare(CLAIMS_KEPT, CLAIMS_LOST, NOT_SYNCED)
@@ -72,9 +83,28 @@ class SyncerController:
         self._obstacles: dict[Key, str] = {}
         """Why a tenant's last pass could not start serving it."""
         self._judging: asyncio.Task[None] | None = None
-        self.queue = context.run_controller("syncer", tenants, self.reconcile, about=_what_matters)
-        context.cleanup.callback(self._server.close)
-        context.last_of_all.push_async_callback(self._server.drain, context.settings.drain_timeout)
+        self.queue = context.run_controller(
+            "syncer",
+            tenants,
+            self.reconcile,
+            about=_what_matters,
+            serves=context.tenant_shares.serves,
+        )
+        context.shares.on_loss(self._give_up)
+
+    async def open_port(self) -> None:
+        """Behind a Service, tenants call as soon as this replica is ready, whatever it holds."""
+        queue = WorkQueue[str]()
+
+        async def listen(_: str) -> None:
+            await self._server.listen()
+
+        self._authority.subscribe(lambda: queue.add("port"))
+        self._service.service.subscribe(lambda *_: queue.add("port"))
+        self._context.run_queue("syncer/port", queue, listen, everything=tuple, workers=1)
+        queue.add("port")
+        with suppress(Problem):  # The queue tries again, and says why.
+            await self._server.listen()
 
     async def reconcile(self, key: Key) -> None:
         try:
@@ -86,15 +116,34 @@ class SyncerController:
             raise
         finally:
             self._starting.pop(key, None)
-            accesses = (*self._served.values(), *self._starting.values())
-            self._syncer.drop_unused({r for access in accesses for r in access.config.offers})
+            self._drop_unused_kinds()
             self._keep_condition(key)
         if key in self._served:
             await self._follow_dns(self._served[key].config.root)
 
+    def _drop_unused_kinds(self) -> None:
+        accesses = (*self._served.values(), *self._starting.values())
+        self._syncer.drop_unused({r for access in accesses for r in access.config.offers})
+
+    async def _give_up(self) -> None:
+        """Their conditions stay as they are written, for the next holder to judge."""
+        serves = self._context.tenant_shares.serves
+        lost = [self._served.pop(key) for key in list(self._served) if not serves(key)]
+        self._conditions = {key: c for key, c in self._conditions.items() if serves(key)}
+        self._obstacles = {key: why for key, why in self._obstacles.items() if serves(key)}
+        self._tenant_at = {root: key for root, key in self._tenant_at.items() if serves(key)}
+        for root, key in self._roots.keys.items():
+            if not serves(key):
+                self._shown.forget(root)
+        await asyncio.gather(*(self._syncer.give_up(access.config.root) for access in lost))
+        self._drop_unused_kinds()
+
     async def _serve(self, key: Key) -> None:
         found = self._tenants.objects.get(key)
         obj = VirtualCluster.of(found) if found else None
+        if obj and self._policy_of(obj):
+            self._tenant_at[obj.status.cluster_namespace or ""] = key
+            self._watch_control_planes()
         access = await self._access_to(obj) if obj else None
         if key in self._served and self._served[key] != access:
             await self._syncer.stop(self._served.pop(key).config.root)
@@ -154,15 +203,25 @@ class SyncerController:
         if message != self._shown.warnings(model).get(NOT_SYNCED):
             self._shown.set(model.status.cluster_namespace or "", NOT_SYNCED, message)
 
+    def _policy_of(self, obj: VirtualCluster) -> Workloads | None:
+        """None unless it should be synced now."""
+        status = obj.status
+        # With own nodes, its ClusterVersion may have been made again without them.
+        is_ours = status.provisioner == NATIVE and not status.has_own_nodes
+        if not (is_ours and status.cluster_namespace and _is_running(obj)):
+            return None
+        return workloads_of(self._versions.objects.get(Key("", _version_of(obj))))
+
+    def _is_synced(self, root: str) -> bool:
+        """Here or elsewhere."""
+        if root in self._syncer.tenants:
+            return True
+        return bool((obj := self._roots.tenant(root)) and self._policy_of(obj))
+
     async def _access_to(self, obj: VirtualCluster) -> _Access | None:
         status, spec, root = obj.status, obj.spec, obj.status.cluster_namespace
-        policy = workloads_of(self._versions.objects.get(Key("", _version_of(obj))))
-        if not (_is_running(obj) and status.provisioner == NATIVE and policy and root):
+        if not (root and (policy := self._policy_of(obj))):
             return None
-        if status.has_own_nodes:  # Its ClusterVersion may have been made again, without nodes.
-            return None
-        self._tenant_at[root] = obj.key
-        self._watch_control_planes()
         api, dns, admin, trust, serving = await asyncio.gather(
             self._client.get(SERVICES, Key(root, API_SERVICE)),
             self._client.get(SERVICES, Key(root, DNS_NAME)),
@@ -197,24 +256,29 @@ class SyncerController:
             offers=offers,
             failed_offers=failed_offers,
         )
-        signers = (secret_data(trust)[f"{name}.crt"] for name in ("kubelet-client", "front-proxy"))
-        authorities, own = Authorities(*map(bytes.decode, signers)), await self._authority.current()
-        return _Access(config, secret_data(admin)[ADMIN], authorities, own.certificate_pem)
+        authority = (await self._authority.current()).certificate_pem
+        address = await self._service.address() if self._service.is_set else None
+        return _Access(config, secret_data(admin)[ADMIN], (authority, address))
 
     async def _start(self, access: _Access) -> None:
-        config, settings = access.config, self._context.settings
         await self._syncer.watch_host()
-        for resource in config.offers:
+        for resource in access.config.offers:
             await self._syncer.add(CustomResources(resource))
-        callback = await self._server.callback(
-            config.root,
-            bind=settings.http_address,
-            port=settings.syncer_port,
-            tenant_address=config.api_address,
-        )
+        self._syncer.start(access.config, *await self._connect(access))
+
+    async def _connect(self, access: _Access) -> tuple[Cluster, Callback]:
+        callback = await self._server.callback(access.config.root, access.config.api_address)
         server = from_inline(access.kubeconfig, source=ADMIN)
-        cluster = self._context.shared(Clusters).connect(server, timeout=_TENANT_TIMEOUT)
-        self._syncer.start(config, cluster, callback, access.authorities)
+        return self._context.shared(Clusters).connect(server, timeout=_TENANT_TIMEOUT), callback
+
+    async def _connect_guest(
+        self, root: str
+    ) -> tuple[SyncConfig, Cluster, Callback, list[CopiedKind]]:
+        obj = self._roots.tenant(root)
+        if not (access := obj and await self._access_to(obj)):
+            raise NotYet("Starting", f"the tenant in {root} is not synced")
+        optional: list[CopiedKind] = [*map(CustomResources, access.config.offers)]
+        return access.config, *await self._connect(access), optional
 
     def _watch_control_planes(self) -> None:
         if self._dns is None:
@@ -284,6 +348,10 @@ async def _init(context: ControllerContext) -> None:
                     controller.queue.add(tenant)
 
     versions.subscribe(version_changed)
+    if context.settings.syncer_service and context.settings.shares_tenants:
+        await controller.open_port()
 
 
-SYNCER_CONTROLLER = Controller(init=_init, requires=(VIRTUAL_CLUSTERS, CLUSTER_VERSIONS))
+SYNCER_CONTROLLER = Controller(
+    init=_init, requires=(VIRTUAL_CLUSTERS, CLUSTER_VERSIONS), on_every_replica=True
+)

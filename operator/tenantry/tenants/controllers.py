@@ -17,6 +17,7 @@ from tenantry.tenants.provisioners.configured import ConfiguredProvisioner, get_
 from tenantry.tenants.runtime.desired import SPARE_KIND
 from tenantry.tenants.runtime.runner import ControlPlanes
 from tenantry.tenants.runtime.versions import has_new_spec, users_of
+from tenantry.tenants.sleep.ports import SleepingTenants
 from tenantry.tenants.virtualcluster import VirtualClusterReconciler
 
 _KINDS = (VIRTUAL_CLUSTERS, CLUSTER_VERSIONS)
@@ -50,6 +51,7 @@ async def _init_virtual_clusters(context: ControllerContext) -> None:
     context.drift.subscribe(VIRTUAL_CLUSTERS.kind, queue.add)
     context.shared(ConfiguredProvisioner).on_change = control_plane_changed
     context.shared(TenantConditions).on_change = control_plane_changed
+    await context.shared(SleepingTenants).start()
 
     gauge = context.metrics.gauge("tenantry_tenants", "Tenants in each phase.", "phase")
     for phase in Phase:

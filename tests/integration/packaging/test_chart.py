@@ -86,6 +86,19 @@ def test_its_pods_pass_the_restricted_profile(cluster):
     eventually(lambda: len(cluster.list("pods", "-n", HOME)) == 2)
 
 
+def test_tenants_are_told_of_a_service_that_leads_to_the_syncers_port():
+    objects = rendered("--set=syncerPort=9443")
+    template = only(objects, "Deployment")["spec"]["template"]
+    [container], spec = (
+        template["spec"]["containers"],
+        only(objects, "Service", "tenantry-syncer")["spec"],
+    )
+    assert {"--syncer-service=tenantry-syncer", "--syncer-port=9443"} <= {*container["args"]}
+    assert spec["selector"].items() <= template["metadata"]["labels"].items()
+    [port] = spec["ports"]
+    assert {"name": port["targetPort"], "containerPort": port["port"]} in container["ports"]
+
+
 def test_the_service_monitor_is_optional_and_selects_the_service():
     assert "ServiceMonitor" not in json.dumps(rendered())
     objects = rendered("--set=serviceMonitor.enabled=true")

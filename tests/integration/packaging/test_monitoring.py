@@ -22,7 +22,8 @@ MANUAL = CHECKOUT / "docs/reference/metrics.md"
 
 @pytest.fixture(scope="module")
 def chart():
-    return {obj["kind"]: obj for obj in rendered(*ON)}
+    objects = (obj for obj in rendered(*ON) if obj["metadata"]["name"] != "tenantry-syncer")
+    return {obj["kind"]: obj for obj in objects}
 
 
 @pytest.fixture(scope="module")

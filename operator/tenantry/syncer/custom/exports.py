@@ -62,6 +62,7 @@ async def is_exported(tenant: Tenant, resource: Resource, obj: Object) -> bool:
     """Whether a pod can use the host's own object of that name, in place of a copy."""
     if not dig(obj, "metadata", "labels", FROM_HOST):
         return False
+    tenant.check_is_held()  # Only its passes find out what is exported.
     key = Key.of(obj)
     hosts = await tenant.host.client.get(resource, tenant.config.host_key(key), metadata_only=True)
     if hosts and hosts["metadata"]["uid"] in (

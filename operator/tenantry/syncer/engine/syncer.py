@@ -1,20 +1,25 @@
-"""Serves all tenants from one queue, in turn, with one watch of the host for each kind."""
+"""Serves this replica's tenants from one queue, in turn, with one watch of the host for each kind.
+
+Those watches keep only the copies of tenants that are held here. When a share goes, its tenants are
+stopped before their copies are forgotten, so no pass takes that for a deletion.
+"""
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Container, Hashable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Container, Hashable, Mapping
 from contextlib import suppress
 from functools import partial
 
 from tenantry.api.wellknown import SYNCED_LABEL
 from tenantry.clusters.cluster import Cluster
-from tenantry.clusters.identity import KUBE_SYSTEM
+from tenantry.clusters.copies.retained import OWNER_NAME, OWNER_NAMESPACE
+from tenantry.clusters.serving.roots import TenantRoots
 from tenantry.controller.problems import as_problem
 from tenantry.controller.queue import WorkQueue
 from tenantry.controller.requeue import requeue_after
 from tenantry.kube.cache.budget import Budget
 from tenantry.kube.cache.informer import Informer
-from tenantry.kube.objects import Key, Object, Resource
+from tenantry.kube.objects import Key, Object, Resource, dig
 from tenantry.kube.problems import Problem, TooLarge, Transient
 from tenantry.kube.rest.client import Selection
 from tenantry.kube.rest.replies import Limit, limited_to
@@ -24,17 +29,18 @@ from tenantry.syncer.engine.watches import (
     MORE_FOR_ALL,
     BoundedWatch,
     UncachedWatch,
+    bounded_watch,
+    copy_only,
 )
 from tenantry.syncer.kinds import CopiedKind, SyncedKind
 from tenantry.syncer.tenant.backlog import Item
 from tenantry.syncer.tenant.config import Refused, SyncConfig
 from tenantry.syncer.tenant.copies import Copies
-from tenantry.syncer.tenant.quota import EXCEEDED, OverQuota
+from tenantry.syncer.tenant.quota import EXCEEDED, OverQuota, Quota
 from tenantry.syncer.tenant.tenant import (
     NEEDS_ADMINISTRATOR,
     NO_DNS,
     NO_NAMESPACE,
-    Authorities,
     Callback,
     Host,
     Tenant,
@@ -55,7 +61,13 @@ _UNWRITTEN_RETRY = 10
 # Beyond the work that its objects explain, which is what those that have gone leave behind.
 _MOST_ARREARS = 2000
 _UNREADY = "Unready"
+_EVERYTHING = Resource("tenantry.dev/v1", "Resync", "resyncs")
 NOTHING_IS_SYNCED = "its workloads are not synced"
+
+
+def quota_of(config: SyncConfig, copied: Mapping[Resource, CopiedKind]) -> Quota:
+    limits = {r.plural: kind.default_limit for r, kind in copied.items() if kind.default_limit}
+    return {**limits, **config.policy.limits}
 
 
 class Syncer:
@@ -73,6 +85,10 @@ class Syncer:
         self._copies: dict[str, Copies] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._watched = Budget(MORE_FOR_ALL)
+        self._roots = context.shared(TenantRoots)
+        self._unshare: dict[Resource, Callable[[], None]] = {}
+        held = context.metrics.gauge("tenantry_syncer_copies", "Copies that this replica follows.")
+        held.set_function(lambda: sum(map(len, self._copies.values())))
         context.cleanup.push_async_callback(self.close)
 
     async def watch_host(self) -> None:
@@ -82,7 +98,7 @@ class Syncer:
                 self._watch_copies(copied)
             for kind in self.kinds.values():
                 kind.watch_host(self.host)
-            run = self._context.run_queue
+            run = partial(self._context.run_queue, serves=self._serves)
             run("syncer/objects", self._queue, self._sync, everything=self._all, workers=_WORKERS)
             run(
                 "syncer/large",
@@ -106,33 +122,33 @@ class Syncer:
     def drop_unused(self, wanted: Container[Resource]) -> None:
         """Its CRD may go from the host next."""
         for resource in [r for r, k in self._copied.items() if k.is_optional and r not in wanted]:
+            self._unshare.pop(resource)()
             self._context.informers.stop(watch := self.host.watches.pop(resource))
             for key in list(watch.objects):
                 watch.forget(key)
             del self.kinds[resource], self._copied[resource]
 
-    def start(
-        self, config: SyncConfig, cluster: Cluster, callback: Callback, authorities: Authorities
-    ) -> None:
-        limits = {r.plural: k.default_limit for r, k in self._copied.items() if k.default_limit}
+    def start(self, config: SyncConfig, cluster: Cluster, callback: Callback) -> None:
         tenant = self.tenants[config.root] = Tenant(
             config=config,
             cluster=cluster,
             host=self.host,
             copies=self._copies_of(config.root),
-            quota={**limits, **config.policy.limits},
+            quota=quota_of(config, self._copied),
             queue=self._queue,
             callback=callback,
-            authorities=authorities,
         )
-        pool = Budget(0, MORE_FOR_A_TENANT, self._watched)
+        pool = self.new_pool()
         for resource, kind in self.kinds_of(tenant).items():
             if kind.selector is not None:
-                selection = Selection(resource, identity_only=True, **kind.selector)
-                tenant.watches[resource] = self._watch_in(tenant, selection, pool)
+                tenant.watches[resource] = self._watch_in(tenant, kind, pool)
                 cluster.informers.run(tenant.watches[resource])
         catching_up = self._catch_up(tenant)
         self._tasks[tenant.root] = self._context.spawn(f"syncer of {tenant.root}", catching_up)
+
+    def new_pool(self) -> Budget:
+        """For the watches in one tenant."""
+        return Budget(0, MORE_FOR_A_TENANT, self._watched)
 
     def kinds_of(self, tenant: Tenant) -> dict[Resource, SyncedKind]:
         return {r: kind for r, kind in self.kinds.items() if kind.serves(tenant.config)}
@@ -140,7 +156,19 @@ class Syncer:
     async def stop(self, root: str) -> None:
         """What it has on the host stays."""
         self._tasks.pop(root).cancel()
-        await self.tenants.pop(root).cluster.close()
+        tenant = self.tenants.pop(root)
+        tenant.is_held = False  # A review may still be under way.
+        await tenant.cluster.close()
+
+    async def give_up(self, root: str) -> None:
+        """Also forgets what it has just created, of whose end the watches will not tell."""
+        copies = self._copies_of(root)
+        await self.stop(root)
+        for copy in list(copies):
+            if copy.key not in self.host.watches[copy.resource].objects:
+                copies.forget(copy)
+        if not copies:
+            self._copies.pop(root, None)
 
     async def close(self) -> None:
         for root in list(self.tenants):
@@ -197,39 +225,47 @@ class Syncer:
         objects = len(tenant.copies) + sum(len(watch.objects) for watch in tenant.watches.values())
         return self._depth(tenant) + len(tenant.backlog) > 2 * objects + _MOST_ARREARS
 
-    def _watch_in(self, tenant: Tenant, selection: Selection, pool: Budget) -> Informer:
-        resource = selection.resource
-        copies, is_on_demand = tenant.copies.of(resource), self.kinds[resource].is_on_demand
+    def _serves(self, item: Item) -> bool:
+        tenant = self.tenants.get(item.root)
+        return bool(tenant and self._context.tenant_shares.serves(tenant.config.tenant))
+
+    def _keeps(self, live: Object) -> bool:
+        """Its tenant may be an orphan, or one that we have yet to hear of. In doubt it is kept."""
+        labels = dig(live, "metadata", "labels", default={})
+        owner = Key(labels.get(OWNER_NAMESPACE, ""), labels.get(OWNER_NAME, ""))
+        tenant = self._roots.keys.get(labels.get(SYNCED_LABEL, ""), owner)
+        return not tenant.name or self._context.tenant_shares.holds(tenant)
+
+    def _watch_in(self, tenant: Tenant, kind: SyncedKind, pool: Budget) -> Informer:
+        resource, is_on_demand = kind.resource, kind.is_on_demand
 
         def changed(key: Key, *_: object) -> None:
             if not is_on_demand or tenant.is_referenced(resource, key):
                 tenant.enqueue(resource, key)
 
         if is_on_demand:
-            on_listed = partial(tenant.enqueue_sources, copies)
+            on_listed = partial(tenant.enqueue_sources, tenant.copies.of(resource))
+            selection = Selection(resource, identity_only=True, **(kind.selector or {}))
             return UncachedWatch(tenant.client, selection, changed, on_listed)
-        watch = BoundedWatch(
-            tenant.client,
-            selection,
-            pool=pool,
-            copies=copies,
-            is_essential=lambda key: key == KUBE_SYSTEM or bool(tenant.copy_of(resource, key)),
-            is_behind=partial(self._is_behind, tenant),
-        )
+        watch = bounded_watch(tenant, kind, pool, partial(self._is_behind, tenant))
         watch.subscribe(changed)
         return watch
 
     async def _catch_up(self, tenant: Tenant) -> None:
         for watch in self._needed_watches(tenant):
             await watch.synced.wait()
+        tenant.is_listed = True
         self._enqueue_what_the_host_has(tenant)
         tenant.backlog.wake(_UNREADY)
 
-    def _all(self) -> Iterator[Item]:
-        for root, tenant in self.tenants.items():
-            self._enqueue_what_the_host_has(tenant)
-            for resource, watch in tenant.watches.items():
-                yield from (Item(root, resource, key) for key in watch.objects)
+    def _all(self) -> list[Item]:
+        return [Item(root, _EVERYTHING, Key("", "")) for root in self.tenants]
+
+    def _enqueue_everything(self, tenant: Tenant) -> None:
+        self._enqueue_what_the_host_has(tenant)
+        for resource, watch in tenant.watches.items():
+            for key in watch.objects:
+                tenant.enqueue(resource, key)
 
     def _enqueue_what_the_host_has(self, tenant: Tenant) -> None:
         for resource, kind in self.kinds_of(tenant).items():
@@ -243,8 +279,9 @@ class Syncer:
     def _watch_copies(self, kind: CopiedKind) -> None:
         selection = Selection(kind.resource, labels=SYNCED_LABEL, metadata_only=kind.is_on_demand)
         watch = self.host.watches[kind.resource] = self._context.informers.informer(
-            selection, trim=lambda live: {"copy": kind.as_copy(live).packed()}
+            selection, trim=copy_only(kind), keeps=self._keeps
         )
+        self._unshare[kind.resource] = self._context.share(watch)
         watch.subscribe(partial(self._copy_changed, kind.resource))
 
     def _copy_changed(
@@ -275,6 +312,9 @@ class Syncer:
         return self._copies[root]
 
     async def _sync(self, item: Item) -> None:
+        if item.resource == _EVERYTHING:
+            self._enqueue_everything(self.tenants[item.root])
+            return
         try:
             with limited_to(_USUAL_REPLY):
                 await self._try(item, lambda kind, tenant, key: kind.run_pass(tenant, key))

@@ -2,10 +2,14 @@
 
 from collections.abc import Callable, Sized
 
+from tenantry.clusters.identity import KUBE_SYSTEM
 from tenantry.kube.cache.budget import Budget
 from tenantry.kube.cache.informer import Informer
+from tenantry.kube.cache.store import Trim
 from tenantry.kube.objects import Key, Object
 from tenantry.kube.rest.client import Client, Selection
+from tenantry.syncer.kinds import CopiedKind, SyncedKind
+from tenantry.syncer.tenant.tenant import Tenant
 
 # Of objects that have no copy, which the quota does not bound.
 OF_EACH_KIND, MORE_FOR_A_TENANT, MORE_FOR_ALL = 100, 5000, 10_000
@@ -93,6 +97,24 @@ class BoundedWatch(Informer):
 
     def _count(self) -> None:
         self._room.add(max(len(self.objects) - len(self._copies), 0) - self._room.used)
+
+
+def bounded_watch(
+    tenant: Tenant, kind: SyncedKind, pool: Budget, is_behind: Callable[[], bool]
+) -> BoundedWatch:
+    return BoundedWatch(
+        tenant.client,
+        Selection(kind.resource, identity_only=True, **(kind.selector or {})),
+        pool=pool,
+        copies=tenant.copies.of(kind.resource),
+        is_essential=lambda key: key == KUBE_SYSTEM or bool(tenant.copy_of(kind.resource, key)),
+        is_behind=is_behind,
+    )
+
+
+def copy_only(kind: CopiedKind) -> Trim:
+    """For a watch of the host."""
+    return lambda live: {"copy": kind.as_copy(live).packed()}
 
 
 def _identity(obj: Object) -> Object:

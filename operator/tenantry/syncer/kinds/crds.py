@@ -71,6 +71,11 @@ class WithdrawnKinds(SyncedKind):
                 await release(tenant.client, resource, FINALIZER)
 
 
+def is_installed(tenant: Tenant, resource: Resource) -> bool:
+    """Also before the CRD's pass, which only the tenant's holder makes. The watch has only ours."""
+    return bool(tenant.uid_of(CRDS, Key("", resource.qualified_name)))
+
+
 def tenant_crd(crd: Object, resource: Resource) -> Object:
     """A tenant cannot call the host's conversion webhook, so with one it gets a single version."""
     spec, chosen = crd["spec"], resource.api_version.partition("/")[2]

@@ -17,7 +17,7 @@ from tenantry.kube.objects import Key, Object, Resource, dig, digest, is_deletin
 from tenantry.kube.problems import NotYet
 from tenantry.syncer.custom import exports, names, translate
 from tenantry.syncer.kinds import CopiedKind, merge_patch
-from tenantry.syncer.kinds.crds import Installed
+from tenantry.syncer.kinds.crds import Installed, is_installed
 from tenantry.syncer.network.hostnames import check_hosts, hosts_taken
 from tenantry.syncer.tenant.admission import SPEC_CHANGES, Hook, Review
 from tenantry.syncer.tenant.config import Refused, SyncConfig, data_name
@@ -68,7 +68,7 @@ class CustomResources(CopiedKind):
         return {f"count/{self.resource.qualified_name}": ONE}
 
     async def validate(self, tenant: Tenant, review: Review) -> None:
-        if self.resource not in tenant.state(Installed):
+        if not is_installed(tenant, self.resource):
             return
         if review.operation == "DELETE":
             raise Refused("the host would delete it all the same, so it cannot be orphaned")

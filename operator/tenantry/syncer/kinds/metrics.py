@@ -78,7 +78,7 @@ def _manifests(tenant: Tenant) -> list[tuple[Resource, Object]]:
     target = callback.address
     if ":" in target:  # An IPv4 address passes for a name, and the host's DNS has one for this.
         pod = f"{target.replace(':', '-')}.{tenant.host.client.connection.namespace}.pod"
-        target = f"{pod}.{tenant.config.policy.dns.host_domain}"
+        target = f"{callback.service or pod}.{tenant.config.policy.dns.host_domain}"
     group, version = POD_METRICS.api_version.split("/")
     roles = {
         f"rbac.authorization.k8s.io/aggregate-to-{r}": "true" for r in ("view", "edit", "admin")

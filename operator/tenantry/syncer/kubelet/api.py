@@ -10,12 +10,14 @@ from email.message import Message
 
 from yarl import URL
 
+from tenantry.api.wellknown import workload_namespace_name
+from tenantry.clusters.copies.marks import HostCopy
 from tenantry.clusters.streams import copy, until_one_ends
 from tenantry.kube import kinds
-from tenantry.kube.objects import Key
+from tenantry.kube.objects import DNS_LABEL, DNS_NAME, Key
+from tenantry.kube.rest.client import Client
 from tenantry.kube.rest.connection import Connection
 from tenantry.syncer.kubelet.relays import relay_for
-from tenantry.syncer.tenant.tenant import Tenant
 
 _STREAMS = {"input": "stdin", "output": "stdout", "error": "stderr", "tty": "tty"}
 _LOG_OPTIONS = ("follow", "previous", "timestamps", "sinceSeconds", "sinceTime", "tailLines")
@@ -38,16 +40,28 @@ class Request:
     headers: Message
 
 
-def host_target(tenant: Tenant, url: URL) -> str | None:
-    """The path and query on the host. None unless it is about a pod of this very tenant."""
+def host_target(root: str, url: URL) -> tuple[Key, str] | None:
+    """The tenant's pod that it is about, and the path and query on the host for that one's copy."""
     _, route, namespace, name, container, *_ = (*url.parts, "", "", "", "")
-    copy = tenant.copy_of(kinds.PODS, Key(namespace, name))
-    if route not in _ROUTES or copy is None:
+    if not (route in _ROUTES and DNS_LABEL.fullmatch(namespace) and DNS_NAME.fullmatch(name)):
         return None
     subresource, parameters = _ROUTES[route]
     query = [(parameters[name], value) for name, value in url.query.items() if name in parameters]
     query += [("container", container)] if container and route != "portForward" else []
-    return str(URL(f"{kinds.PODS.path(copy.key)}/{subresource}", encoded=True).with_query(query))
+    pod = Key(namespace, name)
+    path = URL(f"{kinds.PODS.path(_on_host(root, pod))}/{subresource}", encoded=True)
+    return pod, str(path.with_query(query))
+
+
+async def has_copy(host: Client, root: str, pod: Key) -> bool:
+    """Whether what has that name on the host is of this very pod, of this very tenant."""
+    live = await host.get(kinds.PODS, _on_host(root, pod))
+    copy = HostCopy.of(kinds.PODS, live) if live else None
+    return bool(copy and (copy.root, copy.source) == (root, pod))
+
+
+def _on_host(root: str, pod: Key) -> Key:
+    return Key(workload_namespace_name(root, pod.namespace), pod.name)
 
 
 async def tunnel(

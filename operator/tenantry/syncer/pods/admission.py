@@ -7,7 +7,7 @@ from collections import deque
 from http import HTTPStatus
 
 from tenantry.kube import clock
-from tenantry.kube.kinds import NODES, PODS
+from tenantry.kube.kinds import NAMESPACES, NODES, PODS
 from tenantry.kube.objects import Key, Object, digest, only
 from tenantry.kube.problems import NotYet, ignoring
 from tenantry.syncer.pods import changes, rules
@@ -43,7 +43,9 @@ async def check_pod(tenant: Tenant, pod: Object, review: Review) -> None:
     asked = [period, namespace, only(pod["metadata"], "labels", "annotations"), spec]
     mark, accepted = digest(_TOKEN_VOLUME.sub("", json.dumps(asked))), tenant.state(_accepted)
     async with tenant.lock(PODS, Key("", mark)):  # A controller creates many at once.
-        if mark not in accepted:
+        # The host can be asked only in a namespace, and only the tenant's holder makes one.
+        can_ask = tenant.is_held or tenant.copy_of(NAMESPACES, Key("", namespace))
+        if can_ask and mark not in accepted:
             await ensure_namespace(tenant, namespace)
             await _try_creating(tenant, manifest)
             accepted.append(mark)

@@ -4,13 +4,11 @@ It is not aiohttp's server, since an upgraded connection has to be handed on as 
 """
 
 import asyncio
-import hmac
 import json
 import logging
 import secrets
 import ssl
 from contextlib import suppress
-from functools import partial
 from http import HTTPStatus
 from operator import countOf
 from weakref import WeakKeyDictionary
@@ -19,131 +17,144 @@ from cryptography import x509
 from yarl import URL
 
 from tenantry.clusters.callback import OwnIdentity, own_address_towards
-from tenantry.clusters.commands import RunningCommands
+from tenantry.clusters.serving.commands import COMMANDS, RunningCommands
+from tenantry.clusters.serving.peers import PEER, Answer, Peers, peer_token
+from tenantry.clusters.serving.service import SyncerService
 from tenantry.clusters.syncer_ca import SyncerAuthority
-from tenantry.kube.problems import Transient
+from tenantry.kube.problems import Problem, Transient
 from tenantry.kube.rest.tls import shrink_buffer
-from tenantry.pki import certificates
-from tenantry.pki.bundles import read_bundle
-from tenantry.syncer.kinds.metrics import server_name
+from tenantry.pki.certificates import KeyPair
 from tenantry.syncer.kinds.webhooks import MUTATE, VALIDATE
 from tenantry.syncer.kubelet import api
-from tenantry.syncer.server import metrics, webhook
-from tenantry.syncer.tenant.tenant import Callback, Host, Tenant
+from tenantry.syncer.server import metrics
+from tenantry.syncer.server.answers import METRICS, Answers, Question
+from tenantry.syncer.server.callers import Callers, asking_for_certificates, webhook_token
+from tenantry.syncer.server.wire import JSON, READ_SECONDS, Body, read_head, reply, reply_to_peer
+from tenantry.syncer.tenant.tenant import Callback, Host
 
 log = logging.getLogger(__name__)
 
-_READ_SECONDS = 10
 _FLUSH_SECONDS = 3
 # Of one tenant. Each has buffers, which a slow reader keeps full.
 _MOST_STREAMS = 128
 _LARGEST_REVIEW = 4 * 2**20
 # A handshake costs more than a review. Go closes a connection that has been idle for 90 s.
-_MOST_KEPT_OPEN, _IDLE_SECONDS = 4, 100
+_MOST_KEPT_OPEN, _MOST_KEPT_OPEN_FOR_PEERS, _IDLE_SECONDS = 4, 32, 100
 _UNKNOWN = "no tenant's API server has this certificate"
-_JSON = "application/json"
+_NOT_ITS_POD = "this node serves only its tenant's pods"
 
 
 class Server:
-    def __init__(self, host: Host) -> None:
+    _identity: OwnIdentity
+    _signer: KeyPair
+    """Both are there once it listens."""
+
+    def __init__(self, host: Host, callers: Callers, answers: Answers) -> None:
+        self._callers, self._answers = callers, answers
+        self._settings = (context := host.context).settings
+        self._commands = context.shared(RunningCommands)
+        self._authority = context.shared(SyncerAuthority)
+        self._service = context.shared(SyncerService)
+        self._peers = context.shared(Peers)
         self._kept_open: dict[asyncio.StreamWriter, str] = {}
         self._names_asked: WeakKeyDictionary[ssl.SSLObject, str | None] = WeakKeyDictionary()
-        self._commands = host.context.shared(RunningCommands)
-        self._authority = host.context.shared(SyncerAuthority)
-        self._host = host.client.connection
-        self._tenants = host.tenants
         self._listener: asyncio.Server | None = None
         self._starting = asyncio.Lock()
-        self._secret = secrets.token_bytes()
         self._streams: dict[asyncio.Task[None], str] = {}
         """Each with its tenant's root."""
-        self._trusting: tuple[str, ssl.SSLContext] | None = None
+        self._service.drains.append(self._drain)
+        if not self._service.is_set:  # Tenants will be told of another address.
+            context.cleanup.callback(self._close)
 
-    async def callback(self, root: str, *, bind: str, port: int, tenant_address: str) -> Callback:
-        """Starts listening at the first call. It stays the same for as long as the CA does."""
+    async def callback(self, root: str, tenant_address: str) -> Callback:
+        """With a Service it is the same on every replica, for as long as the CA is."""
+        port = await self.listen(tenant_address)
+        address, token = self._identity.address, webhook_token(self._signer, root)
+        name = self._service.name if self._service.is_set else None
+        return Callback(address, port, self._identity.authority, token, name)
+
+    async def listen(self, tenant_address: str = "") -> int:
+        """Also takes up a new CA, or a new address of the Service."""
         async with self._starting:
-            authority = await self._authority.current()
-            if self._listener is None:
-                self._identity = OwnIdentity(own_address_towards(tenant_address), authority)
-                await self._start(bind, port)
-            elif self._identity.authority != authority.certificate_pem:
-                self._identity = OwnIdentity(self._identity.address, authority)
-                self._trusting = None
-            assert self._listener
-        port = self._listener.sockets[0].getsockname()[1]
-        token = hmac.digest(self._secret, root.encode(), "sha256").hex()
-        return Callback(self._identity.address, port, self._identity.authority, token)
+            await self._callers.watch()
+            signer = await self._authority.current()
+            if self._service.is_set:
+                address = await self._service.address()
+            elif self._listener:
+                address = self._identity.address
+            else:
+                address = own_address_towards(tenant_address)
+            if not self._listener or (address, signer) != (self._identity.address, self._signer):
+                self._identity = OwnIdentity(address, signer)
+                self._signer = signer
+                self._callers.tls(self._identity)  # Now, and not while the first caller waits.
+            self._listener = self._listener or await self._start()
+        return int(self._listener.sockets[0].getsockname()[1])
 
-    def close(self) -> None:
+    def _close(self) -> None:
         if self._listener:
             self._listener.close()
         for writer in self._kept_open:
             writer.close()
 
-    async def drain(self, seconds: float) -> None:
-        """Let the open streams finish, and cut those that take longer."""
+    async def _drain(self, seconds: float) -> None:
+        """Let the open streams finish. It listens meanwhile, to say which commands those run."""
         if self._streams:
             log.info("Waiting up to %g s for %d streams to finish", seconds, len(self._streams))
-            await asyncio.wait(self._streams, timeout=seconds)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while self._streams:
+                    await asyncio.wait(self._streams)
+        self._close()
         if self._streams:
             log.warning("Cutting %d streams that have not finished", len(self._streams))
             for stream in self._streams:
                 stream.cancel()
             await asyncio.wait(self._streams, timeout=_FLUSH_SECONDS)
+        await self._peers.close()
 
-    async def _start(self, bind: str, port: int) -> None:
-        tls = self._context("")
+    async def _start(self) -> asyncio.Server:
+        bind, port = self._settings.http_address, self._settings.syncer_port
+        tls = asking_for_certificates(self._identity)
         tls.sni_callback = self._trust_current_tenants
         try:
-            self._listener = await asyncio.start_server(
-                self._serve, bind, port, ssl=tls, ssl_handshake_timeout=_READ_SECONDS
+            return await asyncio.start_server(
+                self._serve, bind, port, ssl=tls, ssl_handshake_timeout=READ_SECONDS
             )
         except OSError as error:
             message = f"cannot listen on {bind}:{port} ({error.strerror}); set another syncer-port"
             raise Transient("BadSetting", message) from None
 
-    def _context(self, authorities: str) -> ssl.SSLContext:
-        tls = self._identity.server_context()
-        tls.verify_mode = ssl.CERT_OPTIONAL  # A call to a webhook comes with no certificate.
-        tls.num_tickets = 0
-        if authorities:
-            tls.load_verify_locations(cadata=authorities)
-        return tls
-
     def _trust_current_tenants(
         self, connection: ssl.SSLObject, name: str | None, _: object
     ) -> None:
-        """A context cannot forget a CA, so it is replaced when the tenants change."""
         self._names_asked[connection] = name
-        signers = (tenant.authorities for tenant in self._tenants.values())
-        authorities = "".join(signer.kubelet + signer.aggregator for signer in signers)
-        if not self._trusting or self._trusting[0] != authorities:
-            self._trusting = authorities, self._context(authorities)
-        connection.context = self._trusting[1]
+        connection.context = self._callers.tls(self._identity)
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
-            request = await _read_head(reader, _READ_SECONDS)
-            while request.url.parts[1:2] in ((MUTATE,), (VALIDATE,)):
-                await self._review(request, reader, writer)
+            request = await read_head(reader, READ_SECONDS)
+            while (route := request.url.parts[1]) in (MUTATE, VALIDATE, PEER):
+                self._kept_open.pop(writer, None)
+                respond = self._to_peer if route == PEER else self._review
+                await respond(request, Body(request, reader), writer)
+                async with asyncio.timeout(READ_SECONDS):
+                    await writer.drain()
                 if writer not in self._kept_open:
                     return
-                request = await _read_head(reader, _IDLE_SECONDS)
-            if request.url.parts[1:2] in (("apis",), ("openapi",)):
-                await self._metrics(request, writer)
-            elif (tenant := self._caller(writer)) is None:
-                _reply(writer, HTTPStatus.UNAUTHORIZED, _UNKNOWN)
-            elif (on_host := api.host_target(tenant, request.url)) is None:
-                _reply(writer, HTTPStatus.NOT_FOUND, "this node serves only its tenant's pods")
-            elif countOf(self._streams.values(), tenant.root) >= _MOST_STREAMS:
+                request = await read_head(reader, _IDLE_SECONDS)
+            if route in (METRICS, "openapi"):
+                await self._metrics(request, Body(request, reader), writer)
+            elif (root := self._callers.of_kubelet(_certificate(writer))) is None:
+                reply(writer, HTTPStatus.UNAUTHORIZED, _UNKNOWN)
+            elif countOf(self._streams.values(), root) >= _MOST_STREAMS:
                 message = f"a tenant can have {_MOST_STREAMS} logs, commands and forwards open"
-                _reply(writer, HTTPStatus.TOO_MANY_REQUESTS, message)
+                reply(writer, HTTPStatus.TOO_MANY_REQUESTS, message)
             else:
-                stream = asyncio.create_task(self._stream(request, on_host, reader, writer))
-                self._streams[stream] = tenant.root
+                stream = asyncio.create_task(self._stream(root, request, reader, writer))
+                self._streams[stream] = root
                 stream.add_done_callback(self._streams.pop)
-                command = self._commands.during(tenant.root, request.url)
-                with command, suppress(asyncio.CancelledError):  # By `drain`, which is no fault.
+                with suppress(asyncio.CancelledError):  # By `_drain`, which is no fault.
                     await stream
         except Exception as error:  # Anybody can connect, and send anything.
             log.debug("Dropped a call to the syncer: %r", error)
@@ -153,93 +164,79 @@ class Server:
 
     async def _stream(
         self,
+        root: str,
         request: api.Request,
-        on_host: str,
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
     ) -> None:
-        """It needs nothing more of its tenant, so it outlasts a restart of that one's syncing."""
+        """It needs nothing of the tenant's syncing, so it outlasts that wherever it runs."""
+        host = self._service.client
         try:
-            await api.tunnel(self._host, request, on_host, reader, writer)
+            found = api.host_target(root, request.url)
+            if not (found and await api.has_copy(host, root, found[0])):
+                return reply(writer, HTTPStatus.NOT_FOUND, _NOT_ITS_POD)
+            with self._commands.during(root, request.url):
+                return await api.tunnel(host.connection, request, found[1], reader, writer)
+        except Problem:
+            return reply(writer, HTTPStatus.SERVICE_UNAVAILABLE, "the host does not answer")
         finally:
             writer.close()
             with suppress(OSError):  # Or the process could exit with the stream's end unsent.
                 await writer.wait_closed()
 
-    async def _review(
-        self, request: api.Request, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
-    ) -> None:
+    async def _review(self, request: api.Request, body: Body, writer: asyncio.StreamWriter) -> None:
         _, phase, token = request.url.parts
-        length = int(request.headers["Content-Length"] or 0)
-        self._kept_open.pop(writer, None)
-        for tenant in self._tenants.values():
-            if secrets.compare_digest(tenant.callback.token.encode(), token.encode()):
-                if not 0 < length <= _LARGEST_REVIEW:
-                    break
-                shrink_buffer(writer.transport)
-                body = partial(_body, reader, length)
-                answer = await webhook.answer(tenant, phase, length, body)
-                if answer is None:
-                    return _reply(writer, HTTPStatus.TOO_MANY_REQUESTS, "too much at once")
-                if keeps_open := countOf(self._kept_open.values(), tenant.root) < _MOST_KEPT_OPEN:
-                    self._kept_open[writer] = tenant.root
-                _reply(writer, HTTPStatus.OK, answer, _JSON, is_last=not keeps_open)
-                async with asyncio.timeout(_READ_SECONDS):
-                    return await writer.drain()
-        return _reply(writer, HTTPStatus.NOT_FOUND, "no such webhook")
+        root = self._callers.of_webhook(self._signer, token)
+        if root is None or not 0 < body.length <= _LARGEST_REVIEW:
+            return reply(writer, HTTPStatus.NOT_FOUND, "no such webhook")
+        shrink_buffer(writer.transport)
+        question = Question(root, URL(f"/{phase}"), body.length, body.read)
+        status, text = await self._answers.to_tenant(question)
+        if status != HTTPStatus.OK:
+            return reply(writer, status, text)
+        is_kept = self._keep_open(writer, root, _MOST_KEPT_OPEN)
+        return reply(writer, status, text, JSON, is_last=not is_kept)
 
-    async def _metrics(self, request: api.Request, writer: asyncio.StreamWriter) -> None:
+    async def _to_peer(
+        self, request: api.Request, body: Body, writer: asyncio.StreamWriter
+    ) -> None:
+        _, _, token, what, root, *rest = str(request.url).split("/", 5)
+        if not secrets.compare_digest(token.encode(), peer_token(self._signer).encode()):
+            return reply(writer, HTTPStatus.UNAUTHORIZED, "no replica has this token")
+
+        async def answer() -> Answer:
+            if what == COMMANDS:
+                return self._commands.answer(root)
+            question = Question(root, URL(f"/{rest[0]}", encoded=True), body.length, body.read)
+            found = await self._answers.to_peer(question, what)
+            await body.skip()
+            return found
+
+        shrink_buffer(writer.transport)
+        is_kept = self._keep_open(writer, "", _MOST_KEPT_OPEN_FOR_PEERS)
+        return await reply_to_peer(writer, answer(), is_last=not is_kept)
+
+    def _keep_open(self, writer: asyncio.StreamWriter, owner: str, most: int) -> bool:
+        if not self._service.is_leaving and countOf(self._kept_open.values(), owner) < most:
+            self._kept_open[writer] = owner
+        return writer in self._kept_open
+
+    async def _metrics(
+        self, request: api.Request, body: Body, writer: asyncio.StreamWriter
+    ) -> None:
         if request.url.path == metrics.ROOT.path:
-            return _reply(writer, HTTPStatus.OK, json.dumps(metrics.DISCOVERY), _JSON)
-        if not request.url.path.startswith(f"{metrics.ROOT}/") or request.method != "GET":
-            return _reply(writer, HTTPStatus.NOT_FOUND, "only metrics are served here")
-        # Every aggregator's certificate has the same name, so the one that it asks for tells.
+            return reply(writer, HTTPStatus.OK, json.dumps(metrics.DISCOVERY), JSON)
+        is_known = request.url.path.startswith(f"{metrics.ROOT}/") and request.method == "GET"
+        if not is_known or body.length:
+            return reply(writer, HTTPStatus.NOT_FOUND, "only metrics are served here")
         asked = self._names_asked.get(writer.get_extra_info("ssl_object"))
-        tenant = next((t for t in self._tenants.values() if server_name(t.root) == asked), None)
-        if not (tenant and _is_signed(_certificate(writer), tenant.authorities.aggregator)):
-            return _reply(writer, HTTPStatus.UNAUTHORIZED, _UNKNOWN)
-        status, body = await metrics.answer(tenant, request.url)
-        return _reply(writer, HTTPStatus(status), json.dumps(body), _JSON)
-
-    def _caller(self, writer: asyncio.StreamWriter) -> Tenant | None:
-        if (certificate := _certificate(writer)) is None:
-            return None
-        tenant = self._tenants.get(certificate.subject.rfc4514_string().removeprefix("CN="))
-        return tenant if tenant and _is_signed(certificate, tenant.authorities.kubelet) else None
+        if (root := self._callers.of_metrics(_certificate(writer), asked)) is None:
+            return reply(writer, HTTPStatus.UNAUTHORIZED, _UNKNOWN)
+        url = request.url.relative() if request.url.absolute else request.url
+        status, text = await self._answers.to_tenant(Question(root, url, 0, body.read))
+        return reply(writer, status, text, JSON)
 
 
 def _certificate(writer: asyncio.StreamWriter) -> x509.Certificate | None:
     presented = writer.get_extra_info("ssl_object").getpeercert(binary_form=True)
     return x509.load_der_x509_certificate(presented) if presented else None
-
-
-def _is_signed(certificate: x509.Certificate | None, bundle: str) -> bool:
-    """The handshake shows only that some tenant's CA has signed it, whatever name it has."""
-    authorities, _ = read_bundle(bundle)
-    return any(certificate and certificates.is_signed_by(certificate, ca) for ca in authorities)
-
-
-async def _read_head(reader: asyncio.StreamReader, seconds: float) -> api.Request:
-    async with asyncio.timeout(seconds):
-        head = await reader.readuntil(b"\r\n\r\n")
-    (method, target, _version), headers = api.parse_head(head)
-    return api.Request(method, URL(target, encoded=True), headers)
-
-
-async def _body(reader: asyncio.StreamReader, length: int) -> bytes:
-    async with asyncio.timeout(_READ_SECONDS):
-        return await reader.readexactly(length)
-
-
-def _reply(
-    writer: asyncio.StreamWriter,
-    status: HTTPStatus,
-    text: str,
-    kind: str = "text/plain",
-    *,
-    is_last: bool = True,
-) -> None:
-    body = text.encode()
-    head = f"HTTP/1.1 {status.value} {status.phrase}\r\nContent-Type: {kind}\r\n"
-    head += "Connection: close\r\n" * is_last
-    writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)

@@ -1,5 +1,6 @@
 """`metrics.k8s.io` for a tenant: the host's figures for its own pods, under their own names."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from decimal import Decimal
@@ -32,8 +33,13 @@ DISCOVERY = {
 _SHOWN = ("name", "namespace", "labels", "creationTimestamp")
 
 
-async def answer(tenant: Tenant, url: URL) -> tuple[int, Object]:
+async def answer(tenant: Tenant, url: URL) -> tuple[HTTPStatus, str]:
     """The tenant's API server has authorized the request already."""
+    status, body = await _answer(tenant, url)
+    return status, json.dumps(body)
+
+
+async def _answer(tenant: Tenant, url: URL) -> tuple[HTTPStatus, Object]:
     match url.parts[len(ROOT.parts) :]:
         case ["namespaces", namespace, "pods", *name] if len(name) < 2:
             resource = POD_METRICS
@@ -124,6 +130,6 @@ def _usage(thousandths: Mapping[str, int]) -> Object:
     }
 
 
-def _failure(status: HTTPStatus, message: str) -> tuple[int, Object]:
+def _failure(status: HTTPStatus, message: str) -> tuple[HTTPStatus, Object]:
     said = {"message": message, "reason": status.phrase.replace(" ", ""), "code": status.value}
     return status, {"apiVersion": "v1", "kind": "Status", "status": "Failure", **said}

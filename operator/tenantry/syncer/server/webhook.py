@@ -20,7 +20,7 @@ from tenantry.syncer.tenant.tenant import Tenant
 
 log = logging.getLogger(__name__)
 
-_BYTES_FOR_A_CALL, _BYTES_FOR_A_VALUE = 16 * 2**10, 128
+BYTES_FOR_A_CALL, _BYTES_FOR_A_VALUE = 16 * 2**10, 128
 
 
 async def answer(
@@ -36,7 +36,7 @@ async def answer(
                 held.callback(tenant.reviews.add, -amount)
             return has_room
 
-        if not hold(_BYTES_FOR_A_CALL + length):
+        if not hold(BYTES_FOR_A_CALL + length):
             return None
         text = await read()
         size, values = replies.size_of(text), replies.values_in(text)

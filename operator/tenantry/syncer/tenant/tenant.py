@@ -94,14 +94,12 @@ class Callback:
     port: int
     authority: bytes
     token: str = field(repr=False)
+    service: str | None = None
+    """The name in the host's DNS, without its domain, if the address is a Service's."""
 
 
-@dataclass(frozen=True)
-class Authorities:
-    """Those that sign what a tenant's API server presents when it calls."""
-
-    kubelet: str
-    aggregator: str
+def review_budget(host: Host) -> Budget:
+    return Budget(_REVIEW_BYTES, _MORE_REVIEW_BYTES, host.reviews)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -113,7 +111,10 @@ class Tenant:
     quota: Quota
     queue: WorkQueue[Item]
     callback: Callback
-    authorities: Authorities
+    is_held: bool = True
+    """By this replica. If not, only its hooks run, and they change nothing on the host."""
+    is_listed: bool = False
+    """Whether its watches have been filled."""
     is_serving: bool = False
     """While its API is not Ready, its work is set aside and takes no worker."""
     has_called: bool = False
@@ -127,7 +128,7 @@ class Tenant:
         self.backlog = Backlog(self.queue.add, self.copies.tracker, self.quota)
         self.watches: dict[Resource, Informer] = {}
         """They hold only UIDs and versions, and nothing of a kind that is copied on demand."""
-        self.reviews = Budget(_REVIEW_BYTES, _MORE_REVIEW_BYTES, self.host.reviews)
+        self.reviews = review_budget(self.host)
         """Memory for the requests to its webhook that are being answered."""
         self.unwritten: dict[tuple[Resource, Key], str] = {}
         """Objects with a warning that could not be written, and why."""
@@ -141,6 +142,10 @@ class Tenant:
         if build not in self._states:
             self._states[build] = build()
         return cast(T, self._states[build])
+
+    def check_is_held(self) -> None:
+        if not self.is_held:
+            raise NotYet("Behind", "another replica holds the tenant")
 
     def enqueue(self, resource: Resource, key: Key) -> None:
         self.queue.add(Item(self.root, resource, key))
@@ -197,6 +202,7 @@ class Tenant:
 
     async def put(self, resource: Resource, manifest: Object) -> Copy:
         """Create or update a copy, within the quota, and never touch anybody else's object."""
+        self.check_is_held()
         key, mark, wanted = Key.of(manifest), digest(manifest), self.as_copy(resource, manifest)
         existing = self.copies.get(resource, key)
         if existing and existing.source != wanted.source:
@@ -266,6 +272,7 @@ class Tenant:
             in (self.config.host_key(copy.source), self.host_key(resource, copy.source))
             and any(e.get("manager") == FIELD_MANAGER for e in metadata.get("managedFields", []))
         ):
+            self.check_is_held()
             self.repairs.begin(resource, copy.key)
             patch = {"metadata": {"uid": copy.uid, "labels": labels}}
             await self.host.client.patch(resource, copy.key, patch)
@@ -277,6 +284,7 @@ class Tenant:
 
     async def remove(self, copy: Copy | None, *, grace: int | None = None) -> None:
         if copy and copy.is_hastened_by(grace):
+            self.check_is_held()
             await self.host.client.delete(copy.resource, copy.key, uid=copy.uid, grace=grace)
 
     async def discard(self, copy: Copy | None) -> None:

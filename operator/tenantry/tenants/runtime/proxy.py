@@ -18,7 +18,7 @@ from tenantry.clusters.streams import copy_until_one_ends
 from tenantry.pki.certificates import KeyPair
 from tenantry.programs.ports import LOOPBACK
 
-_TLS_HANDSHAKE, _TLS_1_3_SUITE = b"\x16", b"\x13"
+TLS_HANDSHAKE, _TLS_1_3_SUITE = b"\x16", b"\x13"
 _BEFORE_SESSION_ID = 43
 _GREETING_BYTES = 4096
 _GREETING_SECONDS = 10
@@ -28,17 +28,28 @@ _LONGEST_WAIT = 120
 
 
 class WakeProxy:
-    def __init__(self, on_call: Callable[[], None], identity: KeyPair) -> None:
+    def __init__(self, on_call: Callable[[], None], identity: KeyPair | None = None) -> None:
         self.identity = identity
-        """The API server's."""
+        """The API server's. It is needed some seconds after a call at the earliest."""
+        self.callers: set[asyncio.Task[None]] = set()
+        """Those who wait, and those who have been passed on."""
         self.was_called = False
         self._on_call = on_call
         self._listener: asyncio.Server | None = None
         self._behind: asyncio.Future[URL | None] = asyncio.get_running_loop().create_future()
 
+    @property
+    def port(self) -> int | None:
+        return int(self._listener.sockets[0].getsockname()[1]) if self._listener else None
+
+    @property
+    def is_released(self) -> bool:
+        return self._behind.done()
+
     async def listen(self, address: str, port: int) -> int:
         self._listener = self._listener or await asyncio.start_server(self._hold, address, port)
-        return int(self._listener.sockets[0].getsockname()[1])
+        assert self.port
+        return self.port
 
     def stop_listening(self) -> None:
         if self._listener:
@@ -51,20 +62,25 @@ class WakeProxy:
         self._behind.set_result(URL(url) if url else None)
 
     async def _hold(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with closing(writer), suppress(OSError):
+        with closing(writer), suppress(OSError, asyncio.CancelledError):  # The end of a drain.
             async with asyncio.timeout(_GREETING_SECONDS):
                 hello = await reader.read(_GREETING_BYTES)
             # A load balancer's check connects, and says nothing.
-            if not hello.startswith(_TLS_HANDSHAKE):
+            if not hello.startswith(TLS_HANDSHAKE):
                 return
+            if caller := asyncio.current_task():
+                self.callers.add(caller)
+                caller.add_done_callback(self.callers.discard)
             self.was_called = True
             self._on_call()
             is_hasty = is_from_go(hello)
             await asyncio.wait([self._behind], timeout=_GO_WAIT if is_hasty else _LONGEST_WAIT)
+            if is_hasty and not self.identity:
+                await asyncio.wait([self._behind], timeout=_LONGEST_WAIT - _GO_WAIT)
             if self._behind.done():
                 if url := self._behind.result():
                     await _pass_on(hello, reader, writer, url)
-            elif is_hasty:
+            elif is_hasty and self.identity:
                 async with (
                     asyncio.timeout(_LONGEST_WAIT - _GO_WAIT),
                     redirect_server(self.identity, self._behind) as url,

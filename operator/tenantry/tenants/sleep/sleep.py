@@ -8,8 +8,8 @@ from tenantry.api import wellknown
 from tenantry.api.clusterversion import ClusterVersionSpec
 from tenantry.api.virtualcluster import SleepStatus
 from tenantry.api.wellknown import ASLEEP, FALLING_ASLEEP, NATIVE, SLEEP_NOW, SLEEP_POSTPONED
-from tenantry.clusters.commands import RunningCommands
 from tenantry.clusters.connections import Clusters
+from tenantry.clusters.serving.commands import RunningCommands
 from tenantry.controller.requeue import requeue_after
 from tenantry.controlplane.credentials import SERVING
 from tenantry.kube.durations import format_duration, now, parse_duration, seconds_since, timestamp
@@ -21,8 +21,9 @@ from tenantry.tenants.runtime import volumes
 from tenantry.tenants.runtime.proxy import WakeProxy
 from tenantry.tenants.runtime.tenant import StatusPatch, Tenant
 from tenantry.tenants.sleep import unfinished
+from tenantry.tenants.sleep.ports import IDLE, SleepingTenants
 
-_REQUESTED, _IDLE = "Requested", "Idle"
+_REQUESTED = "Requested"
 _OUR_AGENT = "tenantry/"
 # So that a user's request is seen before the log is rotated.
 _LONGEST_PAUSE = 600
@@ -51,12 +52,13 @@ async def decide(tenant: Tenant) -> None:
         tenant.warnings["SleepRefused"] = refusal
     if not tenant.spec.sleep:
         await tenant.annotate({SLEEP_NOW: None})
-    was_called = proxy and proxy.was_called
+    sleeping = tenant.context.shared(SleepingTenants)
+    was_called = (proxy and proxy.was_called) or sleeping.was_called(tenant.root)
     if tenant.spec.sleep and not refusal and not tenant.status.is_restoring:
         wanted = SleepStatus(reason=_REQUESTED, cron_job=current.cron_job if current else None)
     elif current is None:
         return
-    elif (current.reason, current.asked) == (_IDLE, _asked(tenant)) and not was_called:
+    elif (current.reason, current.asked) == (IDLE, _asked(tenant)) and not was_called:
         wanted = current
     else:
         woken = StatusPatch(sleep=None, woke_at=timestamp(now()), last_activity=None)
@@ -76,10 +78,10 @@ async def keep_asleep(tenant: Tenant) -> None:
     """It always ends the pass, with what the status should say."""
     sleep = tenant.status.sleep or SleepStatus()
     try:
-        await _stop(tenant, wakes_on_call=sleep.reason == _IDLE)
+        await _stop(tenant, wakes_on_call=sleep.reason == IDLE)
     except NotYet as waiting:
         raise NotYet(FALLING_ASLEEP, waiting.message, retry_in=waiting.retry_in) from None
-    if sleep.reason == _IDLE:
+    if sleep.reason == IDLE:
         idle = format_duration(parse_duration(tenant.spec.sleep_after or ""))
         message = f"nobody has used it for {idle}; a connection wakes it"
         if sleep.wake_at:
@@ -96,6 +98,7 @@ async def make_way(tenant: Tenant) -> None:
     if proxy := tenant.state.proxy:
         proxy.stop_listening()
     await tenant.build.owned.prune(REDIRECT)
+    tenant.context.shared(SleepingTenants).look_again(tenant.root)
 
 
 async def let_in(tenant: Tenant) -> None:
@@ -120,7 +123,7 @@ async def watch_for_idleness(tenant: Tenant) -> None:
     if left > 0:
         requeue_after(min(left, _LONGEST_PAUSE))
     elif not tenant.spec.sleep:  # That waits for work already.
-        allowed = await _unless_working(tenant, SleepStatus(reason=_IDLE, asked=_asked(tenant)))
+        allowed = await _unless_working(tenant, SleepStatus(reason=IDLE, asked=_asked(tenant)))
         await tenant.update_status(StatusPatch(sleep=allowed))
         requeue_after(0 if allowed else _RECHECK_SECONDS)
 
@@ -133,7 +136,10 @@ async def _stop(tenant: Tenant, *, wakes_on_call: bool) -> None:
         await volumes.before_stop(tenant)
     await tenant.provisioner.operations.stop(build)
     # Only now, or its own programs would wake it.
-    if wakes_on_call:
+    sleeping = tenant.context.shared(SleepingTenants)
+    if wakes_on_call and sleeping.are_shared:
+        await sleeping.redirect(tenant)
+    elif wakes_on_call:
         wake = partial(tenant.provisioner.control_plane_changed, root)
         identity = KeyPair.from_data(build.secrets[SERVING])
         state.proxy = state.proxy or WakeProxy(wake, identity)
@@ -152,8 +158,13 @@ async def _unless_working(tenant: Tenant, sleep: SleepStatus) -> SleepStatus | N
     if tenant.provisioner.name != NATIVE or _is_forced(tenant):
         return sleep
     found = await unfinished.on_host(tenant.client, tenant.root)
-    for pod in tenant.context.shared(RunningCommands).pods_of(tenant.root):
-        found.add("kubectl exec in Pod", pod, "has not finished")
+    if tenant.status.ready.reason != ASLEEP:
+        pods, silent = await tenant.context.shared(RunningCommands).pods_of(tenant.root)
+        for pod in pods:
+            found.add("kubectl exec in Pod", pod, "has not finished")
+        # That doubt does not start again what has been stopped.
+        for name in [] if _is_stopping(tenant) else silent:
+            found.add("the replica", Key("", name), "does not say which commands it carries")
     if not found.work and tenant.planes.workloads(tenant.version.name) and not _is_stopping(tenant):
         try:
             async with await tenant.context.shared(Clusters).as_admin(tenant.root) as cluster:
@@ -161,7 +172,7 @@ async def _unless_working(tenant: Tenant, sleep: SleepStatus) -> SleepStatus | N
             sleep = _for_cron_jobs(sleep, found.next_run)
         except Problem as problem:
             # One that was told to sleep may be broken, or may have been stopped already.
-            if sleep.reason == _IDLE and not tenant.status.sleep:
+            if sleep.reason == IDLE and not tenant.status.sleep:
                 found.work.append(f"the list of its Jobs ({problem})")
     # Once it has stopped it stays so until its time, but it does not stop for a moment.
     shortest = 0 if _is_stopping(tenant) else _SHORTEST_NAP
@@ -196,7 +207,7 @@ def _asked(tenant: Tenant) -> str:
 
 
 def _for_cron_jobs(sleep: SleepStatus, first: tuple[datetime, Key] | None) -> SleepStatus:
-    wake_at = timestamp(first[0] - _WAKING) if first and sleep.reason == _IDLE else None
+    wake_at = timestamp(first[0] - _WAKING) if first and sleep.reason == IDLE else None
     return sleep.model_copy(update={"cron_job": first and str(first[1]), "wake_at": wake_at})
 
 

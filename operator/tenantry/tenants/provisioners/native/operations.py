@@ -12,6 +12,7 @@ from tenantry.api.notes import Growth, Stage
 from tenantry.api.wellknown import CLUSTER_LABEL
 from tenantry.apply.objects.pods import STARTING, is_ready, why_not_ready
 from tenantry.clusters.callback import own_address_towards
+from tenantry.clusters.serving.service import SERVICE_NAME
 from tenantry.controlplane.datastore.membership import EVERYBODY, bootstrap_flags
 from tenantry.controlplane.datastore.space import room_on
 from tenantry.kube import kinds
@@ -19,7 +20,7 @@ from tenantry.kube.durations import timestamp
 from tenantry.kube.objects import Key, Object, dig, digest
 from tenantry.kube.problems import NeedsChange, NotYet
 from tenantry.kube.quantities import parse_quantity
-from tenantry.kube.rest.client import Selection
+from tenantry.kube.rest.client import Client, Selection
 from tenantry.manager.context import ControllerContext
 from tenantry.tenants.provisioners.native import address, volumes
 from tenantry.tenants.provisioners.native.host.pull_secrets import PullSecrets, references
@@ -27,11 +28,12 @@ from tenantry.tenants.provisioners.native.manifests import (
     blueprint_of,
     ensure_workloads,
     growth_stage,
-    placed,
 )
 from tenantry.tenants.provisioners.native.members import client_url
 from tenantry.tenants.provisioners.native.restore import Restorer
 from tenantry.tenants.provisioners.operations import PREFLIGHT, REDIRECT, DesiredPlane, Listen
+
+SLICE = "asleep"
 
 
 class NativeOperations:
@@ -109,25 +111,10 @@ class NativeOperations:
             raise NotYet("Stopping", f"waiting for pod {Key.of(pods[0])} to end")
 
     async def redirect(self, build: DesiredPlane, listen: Listen) -> None:
-        """The Service has no pods now, so an endpoint of ours is its only one."""
-        key = Key(build.plane.root, blueprint_of(build.plane.version).api_service)
-        if (service := await self._client.get(kinds.SERVICES, key)) is None:
-            raise NotYet("Starting", f"Service {key} is being made again", retry_in=1)
         own = own_address_towards(str(URL(build.layout.inner_url).host))
         port = await listen(address.bind_address(self._context.settings.http_address, own), 0)
         endpoint = {"addresses": [own], "conditions": {"ready": True}} | await self._pod_at(own)
-        labels = {
-            "kubernetes.io/service-name": key.name,
-            "endpointslice.kubernetes.io/managed-by": "tenantry.dev",
-        }
-        endpoints = kinds.ENDPOINT_SLICES.new(
-            Key("", "asleep"),
-            metadata={"labels": labels},
-            addressType="IPv6" if ":" in own else "IPv4",
-            endpoints=[endpoint],
-            ports=[{"name": address.api_port(service).get("name", ""), "port": port}],
-        )
-        await build.owned.apply(REDIRECT, placed([endpoints], key.namespace))
+        await apply_slice(self._client, build, own, port, endpoints=[endpoint])
 
     async def audit_log(self, root: str, since: datetime) -> AsyncIterator[bytes]:
         for pod in filter(is_ready, await self._pods(root, "component-name=apiserver")):
@@ -149,6 +136,24 @@ class NativeOperations:
 
     async def _pods(self, root: str, labels: str) -> list[Object]:
         return await self._client.list(Selection(kinds.PODS, root, labels=labels))
+
+
+async def apply_slice(
+    client: Client, build: DesiredPlane, own_address: str, port: int, **endpoints: list[Object]
+) -> None:
+    """The only one of a sleeping tenant's Service. Its `endpoints` may be left to others."""
+    key = Key(build.plane.root, blueprint_of(build.plane.version).api_service)
+    if (service := await client.get(kinds.SERVICES, key)) is None:
+        raise NotYet("Starting", f"Service {key} is being made again", retry_in=1)
+    labels = {SERVICE_NAME: key.name, "endpointslice.kubernetes.io/managed-by": "tenantry.dev"}
+    manifest = kinds.ENDPOINT_SLICES.new(
+        Key(key.namespace, SLICE),
+        metadata={"labels": labels},
+        addressType="IPv6" if ":" in own_address else "IPv4",
+        ports=[{"name": address.api_port(service).get("name", ""), "port": port}],
+        **endpoints,
+    )
+    await build.owned.apply(REDIRECT, [manifest])
 
 
 def _without_secret(variable: Object) -> Object:
