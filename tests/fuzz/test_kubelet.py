@@ -6,6 +6,7 @@ import json
 import re
 import ssl
 import zlib
+from contextlib import suppress
 from email.message import Message
 from functools import cache
 
@@ -16,8 +17,9 @@ from tenantry.clusters.streams import until_one_ends
 from tenantry.kube.rest.connection import Connection
 from tenantry.syncer.kubelet import api, spdy
 from tenantry.syncer.kubelet.relays import relay_for
-from tests.fuzz.harness import fuzz
+from tests.fuzz.harness import MIB, fuzz
 from tests.fuzz.inputs import feed, mutated, pieces, size
+from tests.support.memory import allocations
 
 HEADS = [
     b"POST /exec/team/web/app?command=ls&output=1 HTTP/1.1\r\nUpgrade: SPDY/3.1\r\n"
@@ -112,6 +114,19 @@ async def test_a_clients_frames_reach_the_host_unchanged_however_they_are_cut(rn
     assert outcomes[0] == outcomes[1] and wire.startswith(outcomes[0][0])
     if wire == whole:
         assert outcomes[0] == (whole, 2 * kinds.index("error") + 1 if "error" in kinds else None)
+
+
+@fuzz(cases=8)
+def test_openings_without_end_cost_no_memory(rng):
+    packer, reader = zlib.compressobj(zdict=spdy.DICTIONARY), spdy.Openings()
+    endings = [zlib.Z_FINISH, zlib.Z_SYNC_FLUSH, zlib.Z_FULL_FLUSH]
+    first = packer.compress(bytes(size(rng, MIB))) + packer.flush(rng.choice(endings))
+    empty_blocks = b"\0\0\0\xff\xff" * 3000
+    more = rng.choice([empty_blocks, mutated(rng, empty_blocks), rng.randbytes(15000)])
+    with allocations() as memory, suppress(zlib.error):
+        for body in (first, *[more] * 100):
+            assert not reader.is_for_errors(bytes(10) + body)
+    assert memory.peak < MIB / 2
 
 
 def spdy_frames(wire):

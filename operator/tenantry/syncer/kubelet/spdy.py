@@ -82,4 +82,7 @@ class Openings:
     def is_for_errors(self, body: bytes) -> bool:
         """Raises `zlib.error` for a client that does not speak the protocol."""
         headers = self._headers.decompress(body[10:], _LARGEST_HEADERS)
+        # zlib would keep whatever follows the end of its stream.
+        if self._headers.unused_data or self._headers.unconsumed_tail:
+            raise zlib.error("the headers go on past their end")
         return counted("streamtype") + counted("error") in headers

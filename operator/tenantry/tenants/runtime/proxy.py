@@ -101,7 +101,9 @@ def is_from_go(client_hello: bytes) -> bool:
     """Go lists the cipher suites of TLS 1.3 last. Other libraries list them first."""
     rest = client_hello[_BEFORE_SESSION_ID:]
     rest = rest[1 + int.from_bytes(rest[:1]) :]
-    suites = rest[2 : 2 + int.from_bytes(rest[:2])]
+    suites = rest[2 : 2 + (length := int.from_bytes(rest[:2]))]
+    if len(suites) < length:
+        return False
     return suites[-2:].startswith(_TLS_1_3_SUITE) and not suites.startswith(_TLS_1_3_SUITE)
 
 

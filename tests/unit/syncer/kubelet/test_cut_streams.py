@@ -84,6 +84,13 @@ def test_the_dictionary_is_the_protocols():
     assert zlib.adler32(spdy.DICTIONARY) == 0xE3C6A7C2
 
 
+def test_nothing_is_kept_of_openings_after_the_end_of_their_compression():
+    openings = spdy.Openings()
+    assert not openings.is_for_errors(bytes(10) + zlib.compress(b""))
+    with pytest.raises(zlib.error):
+        openings.is_for_errors(bytes(100))
+
+
 async def test_a_command_that_ends_gains_only_a_space_before_its_status():
     rest = ROWS + spdy.data_frame(3, SUCCESS)
     assert await command(rest) == ACCEPTED + spdy.data_frame(3, b" ") + rest + spdy.GO_AWAY

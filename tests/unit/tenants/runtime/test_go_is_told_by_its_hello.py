@@ -30,6 +30,10 @@ def test_only_the_order_of_the_suites_counts(suites, expected, session_id):
     assert is_from_go(hello(suites, session_id)) == expected
 
 
+def test_a_list_that_is_cut_short_has_no_last_suite():
+    assert not is_from_go(hello("c013 c02b", b"")[:-3])
+
+
 @pytest.mark.parametrize("lowest", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
 def test_no_part_of_openssls_hello_is_taken_for_gos(lowest):
     tls, sent = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), ssl.MemoryBIO()
