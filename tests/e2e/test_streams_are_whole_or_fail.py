@@ -3,13 +3,14 @@
 import os
 import subprocess
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
 
 from tenantry.programs.packages import KUBECTL
 from tests.support.host import succeed
+from tests.support.replicas import table
 from tests.support.waiting import eventually
 from tests.support.workloads import container, pod, shell, wait_running
 
@@ -50,13 +51,23 @@ def begin(tenant, tmp_path):
         yield begin
 
 
-def holder(host):
-    return host.get("lease", "tenantry", "tenantry-system")["spec"]["holderIdentity"].split("_")[0]
+def replicas(host):
+    """Any of them may carry a stream."""
+    return eventually(lambda: len(found := host.operator_processes()) == 2 and found)
 
 
-def leader(host):
-    name = eventually(lambda: holder(host))
-    return next(p for p in host.operator_processes() if p.environ()["HOSTNAME"] == name)
+@contextmanager
+def resetting(process):
+    """In that replica's own network: its connections to the host's API server are reset."""
+    server = process.environ()["KUBERNETES_SERVICE_HOST"]
+    rule = f"OUTPUT -d {server} -p tcp -j REJECT --reject-with tcp-reset".split()
+    with Path(f"/proc/{process.pid}/ns/net").open() as network:
+        iptables = ("nsenter", f"--net=/proc/{os.getpid()}/fd/{network.fileno()}", "iptables")
+        succeed(*iptables, "-I", *rule)
+        try:
+            yield
+        finally:
+            succeed(*iptables, "-D", *rule)
 
 
 def endless(begin):
@@ -68,24 +79,18 @@ def endless(begin):
 
 
 def test_streams_say_so_when_the_hosts_side_breaks(tenant, begin):
-    ends, log, process = endless(begin), begin("logs", "-f", "web"), leader(tenant.host)
-    # In the leader's own network: its connections to the host's API server are reset.
-    server = process.environ()["KUBERNETES_SERVICE_HOST"]
-    rule = f"OUTPUT -d {server} -p tcp -j REJECT --reject-with tcp-reset".split()
-    with Path(f"/proc/{process.pid}/ns/net").open() as network:
-        iptables = ("nsenter", f"--net=/proc/{os.getpid()}/fd/{network.fileno()}", "iptables")
-        succeed(*iptables, "-I", *rule)
-        try:
-            results, (_, lines) = [end() for end in ends], log()
-        finally:
-            succeed(*iptables, "-D", *rule)
+    ends, log = endless(begin), begin("logs", "-f", "web")
+    with ExitStack() as stack:
+        for process in replicas(tenant.host):
+            stack.enter_context(resetting(process))
+        results, (_, lines) = [end() for end in ends], log()
     for status, output in results:
         assert status == 1
         assert f"{CUT}: the connection to the host's node was lost" in output
     assert f"tick\nerror: {CUT}" in lines
 
 
-def test_a_command_outlasts_an_edit_of_its_tenant_and_its_leader(tenant, begin):
+def test_a_command_outlasts_an_edit_of_its_tenant_and_every_replica(tenant, begin):
     host = tenant.host
     script = "echo first; until [ -e /tmp/go ]; do sleep 1; done; seq 50000; exit $0"
     whole = "first\n" + "".join(f"{number}\n" for number in range(1, 50001))
@@ -96,21 +101,22 @@ def test_a_command_outlasts_an_edit_of_its_tenant_and_its_leader(tenant, begin):
 
     host.patch("vc", tenant.name, {"spec": {"opaqueMetaPrefixes": ["edited.example"]}})
     host.wait_ready("vc", tenant.name)
-    old = holder(host)
-    host("delete", "pod", old, "-n", "tenantry-system", "--wait=false")
-    eventually(lambda: holder(host) not in ("", old))
+    old = [process.environ()["HOSTNAME"] for process in replicas(host)]
+    host("delete", "pod", *old, "-n", "tenantry-system", "--wait=false")
+    eventually(lambda: (new := table(host).leader) and new.split("_")[0] not in old)
     eventually(lambda: shell(tenant, "web", "touch /tmp/go; echo done"))
 
     assert [end() for end in good] == [(0, whole)] * 2
     assert bad() == (7, f"{whole}command terminated with exit code 7\n")
-    eventually(lambda: host.get("pod", old, "tenantry-system") is None)
+    eventually(lambda: not any(host.get("pod", name, "tenantry-system") for name in old))
 
 
 @pytest.mark.smoke
-def test_streams_fail_when_the_leader_is_killed(tenant, begin):
+def test_streams_fail_when_their_replica_is_killed(tenant, begin):
     ends = endless(begin)
     ends += [begin("port-forward", "web", ":8080", websockets=w) for w in (True, False)]
-    leader(tenant.host).kill()
+    for process in replicas(tenant.host):
+        process.kill()
     assert [end()[0] for end in ends] == [1] * len(ends)
 
 
@@ -120,7 +126,8 @@ def test_streams_that_outlast_the_drain_are_cut_with_the_cause(tenant, begin, no
         eventually(lambda: len(node.list("pods", "-n", "tenantry-system")) == 2)
         eventually(lambda: shell(tenant, "web", "echo reached"))
         ends, log = endless(begin), begin("logs", "-f", "web")
-        leader(node).terminate()
+        for process in replicas(node):
+            process.terminate()
         for status, output in (end() for end in ends):
             assert status == 1
             assert f"{CUT}: the operator that carried it has stopped" in output

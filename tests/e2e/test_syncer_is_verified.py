@@ -35,11 +35,6 @@ class Forging(BaseHTTPRequestHandler):
         self.wfile.write(b"forged\n")
 
 
-def leader(host):
-    name = host.get("lease", "tenantry", HOME)["spec"]["holderIdentity"].split("_")[0]
-    return next((p for p in host.operator_processes() if p.environ()["HOSTNAME"] == name), None)
-
-
 def api_server(tenant):
     return tenant.host.get("pod", "apiserver-0", tenant.root)
 
@@ -50,12 +45,21 @@ def logs(tenant):
 
 @contextmanager
 def answering_for_the_syncer(tenant, authority):
-    """At the syncer's own address and port, with a certificate for that address."""
-    [node] = tenant.list("nodes")
-    address = node["status"]["addresses"][0]["address"]
-    port = node["status"]["daemonEndpoints"]["kubeletEndpoint"]["Port"]
+    """Behind the syncer's own address and port, with a certificate for that address."""
     with ExitStack() as stack:
-        network = stack.enter_context(Path(f"/proc/{leader(tenant.host).pid}/ns/net").open())
+        for process in tenant.host.operator_processes():
+            stack.enter_context(answering_for(process, tenant, authority))
+        yield
+
+
+@contextmanager
+def answering_for(replica, tenant, authority):
+    [node] = tenant.list("nodes")
+    called = node["status"]["addresses"][0]["address"]
+    port = node["status"]["daemonEndpoints"]["kubeletEndpoint"]["Port"]
+    address = tenant.host.get("pod", replica.environ()["HOSTNAME"], HOME)["status"]["podIP"]
+    with ExitStack() as stack:
+        network = stack.enter_context(Path(f"/proc/{replica.pid}/ns/net").open())
 
         def listen():
             namespaces._enter(network.fileno())
@@ -63,7 +67,7 @@ def answering_for_the_syncer(tenant, authority):
 
         with ThreadPoolExecutor(1) as own_thread:
             server = stack.enter_context(own_thread.submit(listen).result())
-        tls = OwnIdentity(address, authority).server_context()
+        tls = OwnIdentity(called, authority).server_context()
         server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         stack.callback(server.shutdown)

@@ -18,6 +18,7 @@ from tenantry.syncer.server.listener import _MOST_STREAMS
 from tenantry.syncer.tenant.isolation import NARROWED, POLICY_NAMES
 from tests.support.kubectl import ready
 from tests.support.objects import cluster_version
+from tests.support.replicas import table
 from tests.support.waiting import eventually
 from tests.support.workloads import (
     SERVE,
@@ -218,11 +219,11 @@ def test_the_same_names_do_not_meet(tenants):
 
 @pytest.fixture
 def call_kubelet(tenants, tmp_path):
-    """With a tenant's certificate, or with none. The reply stays open."""
+    """With a tenant's certificate, or with none. Always the same replica. The reply stays open."""
     one = tenants[0]
     [node] = one.list("nodes")
     address = (
-        node["status"]["addresses"][0]["address"],
+        table(one.host).entries[table(one.host).leader].address,
         node["status"]["daemonEndpoints"]["kubeletEndpoint"]["Port"],
     )
 

@@ -78,10 +78,12 @@ def test_each_is_reached_by_its_name_and_wakes_when_called(host, shared_address,
         host.patch("vc", name, {"spec": {"sleepAfter": "10s"}})
     for name in clients:
         host.wait_ready("vc", name, status="False", reason="Asleep")
-    [endpoint] = host.get("endpointslice", "asleep", one.root)["endpoints"]
-    reference = endpoint["targetRef"]
-    leader = host.get("pod", reference["name"], reference["namespace"])
-    assert endpoint["addresses"] == [leader["status"]["podIP"]]
+    endpoints = host.get("endpointslice", "asleep", one.root)["endpoints"]
+    assert endpoints
+    for endpoint in endpoints:
+        reference = endpoint["targetRef"]
+        replica = host.get("pod", reference["name"], reference["namespace"])
+        assert endpoint["addresses"] == [replica["status"]["podIP"]]
     for name, client in clients.items():
         # Traefik takes up to two seconds to learn of an endpoint, and refuses calls until then.
         who = eventually(lambda client=client: client.get("configmap", "who"))
