@@ -75,11 +75,18 @@ class OwnedObjects:
         self.target = applier.target
         self.owner = owner
         self.adoption = adoption
+        self.annotate: Callable[[], Mapping[str, str]] = dict
+        """Gives the annotations that each save stores with the inventory."""
         self._scope = ANYWHERE
         self._on_change = applier.on_change
         self._guard = guard
         self._record = record
         self._entries = inventory.entries
+
+    @property
+    def annotations(self) -> dict[str, str] | None:
+        """The stored inventory's. None while there is none."""
+        return self._record.annotations
 
     def retarget(self, target: Target, scope: Scope = ANYWHERE) -> None:
         """To another client of the same cluster or, while it has no objects, to any cluster."""
@@ -173,7 +180,11 @@ class OwnedObjects:
                     self.inventory.inherit(part, item.resource, live)
 
     async def save(self) -> None:
-        await self._record.save(self.inventory.to_document())
+        await self._record.save(self.inventory.to_document(), self.annotate())
+
+    async def reannotate(self, annotations: Mapping[str, str]) -> None:
+        """Without the inventory, which a pass that has failed may have left half changed."""
+        await self._record.reannotate(annotations)
 
     async def _enter(self, part: str, wanted: dict[Ref, Wanted]) -> list[Entry]:
         """An object is in the stored inventory before it is created."""

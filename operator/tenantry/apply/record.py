@@ -7,10 +7,11 @@ was read, so two writers cannot undo each other.
 import gzip
 import json
 import zlib
+from collections.abc import Mapping
 
 from tenantry.apply.objects.ownership import OWNER_ANNOTATION, Owner
 from tenantry.kube.kinds import SECRETS
-from tenantry.kube.objects import Key, Object, encode_data, secret_data
+from tenantry.kube.objects import Key, Object, dig, encode_data, secret_data
 from tenantry.kube.problems import NeedsChange
 from tenantry.kube.rest.client import Client, Selection
 
@@ -49,13 +50,20 @@ class Record:
         selection = Selection(SECRETS, namespace, labels=f"tenantry.dev/{purpose}")
         return [_unpack(secret, purpose)[0] for secret in await client.list(selection)]
 
+    @property
+    def annotations(self) -> dict[str, str] | None:
+        """As last read or written. None while it is not stored."""
+        return dig(self._secret, "metadata", "annotations", default={}) if self._secret else None
+
     async def load(self) -> Object | None:
         secret = await self._client.get(SECRETS, self.key)
         return None if secret is None else self._read(secret)
 
-    async def save(self, document: Object) -> None:
+    async def save(self, document: Object, annotations: Mapping[str, str] | None = None) -> None:
+        """`annotations` are for those who watch only its metadata."""
         text = json.dumps({**document, "version": FORMAT_VERSION}, sort_keys=True).encode()
-        if text == self._stored:
+        annotations = {**(self.annotations or {}), **(annotations or {})}
+        if (text, annotations) == (self._stored, self.annotations):
             return
         if len(packed := gzip.compress(text, compresslevel=6, mtime=0)) > _LARGEST_SECRET:
             message = f"the {self._purpose} record is over 1 MiB even when compressed"
@@ -64,17 +72,25 @@ class Record:
         if self._secret:
             # With `managedFields` cleared, the server no longer works out who owns which field.
             metadata = {**self._secret["metadata"], "managedFields": [{}]}
+            metadata["annotations"] = annotations
             secret = {**self._secret, "metadata": metadata, "data": data}
             self._secret = await self._client.replace(SECRETS, secret)
         else:
             label = f"tenantry.dev/{self._purpose}"
             metadata = {
                 "labels": {label: self._owner.uid},
-                "annotations": {OWNER_ANNOTATION: self._owner.reference},
+                "annotations": {OWNER_ANNOTATION: self._owner.reference, **annotations},
             }
             secret = SECRETS.new(self.key, metadata=metadata, type=label, data=data)
             self._secret = await self._client.create(SECRETS, secret)
         self._stored = text
+
+    async def reannotate(self, annotations: Mapping[str, str]) -> None:
+        """The stored document stays as it is."""
+        if self._secret:
+            version = self._secret["metadata"]["resourceVersion"]
+            patch = {"metadata": {"annotations": dict(annotations), "resourceVersion": version}}
+            self._secret = await self._client.patch(SECRETS, self.key, patch)
 
     async def delete(self) -> None:
         if self._secret:

@@ -9,6 +9,7 @@ a namesake. Its finalizer keeps the evidence through the deletion of its namespa
 """
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import astuple
 from http import HTTPStatus
@@ -66,14 +67,23 @@ def marker_name(owner_uid: str) -> str:
 
 class Markers:
     def __init__(
-        self, client: Client, discovery: Discovery, informers: InformerFactory, namespace: str
+        self,
+        client: Client,
+        discovery: Discovery,
+        informers: InformerFactory,
+        namespace: str,
+        holds: Callable[[Resource, Key], bool] = lambda resource, key: True,
     ) -> None:
-        """`namespace` is for the markers of cluster-scoped owners."""
+        """`namespace` is for the markers of cluster-scoped owners.
+
+        An attached marker is kept in memory only if this replica `holds` its owner.
+        """
+        self._holds = holds
         self._client = client
         self._discovery = discovery
         self._namespace = namespace
         selection = Selection(CONTROLLER_REVISIONS, labels=MARKER, metadata_only=True)
-        self.seen = informers.informer(selection, trim=_summarize)
+        self.seen = informers.informer(selection, trim=_summarize, keeps=self._keeps)
 
     async def place(self, owner: Reconciled[Kind], *, is_held: bool) -> None:
         await self.seen.wait_synced()
@@ -118,6 +128,10 @@ class Markers:
         elif marker:
             await self._remove(key)
 
+    def _keeps(self, marker: Object) -> bool:
+        named = _owner_named_by(marker)
+        return named is None or _summarize(marker)["loose"] or self._holds(*named)
+
     def _key(self, owner: Reconciled[Kind]) -> Key:
         return Key(
             owner.key.namespace or self._namespace, marker_name(owner.obj["metadata"]["uid"])
@@ -141,11 +155,9 @@ class Markers:
                 self.seen.observe(None, created)
 
     async def _owner_exists(self, marker: Object) -> bool:
-        try:
-            name, *served = json.loads(marker["metadata"]["annotations"][MARKER])
-            made, key = Resource(*served), Key(Key.of(marker).namespace, name)
-        except (KeyError, TypeError, ValueError):
+        if (named := _owner_named_by(marker)) is None:
             return False
+        made, key = named
         resource = next(iter(self._discovery.versions(made.group, made.kind)), made)
         try:
             owner = await self._client.get(resource, key, metadata_only=True)
@@ -166,6 +178,17 @@ class Markers:
         with ignoring(HTTPStatus.NOT_FOUND):
             return await self._client.patch(CONTROLLER_REVISIONS, key, {"metadata": metadata})
         return None
+
+
+def _owner_named_by(marker: Object) -> tuple[Resource, Key] | None:
+    try:
+        name, *served = json.loads(marker["metadata"]["annotations"][MARKER])
+        resource = Resource(*served)
+    except (KeyError, TypeError, ValueError):
+        return None
+    if not all(isinstance(text, str) for text in (name, *served[:3])):
+        return None
+    return resource, Key(Key.of(marker).namespace if resource.namespaced else "", name)
 
 
 def _is_attached(marker: Object) -> bool:

@@ -1,12 +1,12 @@
-"""The reconciler that turns a StackConfiguration into CRDs, revisions and instances' controllers.
+"""The reconciler that turns a StackConfiguration into CRDs, revisions and each kind's setup.
 
 `status.kinds` lists what is being served. It changes only when a whole new spec has been accepted,
 so a bad edit or a source that is away leaves instances served as they were, after a restart too.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from functools import partial
+from http import HTTPStatus
 
 from tenantry.api.stackconfiguration import ServedKind, StackConfiguration, StackConfigurationStatus
 from tenantry.apply.applier import OwnedObjects
@@ -14,27 +14,27 @@ from tenantry.apply.objects.ownership import Owner
 from tenantry.controller.finalizers import Finalizer
 from tenantry.controller.problems import is_stale_write
 from tenantry.controller.reconciler import Reconciler
-from tenantry.controller.requeue import current_request, requeue_after
+from tenantry.controller.requeue import requeue_after
 from tenantry.controller.status import Reconciled
 from tenantry.kube.conditions import first_few
 from tenantry.kube.durations import seconds_since
 from tenantry.kube.kinds import CRDS
-from tenantry.kube.objects import Key, Object, dig, digest, is_deleting
-from tenantry.kube.problems import NeedsChange, NotYet, Problem
+from tenantry.kube.objects import Key, Resource, dig, digest, is_deleting
+from tenantry.kube.problems import NeedsChange, NotYet, Problem, ignoring
 from tenantry.kube.rest.client import Selection
 from tenantry.manager.context import ControllerContext
 from tenantry.stacks.configuration.crds import next_crd
 from tenantry.stacks.configuration.grants import set_grant
+from tenantry.stacks.configuration.kinds import Kinds, Progress, Unknown
 from tenantry.stacks.configuration.resolver import SourceResolver
 from tenantry.stacks.configuration.schema_check import SchemaCheck
 from tenantry.stacks.delivery.output import Renderer
-from tenantry.stacks.instance.controller import InstanceController
-from tenantry.stacks.instance.reconciler import InstanceReconciler, KindConfig
+from tenantry.stacks.instance.served_kinds import ServedKinds
 from tenantry.stacks.records import lock
 from tenantry.stacks.records.adoption import FROM_ANOTHER_CONFIGURATION
 from tenantry.stacks.records.revisions import Revision, Revisions
+from tenantry.stacks.records.setups import Setup, permissions_in
 from tenantry.stacks.spec.crd import check_plurals, crd_for, gvk_of, status_room
-from tenantry.stacks.spec.permissions import Permissions
 from tenantry.stacks.spec.plan import GVK, KindSchema, Plan, served_kinds
 
 FINALIZER = "tenantry.dev/instances"
@@ -46,19 +46,23 @@ _EDITS_DELAY = 1
 Configuration = Reconciled[StackConfiguration]
 
 
-class _Unknown(NotYet):
-    """After a restart, until each instance has had a pass. The status stays as it was."""
-
-
 class ConfigurationReconciler(Reconciler[StackConfiguration]):
-    def __init__(self, context: ControllerContext, renderer: Renderer) -> None:
+    """Only the leader runs it."""
+
+    def __init__(
+        self,
+        context: ControllerContext,
+        renderer: Renderer,
+        served: ServedKinds,
+        requeue: Callable[[Key, float], None],
+    ) -> None:
         super().__init__(StackConfiguration, context.informers, Finalizer(FINALIZER))
         self._context = context
         self._client = context.client
         self._honoured = context.settings.honoured_namespaces
-        self._renderer = renderer
-        self._resolver = SourceResolver(context, renderer.sources)
-        self._controllers: dict[str, InstanceController] = {}
+        self._requeue = requeue
+        self._resolver = SourceResolver(context, renderer.sources, lambda: served.digests)
+        self._kinds = Kinds(context, served, on_news=self._heard, on_edit=self._instance_edited)
         self._refused: dict[Key, dict[str, SchemaCheck]] = {}
         """For each configuration, the kinds whose new schema waits for their instances."""
 
@@ -89,16 +93,17 @@ class ConfigurationReconciler(Reconciler[StackConfiguration]):
         await lock.claim(self._client, configuration.key, ())
 
     async def report_problem(self, configuration: Configuration, problem: Problem) -> None:
-        if not isinstance(problem, _Unknown):
+        if not isinstance(problem, Unknown):
             await configuration.report(problem)
         requeue_after(self._resolver.due_in(configuration.key))
 
     async def forget(self, key: Key) -> None:
         self._resolver.forget(key)
         self._refused.pop(key, None)
-        await self._stop(key, list(self._controllers))
+        await self._kinds.withdraw(key, self._kinds.of(key))
 
     async def _disown(self, configuration: Configuration) -> None:
+        await self._kinds.withdraw(configuration.key, self._kinds.of(configuration.key))
         await self.finalizer.remove(configuration)
         await lock.claim(self._client, configuration.key, ())
         if not configuration.is_deleting:
@@ -172,7 +177,7 @@ class ConfigurationReconciler(Reconciler[StackConfiguration]):
     ) -> list[Problem]:
         key, listed = configuration.key, served_kinds(configuration.status)
         rollout = configuration.model.spec.rollout
-        await self._stop(key, self._controllers.keys() - {gvk.name for gvk in listed})
+        await self._kinds.withdraw(key, self._kinds.of(key) - {gvk.name for gvk in listed})
         problems: list[Problem] = []
         owners, in_use = await lock.owners(self._client), set[str]()
         for gvk, revision_id in listed.items():
@@ -183,73 +188,54 @@ class ConfigurationReconciler(Reconciler[StackConfiguration]):
                 if is_taken or (is_unwanted and not await self._has_instances(gvk)):
                     await self._retire(configuration, gvk, owned, is_taken=is_taken)
                     continue
-                controller = await self._serve(configuration, gvk, revision, revisions)
+                progress = await self._serve(configuration, gvk, revision, revisions)
                 with _collecting(problems):
-                    _check_vacated(configuration, controller.reconciler)
-                _advance(controller, rollout.batch if rollout else None)
+                    _check_vacated(configuration, gvk, revision, progress.instances)
+                if progress.problem:
+                    raise progress.problem
                 if rollout:
-                    in_use |= controller.reconciler.rollout.revisions_in_use()
+                    in_use |= progress.revisions_in_use
         # Whatever is amiss may hide an instance that is still on an old revision.
         if not (problems and rollout):
             in_use.update(served_kinds(configuration.status).values())
             await self._resolver.keep_only(key, in_use)
         # What needs somebody comes before what only needs time.
-        return sorted(problems, key=lambda p: (isinstance(p, NotYet), isinstance(p, _Unknown)))
+        return sorted(problems, key=lambda p: (isinstance(p, NotYet), isinstance(p, Unknown)))
 
     async def _serve(
         self, configuration: Configuration, gvk: GVK, goal: Revision | None, revisions: Revisions
-    ) -> InstanceController:
+    ) -> Progress:
         context, spec = self._context, configuration.model.spec
         if (resource := await context.discovery.resolve(gvk.api_version, gvk.kind)) is None:
-            await self._stop(configuration.key, [gvk.name])
+            await self._kinds.withdraw(configuration.key, [gvk.name])
             raise NotYet("WaitingForCRD", f"the cluster does not serve {gvk}")
         await set_grant(context, resource, granted=True)
         crd = await self._client.get(CRDS, Key("", resource.qualified_name))
-        config = KindConfig(
-            configuration=configuration.key,
-            waiter=current_request.get(),
-            revision=goal,
-            revisions=revisions.by_id,
-            permissions=Permissions.of(spec, context.settings.namespace),
+        setup = Setup(
+            resource=resource,
+            configuration=Owner.of(configuration.obj),
+            generation=configuration.model.metadata.generation,
+            revision=goal.id if goal else None,
+            permissions=permissions_in(spec),
             in_batches=spec.rollout is not None,
-            status_room=frozenset(status_room(crd, gvk.version)),
+            status_room=tuple(sorted(status_room(crd, gvk.version))),
             crd_generation=dig(crd, "metadata", "generation", default=0),
         )
-        running = self._controllers.get(gvk.name)
-        # No watch tells of what a new schema's defaults and pruning do to the instances.
-        is_stale = running and running.reconciler.config.crd_generation != config.crd_generation
-        if running and (is_stale or running.reconciler.resource != resource):
-            await self._controllers.pop(gvk.name).stop()
-        if (controller := self._controllers.get(gvk.name)) is None:
-            reconciler = InstanceReconciler(context, self._renderer, gvk, resource, config)
-            if running:
-                reconciler.rollout = running.reconciler.rollout
-            controller = self._controllers[gvk.name] = InstanceController(context, reconciler)
-            reconciler.instances.subscribe(partial(self._instance_changed, reconciler))
-        await controller.configure(config)
-        return controller
+        batch = spec.rollout.batch if spec.rollout else None
+        return await self._kinds.set_up(setup, revisions, batch)
 
-    def _instance_changed(
-        self, reconciler: InstanceReconciler, _: Key, old: Object | None, new: Object | None
-    ) -> None:
-        config = reconciler.config
-        is_awaited = reconciler.gvk.name in self._refused.get(config.configuration, ())
-        is_edited = dig(old, "metadata", "generation") != dig(new, "metadata", "generation")
-        if config.waiter and is_awaited and is_edited:
-            config.waiter.requeue_after(_EDITS_DELAY)
+    def _heard(self, setup: Setup, delay: float) -> None:
+        self._requeue(setup.configuration.key, delay)
 
-    async def _stop(self, configuration: Key, kinds: Iterable[str]) -> None:
-        """Not a controller that another configuration has taken over."""
-        for kind in kinds:
-            running = self._controllers.get(kind)
-            if running and running.reconciler.config.configuration == configuration:
-                await self._controllers.pop(kind).stop()
+    def _instance_edited(self, setup: Setup) -> None:
+        if setup.gvk.name in self._refused.get(setup.configuration.key, ()):
+            self._requeue(setup.configuration.key, _EDITS_DELAY)
 
     async def _retire(
         self, configuration: Configuration, gvk: GVK, owned: OwnedObjects, *, is_taken: bool
     ) -> None:
         """Stop serving a kind that another has now, or that has no instance left."""
-        await self._stop(configuration.key, [gvk.name])
+        await self._kinds.withdraw(configuration.key, [gvk.name])
         if is_taken:
             owned.inventory.forget(gvk.name)
             await owned.save()
@@ -257,6 +243,10 @@ class ConfigurationReconciler(Reconciler[StackConfiguration]):
             # Only where discovery shows the kind, for only then were its instances counted.
             for resource in self._context.discovery.versions(gvk.group, gvk.kind)[:1]:
                 await owned.prune(gvk.name)
+                # Another replica may have just taken a new instance on, and has to let it go.
+                if await self._any_instance(resource):
+                    message = f"a {gvk.kind} has just been created"
+                    raise NotYet("InUse", message, retry_in=_EDITS_DELAY)
                 await set_grant(self._context, resource, granted=False)
         kinds = [kind for kind in configuration.status.kinds if kind.name != str(gvk)]
         await configuration.update_status(StackConfigurationStatus(kinds=kinds))
@@ -268,6 +258,12 @@ class ConfigurationReconciler(Reconciler[StackConfiguration]):
             return False
         await set_grant(self._context, served[0], granted=True)
         return await self._client.first(Selection(served[0], metadata_only=True)) is not None
+
+    async def _any_instance(self, resource: Resource) -> bool:
+        """Of a kind whose CRD may have gone by now."""
+        with ignoring(HTTPStatus.NOT_FOUND):
+            return await self._client.first(Selection(resource, metadata_only=True)) is not None
+        return False
 
     async def _delete_crds(self, owned: OwnedObjects) -> None:
         # A CRD that is still listed belongs to no kind that was found to be without instances.
@@ -292,28 +288,13 @@ def _collecting(problems: list[Problem]) -> Iterator[None]:
         problems.append(problem)
 
 
-def _advance(controller: InstanceController, batch: int | str | None) -> None:
-    """Raises until the last change has reached all instances, and has broken none."""
-    reconciler = controller.reconciler
-    rollout, config = reconciler.rollout, reconciler.config
-    rollout.is_awaited, problem = True, None
-    if not rollout.knows(reconciler.instances.objects):
-        raise _Unknown("Starting", "the instances have not all had a pass")
-    if config.revision and batch:
-        admitted, problem = rollout.step(config.revision.id, batch)
-        for key in admitted:
-            controller.queue.add(key)
-    if config.revision and not problem:
-        problem = rollout.outcome(config.revision.id, config.settings)
-    if problem:
-        raise type(problem)(problem.reason, f"{reconciler.gvk.kind}: {problem.message}")
-    rollout.is_awaited = False
-
-
-def _check_vacated(configuration: Configuration, reconciler: InstanceReconciler) -> None:
-    names = f"{reconciler.gvk.kind} {first_few(sorted(reconciler.instances.objects))}"
+def _check_vacated(
+    configuration: Configuration, gvk: GVK, goal: Revision | None, instances: Collection[Key]
+) -> None:
+    if goal and not configuration.is_deleting:
+        return
+    names = f"{gvk.kind} {first_few(sorted(instances))}"
     if configuration.is_deleting:
         message = f"its deletion waits for these instances to be deleted: {names}"
         raise NotYet("InUse", message, retry_in=_RECHECK_SECONDS)
-    if reconciler.config.revision is None:
-        configuration.warnings["InstancesLeft"] = f"these are no longer rendered: {names}"
+    configuration.warnings["InstancesLeft"] = f"these are no longer rendered: {names}"

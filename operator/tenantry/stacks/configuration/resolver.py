@@ -1,6 +1,6 @@
 """Remembers what each configuration's source was found to be, and when to ask again."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 from tenantry.api.stackconfiguration import Source
@@ -38,7 +38,11 @@ class _State:
 
 
 class SourceResolver:
-    def __init__(self, context: ControllerContext, sources: Sources) -> None:
+    def __init__(
+        self, context: ControllerContext, sources: Sources, served: Callable[[], set[str]]
+    ) -> None:
+        """`served` gives the digests in use, also by configurations that have had no pass here."""
+        self._served = served
         self._client = context.client
         self._namespace = context.settings.namespace
         self._sources = sources
@@ -76,7 +80,7 @@ class SourceResolver:
             kept = (revision for s in states for revision in s.revisions.by_id.values())
             used = {found.source.digest for r in kept for found in r.sources.values()}
             checked = {check.pinned.digest for s in states for check in s.checks.values()}
-            await self._sources.keep_only(used | checked)
+            await self._sources.keep_only(used | checked | self._served())
 
     async def _pin(self, key: Key, source: Source) -> PinnedSource:
         checks, origin = self._states[key].checks, origin_of(source)

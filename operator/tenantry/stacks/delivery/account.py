@@ -4,6 +4,7 @@ The account is only a name, in the operator's namespace. No object stands for it
 and runs no pod. Each instance has its own, so that none waits for another to come or go.
 """
 
+from collections import defaultdict
 from http import HTTPStatus
 
 from tenantry.api.stackconfiguration import Account
@@ -27,7 +28,7 @@ NO_ROLE = "NoRole"
 
 
 class Accounts:
-    """One for the operator. It watches nothing until a configuration has an `account`."""
+    """For this replica's share. It watches nothing until a configuration has an `account`."""
 
     def __init__(self, context: ControllerContext) -> None:
         self._context, self._client = context, context.client
@@ -35,6 +36,9 @@ class Accounts:
         self._wanted: dict[str, dict[Key, Object]] = {}
         """For each instance that has had a pass, by its reference."""
         self._unproven: set[Key] = set()
+        self._bound: defaultdict[str, set[Key]] = defaultdict(set)
+        """The bindings that the watches hold, by their instances' references."""
+        context.shares.subscribe(self._shares_changed)
 
     async def bind(self, owner: Owner, placement: Placement) -> None:
         """Returns once the placement's user has the account's roles, and no others of ours."""
@@ -54,6 +58,11 @@ class Accounts:
                 await self._prove(placement, key.namespace, roles[name]["sample"])
                 self._unproven.discard(key)
 
+    async def has_bound(self, kind: str, key: Key, account: Account | None) -> bool:
+        await self._follow(account)
+        reference = Owner(kind, key, "").reference
+        return reference in self._bound or reference in self._wanted
+
     async def unbind(self, kind: str, key: Key, account: Account | None) -> None:
         """For an instance that has nothing left, or that has gone."""
         await self._follow(account)
@@ -70,8 +79,10 @@ class Accounts:
                 selection = Selection(resource, labels="" if is_role else ACCOUNT_LABEL)
                 trim = _role_summary if is_role else _binding_summary
                 watch = self._watches[resource] = self._context.informers.informer(
-                    selection, trim=trim
+                    selection, trim=trim, keeps=None if is_role else self._is_held
                 )
+                if not is_role:
+                    self._context.share(watch)
                 watch.subscribe(self._role_changed if is_role else self._binding_changed)
             await self._watches[resource].wait_synced()
 
@@ -110,16 +121,19 @@ class Accounts:
     async def _remove(self, reference: str, but: dict[Key, Object]) -> None:
         if not but:
             self._unproven -= self._wanted.pop(reference, {}).keys()
-        for resource in self._watches.keys() - {CLUSTER_ROLES}:
-            watch = self._watches[resource]
-            ours = [(key, seen) for key, seen in watch.objects.items() if seen["of"] == reference]
-            for key, seen in ours:
-                if key not in but:
-                    # The right may have gone with the stack's roles. Nobody can use what is left.
-                    with ignoring(HTTPStatus.FORBIDDEN):
-                        await self._client.delete(resource, key, uid=seen["uid"])
+        for key in self._bound.get(reference, set()) - but.keys():
+            if seen := self._watches[_resource(key)].objects.get(key):
+                # The right may have gone with the stack's roles. Nobody can use what is left.
+                with ignoring(HTTPStatus.FORBIDDEN):
+                    await self._client.delete(_resource(key), key, uid=seen["uid"])
 
     def _binding_changed(self, key: Key, old: Object | None, new: Object | None) -> None:
+        if old:
+            self._bound[old["of"]].discard(key)
+            if not self._bound[old["of"]]:
+                del self._bound[old["of"]]
+        if new:
+            self._bound[new["of"]].add(key)
         for reference in {seen["of"] for seen in (old, new) if seen}:
             wanted = self._wanted.get(reference, {}).get(key)
             if not (_is_as(wanted, new) if wanted else new is None):
@@ -130,6 +144,20 @@ class Accounts:
         for reference, wanted in self._wanted.items():
             if key in map(_role_of, wanted.values()):
                 self._wake(reference)
+
+    def _is_held(self, binding: Object) -> bool:
+        reference = dig(binding, "metadata", "annotations", OWNER_ANNOTATION, default="")
+        owner = Owner.named(reference, "any")
+        return owner is not None and self._context.shares.holds(owner.key)
+
+    def _shares_changed(self) -> None:
+        for reference in list(self._wanted):
+            owner = Owner.named(reference, "any")
+            if owner and not self._context.shares.serves(owner.key):
+                self._unproven -= self._wanted.pop(reference).keys()
+        # Nothing else brings a pass for an instance that had gone before its share came here.
+        for reference in self._bound.keys() - self._wanted.keys():
+            self._wake(reference)
 
     def _wake(self, reference: str) -> None:
         owner = Owner.named(reference, "any")

@@ -1,4 +1,4 @@
-"""Runs one kind's reconciler with a watch and a queue, for as long as the kind is served."""
+"""Runs one kind's reconciler over this replica's share, for as long as the kind is served."""
 
 from tenantry.kube.objects import Object, dig
 from tenantry.manager.context import ControllerContext
@@ -11,20 +11,26 @@ class InstanceController:
         self._context = context
         self._name = name = f"stacks/{reconciler.gvk.name}"
         instances = reconciler.instances
-        self.queue = context.run_controller(name, instances, reconciler.reconcile, about=_intent)
+        self.queue = context.run_controller(
+            name, instances, reconciler.reconcile, about=_intent, serves=context.shares.serves
+        )
         context.drift.subscribe(reconciler.gvk.name, self.queue.add)
+        context.drift.share(reconciler.gvk.name, context.shares.holds)
+        self._unshare = context.share(instances)
         self._watch = context.spawn(name, instances.run())
 
-    async def configure(self, config: KindConfig) -> None:
-        """A change gives every instance a pass. The watch carries on."""
-        if self.reconciler.config != config:
-            self.reconciler.config = config
-            for key in self.reconciler.instances.objects:
-                self.queue.add(key)
-        await self.reconciler.instances.wait_synced()
+    def configure(self, config: KindConfig) -> None:
+        """A change gives every instance a pass, and an admission that instance."""
+        old, self.reconciler.config = self.reconciler.config, config
+        is_changed, admitted = not config.is_like(old), config.setup.admitted - old.setup.admitted
+        if is_changed or admitted:
+            for key, instance in self.reconciler.instances.objects.items():
+                if is_changed or instance["metadata"]["uid"] in admitted:
+                    self.queue.add(key)
 
     async def stop(self) -> None:
         self._context.drift.listeners.pop(self.reconciler.gvk.name, None)
+        self._unshare()
         self._watch.cancel()
         await self._context.stop_controller(self._name)
 

@@ -92,6 +92,7 @@ class _Inspection(Inspection):
         self._context, self._entries = context, doomed
 
     async def casualty(self, resource: Resource, live: Object) -> str:
+        await self._context.shared(RecordIndex).watch_all_kinds(self._target)
         found = await super().casualty(resource, live)
         if not found and resource == VIRTUAL_CLUSTERS and tenant_in(self._target.name) is None:
             return await casualty_in_tenant(self._context, self._target, live, self._entries)

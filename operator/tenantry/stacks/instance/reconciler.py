@@ -1,21 +1,20 @@
 """The reconciler that keeps each instance of one kind rendered, applied and reported on."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from http import HTTPStatus
 
 from tenantry.api.model import Unstructured
-from tenantry.api.notes import Notes
 from tenantry.apply.applier import OwnedObjects
+from tenantry.apply.objects.ownership import Owner
 from tenantry.apply.objects.policy import is_kept
 from tenantry.controller.finalizers import NO_MARKER, Finalizer
 from tenantry.controller.reconciler import Reconciler
-from tenantry.controller.requeue import Request
 from tenantry.controller.status import Reconciled
 from tenantry.kube.cache.informer import Informer
 from tenantry.kube.conditions import READY, is_true
 from tenantry.kube.kinds import CRDS
-from tenantry.kube.objects import Key, Object, Resource, dig, digest, is_deleting
-from tenantry.kube.problems import NeedsChange, NotYet, Problem
+from tenantry.kube.objects import Key, Object, dig, digest
+from tenantry.kube.problems import ApiError, NeedsChange, NotYet, Problem
 from tenantry.kube.rest.client import Selection
 from tenantry.manager.context import ControllerContext
 from tenantry.manager.markers import deletion_markers
@@ -27,42 +26,40 @@ from tenantry.stacks.delivery.output import Renderer
 from tenantry.stacks.instance.deletion_guard import LEFT_BEHIND
 from tenantry.stacks.instance.record_index import RecordIndex
 from tenantry.stacks.instance.references import References
-from tenantry.stacks.instance.rollout import InstanceState, Rollout
 from tenantry.stacks.instance.slots import Slots
 from tenantry.stacks.instance.steps import Steps
 from tenantry.stacks.records.adoption import is_owned_by_a
-from tenantry.stacks.records.revisions import Revision
+from tenantry.stacks.records.instances import INVENTORY
+from tenantry.stacks.records.revisions import Revision, Revisions
+from tenantry.stacks.records.setups import Setup, SetupRecord
+from tenantry.stacks.records.standing import KINDS, STANDING, Standing, kinds_of, mark_unreadable
 from tenantry.stacks.spec.names import SUSPEND, asks_to
 from tenantry.stacks.spec.permissions import Permissions
-from tenantry.stacks.spec.plan import GVK
 
 FINALIZER = "tenantry.dev/stack"
 _READY = ("Healthy", "all its objects are applied and healthy")
 _WARNINGS = (LEFT_BEHIND, NO_MARKER, NOT_MOVED, NO_HELM_RECORD)
-# A thousand instances that report one after another need not bring a thousand passes.
-_PROGRESS_DELAY = 0.2
 
 
 @dataclass(frozen=True, kw_only=True)
 class KindConfig:
-    """What a StackConfiguration's reconciler has settled for a kind."""
+    """A kind's setup, with what that names."""
 
-    configuration: Key
-    waiter: Request | None = field(compare=False)
-    """Brings the configuration's next pass."""
+    setup: Setup
     revision: Revision | None
-    """None once the configuration has dropped the kind: instances are then only finalized."""
-    revisions: Mapping[str, Revision] = field(compare=False)
-    """Kept up to date by that reconciler."""
+    revisions: Revisions
     permissions: Permissions
-    in_batches: bool
-    status_room: frozenset[str]
-    crd_generation: int
+    is_own: bool
+    """This replica has settled it, and so knows that there is no later one."""
+
+    def is_like(self, other: "KindConfig") -> bool:
+        """For an instance whose turn has not just come."""
+        return self._essence == other._essence
 
     @property
-    def settings(self) -> object:
-        """What can break an instance without being in a revision."""
-        return self.permissions, self.crd_generation
+    def _essence(self) -> object:
+        setup = self.setup
+        return setup.configuration, setup.orders, setup.status_room, self.revision
 
 
 @dataclass
@@ -70,26 +67,29 @@ class _Pass:
     instance: Reconciled
     owned: OwnedObjects
     """Its first inventory."""
-    settings: object
+    standing: Standing
+    """For the next save, which takes the revision and the trial from the notes."""
     status: Object = field(default_factory=dict)
+
+    def annotations(self) -> dict[str, str]:
+        inventory = self.owned.inventory
+        notes = inventory.notes
+        standing = replace(self.standing, revision=notes.revision, trial=notes.trial)
+        return {STANDING: standing.text(), KINDS: kinds_of(inventory)}
 
 
 class InstanceReconciler(Reconciler[Unstructured]):
-    def __init__(
-        self,
-        context: ControllerContext,
-        renderer: Renderer,
-        gvk: GVK,
-        resource: Resource,
-        config: KindConfig,
-    ) -> None:
+    def __init__(self, context: ControllerContext, renderer: Renderer, config: KindConfig) -> None:
         finalizer = Finalizer(FINALIZER, markers=context.shared(deletion_markers))
         super().__init__(Unstructured, context.informers, finalizer)
-        self.gvk = gvk
-        self.resource = resource
+        self.gvk = config.setup.gvk
+        self.resource = config.setup.resource
         self.config = config
-        self.instances = Informer(context.client, Selection(resource))
-        self.rollout = Rollout()
+        self.instances = Informer(
+            context.client,
+            Selection(self.resource),
+            keeps=lambda instance: context.shares.holds(Key.of(instance)),
+        )
         self._context = context
         self._records = context.shared(RecordIndex)
         self._renderer = renderer
@@ -118,18 +118,23 @@ class InstanceReconciler(Reconciler[Unstructured]):
         return instance if is_wanted or self.finalizer.is_on(instance) else None
 
     async def forget(self, key: Key) -> None:
-        self._track(key, InstanceState(movable=False) if key in self.instances.objects else None)
-        if self.instances.synced.is_set() and key not in self.instances.objects:
-            await self._unbind(key)  # Somebody may have taken its finalizer off.
+        """Somebody may have taken its finalizer off. Only the server can say that it has gone."""
+        accounts, client = self._context.shared(Accounts), self._context.client
+        if (
+            key not in self.instances.objects
+            and await accounts.has_bound(self.gvk.name, key, self.config.permissions.account)
+            and not await client.get(self.resource, key, metadata_only=True)
+        ):
+            await self._unbind(key)
 
     async def converge(self, instance: Reconciled) -> None:
         config, slots = self.config, await self._open(instance)
-        owned = slots.first.owned
+        opened, configuration = self._opened[instance.key], config.setup.configuration.key
         with hiding_values_of(instance.obj):
             await self.finalizer.add(instance)
         await slots.warn()
         if config.revision is None:
-            message = f"StackConfiguration {config.configuration} no longer names this kind"
+            message = f"StackConfiguration {configuration} no longer names this kind"
             raise NeedsChange("NotConfigured", message)
         if asks_to(SUSPEND, instance.obj):
             raise NotYet("Suspended", f"nothing is applied or repaired while {SUSPEND} is true")
@@ -138,13 +143,14 @@ class InstanceReconciler(Reconciler[Unstructured]):
             renderer=self._renderer,
             instance=instance,
             slots=slots,
-            revision=await self._choose_revision(instance, owned, config.revision),
+            revision=await self._choose_revision(opened, config, config.revision),
             permissions=config.permissions,
-            secrets_in=config.configuration.namespace,
-            status=self._opened[instance.key].status,
+            secrets_in=configuration.namespace,
+            status=opened.status,
         ).run()
-        owned.inventory.notes.trial = None
-        await owned.save()
+        opened.owned.inventory.notes.trial = None
+        opened.standing = Standing(settings=config.setup.settings)
+        await opened.owned.save()
 
     async def finalize(self, instance: Reconciled) -> None:
         slots = await self._open(instance)
@@ -165,35 +171,44 @@ class InstanceReconciler(Reconciler[Unstructured]):
         await self._context.shared(Accounts).unbind(self.gvk.name, key, account)
 
     async def _open(self, instance: Reconciled) -> Slots:
-        settings = self.config.settings
         slots = Slots(self._context, instance, self.gvk.name, self.config.permissions)
         await slots.load(is_new=not self.finalizer.is_on(instance))
-        self._opened[instance.key] = _Pass(instance, slots.first.owned, settings)
+        owned = slots.first.owned
+        # A new instance is taken for healthy, so that one which is costs no further write.
+        is_healthy = owned.annotations is None or is_true(instance.obj, READY)
+        standing = Standing.among(owned.annotations or {}) or Standing(
+            trouble=None if is_healthy else ""
+        )
+        opened = _Pass(instance, owned, replace(standing, unreadable=False))
+        self._opened[instance.key], owned.annotate = opened, opened.annotations
         return slots
 
-    async def _choose_revision(
-        self, instance: Reconciled, owned: OwnedObjects, goal: Revision
-    ) -> Revision:
-        notes, state = owned.inventory.notes, self.rollout.states.get(instance.key)
-        if (
-            state
-            and state.trouble is None
-            and state.settings != self._opened[instance.key].settings
-        ):
-            notes.trial = instance.obj["metadata"].get("generation", 1)
-            await owned.save()
-        if notes.revision in (None, goal.id):
-            notes.revision = goal.id
-            return goal
-        old = self.config.revisions.get(notes.revision or "")
-        if self.config.in_batches and old and not self.rollout.admits(instance.key, goal.id):
-            return old
-        if state.trouble is None if state else is_true(instance.obj, READY):
-            notes.trial = instance.obj["metadata"].get("generation", 1)
-        # Before anything can fail, so that a failure is still the change's after a restart.
-        notes.revision = goal.id
-        await owned.save()
-        return goal
+    async def _choose_revision(self, opened: _Pass, config: KindConfig, goal: Revision) -> Revision:
+        notes, setup, standing = opened.owned.inventory.notes, config.setup, opened.standing
+        metadata, chosen = opened.instance.obj["metadata"], goal
+        old = notes.revision or goal.id
+        if old != goal.id and setup.in_batches and metadata["uid"] not in setup.admitted:
+            # Another replica may have moved it to one that this replica has never heard of.
+            if old not in config.revisions.by_id and not config.is_own:
+                await config.revisions.load()
+            chosen = config.revisions.by_id.get(old, goal)
+        is_changed = old != chosen.id or standing.settings not in (None, setup.settings)
+        if is_changed:
+            await self._confirm(config)
+            if standing.trouble is None or notes.trial == metadata.get("generation", 1):
+                notes.trial, standing = metadata.get("generation", 1), Standing()
+        notes.revision, opened.standing = chosen.id, replace(standing, settings=setup.settings)
+        if is_changed:
+            # Before anything can fail, so that a failure is still the change's after a restart.
+            await opened.owned.save()
+        return chosen
+
+    async def _confirm(self, config: KindConfig) -> None:
+        """A replica that lags must not move back an instance that another has moved on."""
+        context = self._context
+        record = SetupRecord(context.client, context.settings.namespace, self.gvk.name)
+        if not (config.is_own or await record.still_says(config.setup)):
+            raise ApiError(HTTPStatus.CONFLICT, "Conflict", "the setup of its kind has changed")
 
     async def _is_orphaned(self, instance: Reconciled) -> bool:
         if is_kept(instance.obj) or await self.finalizer.is_orphaned(instance):
@@ -208,37 +223,47 @@ class InstanceReconciler(Reconciler[Unstructured]):
         self, instance: Reconciled, opened: _Pass | None, problem: Problem | None
     ) -> None:
         owned, fields = (opened.owned, opened.status) if opened else (None, {})
-        notes, obj = owned.inventory.notes if owned else Notes(), instance.obj
-        state = InstanceState(
-            revision=notes.revision,
-            trouble=problem.message if problem else None,
-            failed=problem is not None and not isinstance(problem, NotYet),
-            on_trial=notes.trial == obj["metadata"].get("generation", 1),
-            movable=not (is_deleting(obj) or asks_to(SUSPEND, obj)),
-            settings=opened and opened.settings,
-        )
-        self._track(instance.key, state)
-        if room := self.config.status_room:
+        room = self.config.setup.status_room
+        if problem and not instance.is_deleting:
+            await self._note_trouble(instance, opened, problem)
+        if room:
+            revision = owned.inventory.notes.revision if owned else None
             instance.status_room, instance.own_conditions = room, _WARNINGS
-            await instance.report(problem or _READY, {"revision": state.revision, **fields})
+            await instance.report(problem or _READY, {"revision": revision, **fields})
         elif owned:
-            reason, message = (problem.reason, problem.message) if problem else _READY
-            if notes.reported != (told := digest([reason, message])):
-                await instance.emit(reason, message, warning=state.failed)
-                notes.reported = told
-                # The instance may be gone already, and nothing would delete a new inventory.
-                if owned.inventory.entries or not is_deleting(obj):
-                    await owned.save()
+            await self._tell_by_event(instance, owned, problem)
         # Or the next pass could come before the watch has caught up, and write the same again.
         cached = dig(self.instances.objects.get(instance.key), "metadata", "resourceVersion")
         if cached in instance.versions_replaced:
             self.instances.observe(None, instance.obj)
 
-    def _track(self, key: Key, state: InstanceState | None) -> None:
-        before = self.rollout.states.get(key)
-        is_news = self.rollout.hear(key, state)
-        is_on_trial = any(found and found.on_trial for found in (before, state))
-        is_awaited = self.config.in_batches or self.rollout.is_awaited or is_on_trial
-        # The configuration waits on a change, and on the last instance when it is to go.
-        if self.config.waiter and ((is_awaited and is_news) or (before and not state)):
-            self.config.waiter.requeue_after(_PROGRESS_DELAY)
+    async def _note_trouble(
+        self, instance: Reconciled, opened: _Pass | None, problem: Problem
+    ) -> None:
+        """Before the status, so that one which cannot be written halts no rollout."""
+        metadata = instance.obj["metadata"]
+        if opened is None:
+            if isinstance(problem, NeedsChange):
+                owner = Owner(self.gvk.name, instance.key, metadata["uid"])
+                inventory = self._records.record(owner, INVENTORY).key
+                await mark_unreadable(self._context.client, inventory)
+        elif (annotations := opened.owned.annotations) is not None:
+            stored = Standing.among(annotations)
+            known = stored or Standing.among(opened.annotations()) or Standing()
+            standing = known.stopped_by(problem, metadata.get("generation", 1))
+            opened.standing = standing = replace(standing, unreadable=False)
+            if standing != stored:
+                await opened.owned.reannotate({STANDING: standing.text()})
+
+    async def _tell_by_event(
+        self, instance: Reconciled, owned: OwnedObjects, problem: Problem | None
+    ) -> None:
+        """For a kind that has no room for a status."""
+        reason, message = (problem.reason, problem.message) if problem else _READY
+        if owned.inventory.notes.reported != (told := digest([reason, message])):
+            is_failure = problem is not None and not isinstance(problem, NotYet)
+            await instance.emit(reason, message, warning=is_failure)
+            owned.inventory.notes.reported = told
+            # The instance may be gone already, and nothing would delete a new inventory.
+            if owned.inventory.entries or not instance.is_deleting:
+                await owned.save()

@@ -24,6 +24,7 @@ class References:
         self._watches: dict[Resource, Relay] = {}
         self._readers: defaultdict[tuple[Resource, Key], set[Request]] = defaultdict(set)
         self._read: defaultdict[Request, set[tuple[Resource, Key]]] = defaultdict(set)
+        context.shares.on_loss(self._forget_lost)
 
     async def get(self, resource: Resource, key: Key) -> Object | None:
         client = self._context.client
@@ -44,10 +45,18 @@ class References:
     def forget(self) -> None:
         """What the last pass over this instance has read."""
         if reader := current_request.get():
-            for name in self._read.pop(reader, ()):
-                self._readers[name].discard(reader)
-                if not self._readers[name]:
-                    del self._readers[name]
+            self._forget(reader)
+
+    def _forget(self, reader: Request) -> None:
+        for name in self._read.pop(reader, ()):
+            self._readers[name].discard(reader)
+            if not self._readers[name]:
+                del self._readers[name]
+
+    async def _forget_lost(self) -> None:
+        for reader in list(self._read):
+            if isinstance(reader.key, Key) and not self._context.shares.serves(reader.key):
+                self._forget(reader)
 
     def _changed(self, resource: Resource, obj: Object) -> None:
         for reader in self._readers.get((resource, Key.of(obj)), ()):

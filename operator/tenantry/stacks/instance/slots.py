@@ -24,6 +24,7 @@ from tenantry.stacks.instance.deletion_guard import DeletionGuard
 from tenantry.stacks.instance.record_index import RecordIndex
 from tenantry.stacks.records.adoption import Takeover
 from tenantry.stacks.records.instances import OUTPUT
+from tenantry.stacks.records.standing import KINDS, kinds_of
 from tenantry.stacks.spec.permissions import Permissions
 
 
@@ -126,6 +127,7 @@ class Slots:
         owner = replace(self.owner, slot=name)
         guard = DeletionGuard(self._context, self._instance, owner)
         owned = await self._context.applier.open(owner, guard=guard, is_new=is_new)
+        owned.annotate = lambda: {KINDS: kinds_of(owned.inventory)}
         self.all.append(
             slot := Slot(self._instance.obj, owned, self._records.record(owner, OUTPUT))
         )

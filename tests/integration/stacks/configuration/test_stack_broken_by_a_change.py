@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.stacks import Stack, config_map_template, data_of
+from tests.support.stacks import HOME, Stack, config_map_template, data_of
 from tests.support.waiting import eventually
 
 GOOD = {"a.yaml.j2": config_map_template(own="{{ spec.own }}")}
@@ -43,6 +43,27 @@ def test_it_is_not_ready_while_a_child_that_was_healthy_is_not(host, namespace):
     status = {"status": {"loadBalancer": {"ingress": [{"hostname": "balancer.test"}]}}}
     host.patch("service", "slow", status, "--subresource=status", "-n", namespace)
     stack.wait()
+
+
+def test_records_without_an_instance_or_beyond_reading_hold_no_rollout_up(host, namespace):
+    stack = Stack(host, "Unhindered", GOOD, rollout={"batch": 1}).install()
+    _, damaged, _ = (stack.create(name, namespace, own="mine") for name in "abc")
+    # What is left of an instance that went without its last pass.
+    record = host.get("secret", name := f"inventory-{damaged['metadata']['uid']}", HOME)
+    metadata = {"name": "inventory-gone", "namespace": HOME}
+    metadata |= {"labels": {"tenantry.dev/inventory": "gone"}}
+    metadata["annotations"] = record["metadata"]["annotations"] | {
+        "tenantry.dev/owner": f"Unhindered.example.com/{namespace}/a-gone"
+    }
+    host.api.create({**record, "metadata": metadata})
+    host.patch("secret", name, {"data": {"inventory.json.gz": "AAAA"}}, "-n", HOME)
+
+    stack.install({"a.yaml.j2": config_map_template(own="new")})
+    assert [data_of(host, n, namespace)["own"] for n in "abc"] == ["new", "mine", "new"]
+    host.patch("secret", name, {"data": record["data"]}, "-n", HOME)
+    stack.create("b", namespace, own="again")
+    eventually(lambda: data_of(host, "b", namespace) == {"own": "new"})
+    host("delete", "secret", "inventory-gone", "-n", HOME)
 
 
 def test_a_rollback_counts_as_broken(host):
