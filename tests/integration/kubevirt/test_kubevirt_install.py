@@ -16,6 +16,7 @@ from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.long
 
+OPERATOR = "system:serviceaccount:tenantry-system:tenantry"
 ABSENT_ON_PURPOSE = {
     "ValidatingWebhookConfiguration/virt-operator-validator": "we serve no webhook",
     "Service/kubevirt-operator-webhook": "we serve no webhook",
@@ -39,7 +40,12 @@ NOT_RECORDED = (
 
 @contextmanager
 def installing(folder, upstream_data):
-    with virt_host(folder, Data(upstream_data), nodes=2) as host:
+    # It logs only the operator's requests for the discovery of single groups.
+    rule = {"level": "Metadata", "users": [OPERATOR], "nonResourceURLs": ["/apis/*"]}
+    policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [rule]}
+    (file := folder / "audit-policy.json").write_text(json.dumps(policy))
+    flags = {"audit-policy-file": str(file), "audit-log-path": str(folder / "audit.log")}
+    with virt_host(folder, Data(upstream_data), nodes=2, api_server_flags=flags) as host:
         host.operator = host.start_operator()
         host.install()
         yield host
@@ -55,6 +61,7 @@ def installed(tmp_path_factory, upstream_data):
             else (obj, None)
             for obj in host.data.read("v1.9.0/installed.json.gz")
         ]
+        host.first_discoveries = (host.folder.path / "audit.log").read_text()
         host.first_names, host.first_kubevirt = host.leftovers(), host.kubevirt()
         yield host
 
@@ -87,6 +94,11 @@ def differences(theirs, ours, path):
             yield from differences(*pair, f"{path}/{index}")
     elif theirs != ours and not (theirs == "REDACTED" and ours):
         yield path
+
+
+def test_kopf_does_not_follow_the_crds_of_the_install(cluster):
+    assert '"/apis/kubevirt.io/v1"' in cluster.first_discoveries
+    assert "/apis/instancetype.kubevirt.io/" not in cluster.first_discoveries
 
 
 def test_the_objects_are_those_that_virt_operator_made(cluster):

@@ -27,12 +27,13 @@ def is_for(config_map: Object, config: DeploymentConfig) -> bool:
 
 def parse_strategy(config_map: Object, *, source: str) -> list[Object]:
     """Takes a second or two, so call it off the loop."""
-    texts: dict[str, str] = {}
+    known: dict[tuple[str, str | None, bool], Any] = {}
 
     def shared(event: ScalarEvent) -> Any:
-        """The CRDs repeat the same descriptions many times over."""
-        value = yaml.scalar(event)
-        return texts.setdefault(value, value) if isinstance(value, str) else value
+        """The CRDs repeat the same keys and descriptions many times over."""
+        if (written := (event.value, event.tag, event.implicit[0])) not in known:
+            known[written] = yaml.scalar(event)
+        return known[written]
 
     documents = yaml.load_all(_text_of(config_map, source), source=source, read_scalar=shared)
     manifests = {}
