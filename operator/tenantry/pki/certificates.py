@@ -119,13 +119,17 @@ def issue(
     return _pair(draft.sign(authority.key, hashes.SHA256()), key)
 
 
-def signing_request(common_name: str, organizations: tuple[str, ...]) -> tuple[bytes, bytes]:
+def signing_request(
+    common_name: str, organizations: tuple[str, ...], hosts: tuple[str, ...] = ()
+) -> tuple[bytes, bytes]:
     """And its new key."""
     key = new_key()
-    subject = _subject(common_name, organizations)
-    request = (
-        x509.CertificateSigningRequestBuilder().subject_name(subject).sign(key, hashes.SHA256())
+    draft = x509.CertificateSigningRequestBuilder().subject_name(
+        _subject(common_name, organizations)
     )
+    if hosts:
+        draft = draft.add_extension(x509.SubjectAlternativeName(_names(*hosts)), critical=False)
+    request = draft.sign(key, hashes.SHA256())
     return request.public_bytes(serialization.Encoding.PEM), private_pem(key)
 
 

@@ -4,12 +4,10 @@ import base64
 import time
 
 from cryptography import x509
-from cryptography.hazmat.primitives.hashes import SHA256
-from cryptography.hazmat.primitives.serialization import Encoding
+from cryptography.x509.oid import NameOID
 
 from tenantry.kube.objects import dig
-from tenantry.pki.certificates import is_signed_by
-from tenantry.pki.keys import new_key, private_pem
+from tenantry.pki.certificates import KeyPair, is_signed_by, signing_request
 from tenantry.tenants.nodes.agent.files import Purpose
 from tenantry.tenants.nodes.tunnel.api import Api, ApiFailure, Object
 from tenantry.tenants.nodes.tunnel.routes import canonical
@@ -26,10 +24,11 @@ def request_pair(
     api: Api, purpose: Purpose, node: Object, *, subject: x509.Name, signer: x509.Certificate
 ) -> bytes:
     """The certificate and then its key, as the kubelet stores them."""
-    key, draft = new_key(), x509.CertificateSigningRequestBuilder().subject_name(subject)
-    if purpose == "server":
-        draft = draft.add_extension(_names_of(node), critical=False)
-    request = draft.sign(key, SHA256()).public_bytes(Encoding.PEM)
+    [user], groups = (
+        tuple(str(part.value) for part in subject.get_attributes_for_oid(field))
+        for field in (NameOID.COMMON_NAME, NameOID.ORGANIZATION_NAME)
+    )
+    request, key = signing_request(user, groups, _hosts_of(node) if purpose == "server" else ())
     wanted = {
         "apiVersion": "certificates.k8s.io/v1",
         "kind": "CertificateSigningRequest",
@@ -42,17 +41,15 @@ def request_pair(
     }
     name = api.request("POST", _REQUESTS, wanted)["metadata"]["name"]
     certificate = _wait_for(api, name)
-    leaf = x509.load_pem_x509_certificate(certificate)
-    if not is_signed_by(leaf, signer) or leaf.public_key() != key.public_key():
+    pair = KeyPair(certificate, key)
+    if not (pair.is_whole and is_signed_by(pair.certificate, signer)):
         raise _failed(name, "was signed by another CA than the one that the node is to use")
-    return certificate.rstrip() + b"\n" + private_pem(key)
+    return certificate.rstrip() + b"\n" + key
 
 
-def _names_of(node: Object) -> x509.SubjectAlternativeName:
+def _hosts_of(node: Object) -> tuple[str, ...]:
     addresses = dig(node, "status", "addresses", default=[])
-    hosts = dict.fromkeys(canonical(a["address"]) for a in addresses if a.get("address"))
-    names = [x509.DNSName(h) if isinstance(h, str) else x509.IPAddress(h) for h in hosts]
-    return x509.SubjectAlternativeName(names)
+    return tuple(str(canonical(a["address"])) for a in addresses if a.get("address"))
 
 
 def _wait_for(api: Api, name: str) -> bytes:
