@@ -16,6 +16,7 @@ from tests.support.care import cli, client_with
 from tests.support.host import run
 from tests.support.objects import cluster_version, config_map
 from tests.support.waiting import eventually
+from tests.support.webhook import webhook_program
 from tests.support.workers import add_worker, load_version, own_nodes_tenant
 from tests.support.workloads import (
     SERVE,
@@ -32,26 +33,9 @@ from tests.support.workloads import (
 OLD, NEW = "v1.33.4", "v1.34.3"
 APP = "app.kubernetes.io/name"
 KUBELETS_PAIR = "/var/lib/kubelet/pki/kubelet-client-current.pem"
-WEBHOOK = """
-import http.server, json, os, ssl
-
-class Refuse(http.server.BaseHTTPRequestHandler):
-    def do_POST(self):
-        review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        status = {"message": "refused on " + os.environ["NODE"]}
-        uid = review.pop("request")["uid"]
-        review["response"] = {"uid": uid, "allowed": False, "status": status}
-        self.send_response(200)
-        self.send_header("Content-Type", "application/json")
-        self.end_headers()
-        self.wfile.write(json.dumps(review).encode())
-
-server = http.server.ThreadingHTTPServer(("", 8080), Refuse)
-tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-tls.load_cert_chain("/tls/tls.crt", "/tls/tls.key")
-server.socket = tls.wrap_socket(server.socket, server_side=True)
-server.serve_forever()
-"""
+WEBHOOK = webhook_program(
+    '{"allowed": False, "status": {"message": "refused on " + os.environ["NODE"]}}', folder="/tls"
+)
 
 
 def status_of(tenant):

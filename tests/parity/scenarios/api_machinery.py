@@ -1,5 +1,6 @@
 """What the API server and the garbage collector do with any object, and their extensions."""
 
+import base64
 import json
 from datetime import timedelta
 
@@ -24,36 +25,19 @@ from tests.parity.objects import (
 )
 from tests.parity.scenario import scenario
 from tests.parity.side import refusal, settles, wait
+from tests.support.webhook import webhook_program
 
 _ADMISSION = "admissionregistration.k8s.io/v1"
-_WEBHOOK = """
-import base64, http.server, json, ssl
-
-class Review(http.server.BaseHTTPRequestHandler):
-    def do_POST(self):
-        review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        asked = review.pop("request")
-        env = [{"name": "BY", "value": "hook"}]
-        patch = [{"op": "add", "path": "/spec/containers/0/env", "value": env}]
-        review["response"] = {
-            "uid": asked["uid"],
-            "allowed": asked["name"] != "bad",
-            "status": {"message": "not that name"},
-            "patchType": "JSONPatch",
-            "patch": base64.b64encode(json.dumps(patch).encode()).decode(),
-        }
-        self.send_response(200)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", len(body := json.dumps(review).encode()))
-        self.end_headers()
-        self.wfile.write(body)
-
-server = http.server.ThreadingHTTPServer(("", 8080), Review)
-tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-tls.load_cert_chain("/data/tls.crt", "/data/tls.key")
-server.socket = tls.wrap_socket(server.socket, server_side=True)
-server.serve_forever()
-"""
+_PATCH = [
+    {"op": "add", "path": "/spec/containers/0/env", "value": [{"name": "BY", "value": "hook"}]}
+]
+_VERDICT = f"""{{
+    "allowed": asked["name"] != "bad",
+    "status": {{"message": "not that name"}},
+    "patchType": "JSONPatch",
+    "patch": "{base64.b64encode(json.dumps(_PATCH).encode()).decode()}",
+}}"""
+_WEBHOOK = webhook_program(_VERDICT, folder="/data")
 
 
 def only_here(side):
