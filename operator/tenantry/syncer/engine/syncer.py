@@ -237,18 +237,20 @@ class Syncer:
         return not tenant.name or self._context.tenant_shares.holds(tenant)
 
     def _watch_in(self, tenant: Tenant, kind: SyncedKind, pool: Budget) -> Informer:
-        resource, is_on_demand = kind.resource, kind.is_on_demand
+        resource = kind.resource
 
-        def changed(key: Key, *_: object) -> None:
-            if not is_on_demand or tenant.is_referenced(resource, key):
+        def changed(key: Key) -> None:
+            if tenant.is_referenced(resource, key):
                 tenant.enqueue(resource, key)
 
-        if is_on_demand:
+        if kind.is_on_demand:
             on_listed = partial(tenant.enqueue_sources, tenant.copies.of(resource))
             selection = Selection(resource, identity_only=True, **(kind.selector or {}))
             return UncachedWatch(tenant.client, selection, changed, on_listed)
         watch = bounded_watch(tenant, kind, pool, partial(self._is_behind, tenant))
-        watch.subscribe(changed)
+        watch.subscribe(
+            lambda key, _, new: tenant.echoes.changed(resource, key, dig(new, "version"))
+        )
         return watch
 
     async def _catch_up(self, tenant: Tenant) -> None:

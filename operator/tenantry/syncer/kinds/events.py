@@ -2,13 +2,14 @@
 
 import json
 from functools import partial
+from http import HTTPStatus
 
 from tenantry.controller.events import reference_to
 from tenantry.kube.cache.informer import Relay
 from tenantry.kube.conditions import cut
 from tenantry.kube.kinds import EVENTS, NAMESPACES
 from tenantry.kube.objects import Key, Object, Resource, dig, only
-from tenantry.kube.problems import Transient
+from tenantry.kube.problems import Transient, ignoring
 from tenantry.kube.rest.client import Selection
 from tenantry.syncer.kinds import SyncedKind
 from tenantry.syncer.tenant.tenant import Host, Tenant, may_pass
@@ -52,11 +53,20 @@ class Events(SyncedKind):
         if resource and copy and copy.uid == subject.get("uid") and copy.source_uid:
             about = reference_to(resource, copy.source, copy.source_uid)
             try:
-                await tenant.client.apply(EVENTS, _tenant_event(event, about))
+                await _write(tenant, _tenant_event(event, about))
             except Transient as error:
                 if may_pass(error):
                     tenant.state(_Waiting).setdefault(key, text)
                     raise
+
+
+async def _write(tenant: Tenant, event: Object) -> None:
+    """Most happen only once, and creating one costs the tenant's server less than applying it."""
+    if event["count"] == 1:
+        with ignoring(HTTPStatus.CONFLICT):
+            await tenant.client.create(EVENTS, event)
+            return
+    await tenant.client.apply(EVENTS, event)
 
 
 def _kind_of(tenant: Tenant, subject: Object) -> Resource | None:

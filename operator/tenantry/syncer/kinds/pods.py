@@ -178,7 +178,7 @@ class Pods(CopiedKind):
         manifest = await _completed(tenant, pod, host_pod(pod, tenant.config))
         is_current = manifest["metadata"]["annotations"][DIGEST] == copy.note(DIGEST)
         status = pod_status_patch(pod, copy.obj, is_current=is_current)
-        await tenant.pass_up(PODS, pod, copy.obj, status)
+        await tenant.pass_up(PODS, pod, copy.obj, status, is_all=not has_ended(copy.obj))
         if not copy.is_deleting and not is_deleting(pod):
             if not is_current:
                 await self._update(tenant, pod, copy, manifest)

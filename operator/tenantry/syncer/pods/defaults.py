@@ -1,5 +1,6 @@
 """The requests and limits of a container that leaves them out, so that it cannot take a node."""
 
+import json
 import re
 from copy import deepcopy
 from decimal import Decimal
@@ -40,7 +41,8 @@ def is_same(limits: list[Object], wanted: Object) -> bool:
 
 
 def with_defaults(spec: Object, defaults: ContainerDefaults) -> Object:
-    spec, of_pod = deepcopy(spec), spec.get("resources", {})
+    # Every pass of a pod comes here, and this copy is several times quicker than a deep one.
+    spec, of_pod = json.loads(json.dumps(spec)), spec.get("resources", {})
     for container in containers_of(spec):
         resources = container.setdefault("resources", {})
         requests, limits = (resources.get(part, {}) for part in _PARTS)

@@ -27,6 +27,7 @@ from tenantry.syncer.tenant.admission import without_effect
 from tenantry.syncer.tenant.backlog import Backlog, Item
 from tenantry.syncer.tenant.config import Refused, SyncConfig
 from tenantry.syncer.tenant.copies import DIGEST, Copies, Copy
+from tenantry.syncer.tenant.echoes import Echoes
 from tenantry.syncer.tenant.edits import RepairLimiter, covers, taken_back
 from tenantry.syncer.tenant.quota import Quota
 
@@ -134,6 +135,7 @@ class Tenant:
         """Objects with a warning that could not be written, and why."""
         self._locks: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
         self.repairs = RepairLimiter()
+        self.echoes = Echoes(self.enqueue)
         self._told: set[str] = set()
         self._states: dict[object, Any] = {}
 
@@ -312,14 +314,20 @@ class Tenant:
         patch = {"metadata": {"uid": copy.uid, "annotations": notes}}
         await self.host.client.patch(copy.resource, copy.key, patch)
 
-    async def pass_up(self, resource: Resource, obj: Object, copy: Object, status: Object) -> None:
-        """A patch of its status, and transparent labels and annotations."""
+    async def pass_up(
+        self, resource: Resource, obj: Object, copy: Object, status: Object, *, is_all: bool = False
+    ) -> None:
+        """A patch of its status, and transparent labels and annotations.
+
+        `is_all` says that a pass which found that status would have nothing more to do.
+        """
         key, this_one = Key.of(obj), only(obj["metadata"], "uid")
         if status:
             # Conditions are replaced as a whole, and others in the tenant write some too.
             version = only(obj["metadata"], "resourceVersion") if "conditions" in status else {}
             patch = {"metadata": this_one | version, "status": status}
-            await self.client.patch(resource, key, patch, subresource="status")
+            write = self.client.patch(resource, key, patch, subresource="status")
+            await (self.echoes.own(resource, obj, write) if is_all and version else write)
         if metadata := self.config.metadata_up(obj, copy):
             await self.client.patch(resource, key, {"metadata": metadata | this_one})
 
