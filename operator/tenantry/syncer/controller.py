@@ -2,12 +2,11 @@
 
 import asyncio
 from contextlib import suppress
-from dataclasses import dataclass
 
 from tenantry.api.clusterversion import CLUSTER_VERSIONS
 from tenantry.api.virtualcluster import VIRTUAL_CLUSTERS, VirtualCluster
-from tenantry.api.wellknown import ADMIN, CLAIMS_KEPT, CLAIMS_LOST, NATIVE, NOT_SYNCED, UPDATING
-from tenantry.api.workloads import Workloads, workloads_of
+from tenantry.api.wellknown import ADMIN, CLAIMS_KEPT, CLAIMS_LOST, NOT_SYNCED, UPDATING
+from tenantry.api.workloads import workloads_of
 from tenantry.clusters.cluster import Cluster
 from tenantry.clusters.conditions import TenantConditions
 from tenantry.clusters.connections import Clusters
@@ -16,24 +15,21 @@ from tenantry.clusters.serving.service import SyncerService
 from tenantry.clusters.syncer_ca import SyncerAuthority
 from tenantry.controller.problems import as_problem
 from tenantry.controller.queue import WorkQueue
-from tenantry.controlplane.credentials import SERVING, TRUST_BUNDLE
-from tenantry.controlplane.dns import API_SERVICE, DNS_NAME, dns_fault
-from tenantry.controlplane.service_range import HostRange
+from tenantry.controlplane.credentials import TRUST_BUNDLE
+from tenantry.controlplane.dns import DNS_NAME, dns_fault
 from tenantry.kube import clock
 from tenantry.kube.cache.informer import Informer
 from tenantry.kube.cache.store import Store, version_only
 from tenantry.kube.conditions import READY
 from tenantry.kube.durations import seconds_since
-from tenantry.kube.kinds import DEPLOYMENTS, SECRETS, SERVICES
-from tenantry.kube.objects import Key, Object, dig, secret_data
+from tenantry.kube.kinds import DEPLOYMENTS, SECRETS
+from tenantry.kube.objects import Key, Object, dig
 from tenantry.kube.problems import NotYet, Problem
 from tenantry.kube.rest.client import Selection
 from tenantry.kube.rest.connection import from_inline
 from tenantry.manager import Controller
 from tenantry.manager.context import ControllerContext
-from tenantry.pki.bundles import read_bundle
-from tenantry.pki.certificates import is_for
-from tenantry.syncer.custom.offers import Offers
+from tenantry.syncer.access import Access, Accesses, is_running, version_of
 from tenantry.syncer.engine.condition import PERIOD, SyncCondition
 from tenantry.syncer.engine.guests import Guests
 from tenantry.syncer.engine.syncer import NOTHING_IS_SYNCED, Syncer
@@ -50,32 +46,19 @@ _TENANT_TIMEOUT = 15
 _LONGEST_WAKING = 300
 
 
-@dataclass(frozen=True)
-class _Access:
-    config: SyncConfig
-    kubeconfig: bytes
-    own_identity: tuple[bytes, str | None]
-    """Our CA and our Service's address. The tenant's Nodes, webhooks and metrics API name them."""
-
-
 class SyncerController:
     def __init__(self, context: ControllerContext, tenants: Store, versions: Store) -> None:
         self._context = context
         self._client = context.client
         self._tenants = tenants
-        self._versions = versions
         self._syncer = Syncer(context, discover())
         self._roots = context.shared(TenantRoots)
-        self._service = context.shared(SyncerService)
         answers = Answers(self._syncer.host, Guests(self._syncer, self._connect_guest).visit)
         self._server = Server(self._syncer.host, Callers(context, self._is_synced), answers)
-        self._offers = Offers(context, self._queue_all)
-        self._authority = context.shared(SyncerAuthority)
-        self._starting: dict[Key, _Access] = {}
-        self._served: dict[Key, _Access] = {}
+        self._starting: dict[Key, Access] = {}
+        self._served: dict[Key, Access] = {}
         self._tenant_at: dict[str, Key] = {}
-        self._authority.subscribe(self._queue_all)
-        self._service.service.subscribe(lambda *_: self._queue_all())
+        self._accesses = Accesses(context, versions, self._queue_all)
         self._dns: Informer | None = None
         self._shown = context.shared(TenantConditions)
         self._shown.declare(CLAIMS_KEPT, CLAIMS_LOST, NOT_SYNCED)
@@ -99,8 +82,8 @@ class SyncerController:
         async def listen(_: str) -> None:
             await self._server.listen()
 
-        self._authority.subscribe(lambda: queue.add("port"))
-        self._service.service.subscribe(lambda *_: queue.add("port"))
+        self._context.shared(SyncerAuthority).subscribe(lambda: queue.add("port"))
+        self._context.shared(SyncerService).service.subscribe(lambda *_: queue.add("port"))
         self._context.run_queue("syncer/port", queue, listen, everything=tuple, workers=1)
         queue.add("port")
         with suppress(Problem):  # The queue tries again, and says why.
@@ -141,10 +124,10 @@ class SyncerController:
     async def _serve(self, key: Key) -> None:
         found = self._tenants.objects.get(key)
         obj = VirtualCluster.of(found) if found else None
-        if obj and self._policy_of(obj):
+        if obj and self._accesses.policy_of(obj):
             self._tenant_at[obj.status.cluster_namespace or ""] = key
             self._watch_control_planes()
-        access = await self._access_to(obj) if obj else None
+        access = await self._accesses.to(obj) if obj else None
         if key in self._served and self._served[key] != access:
             await self._syncer.stop(self._served.pop(key).config.root)
         if not obj or not access:
@@ -203,70 +186,19 @@ class SyncerController:
         if message != self._shown.warnings(model).get(NOT_SYNCED):
             self._shown.set(model.status.cluster_namespace or "", NOT_SYNCED, message)
 
-    def _policy_of(self, obj: VirtualCluster) -> Workloads | None:
-        """None unless it should be synced now."""
-        status = obj.status
-        # With own nodes, its ClusterVersion may have been made again without them.
-        is_ours = status.provisioner == NATIVE and not status.has_own_nodes
-        if not (is_ours and status.cluster_namespace and _is_running(obj)):
-            return None
-        return workloads_of(self._versions.objects.get(Key("", _version_of(obj))))
-
     def _is_synced(self, root: str) -> bool:
         """Here or elsewhere."""
         if root in self._syncer.tenants:
             return True
-        return bool((obj := self._roots.tenant(root)) and self._policy_of(obj))
+        return bool((obj := self._roots.tenant(root)) and self._accesses.policy_of(obj))
 
-    async def _access_to(self, obj: VirtualCluster) -> _Access | None:
-        status, spec, root = obj.status, obj.spec, obj.status.cluster_namespace
-        if not (root and (policy := self._policy_of(obj))):
-            return None
-        api, dns, admin, trust, serving = await asyncio.gather(
-            self._client.get(SERVICES, Key(root, API_SERVICE)),
-            self._client.get(SERVICES, Key(root, DNS_NAME)),
-            self._client.get(SECRETS, Key(root, ADMIN)),
-            self._client.get(SECRETS, Key(root, TRUST_BUNDLE)),
-            self._client.get(SECRETS, Key(root, SERVING)),
-        )
-        if not (api and dns and admin and trust):
-            parts = {f"Service {API_SERVICE}": api, f"Service {DNS_NAME}": dns}
-            parts |= {f"Secret {ADMIN}": admin, f"Secret {TRUST_BUNDLE}": trust}
-            lacking = " and ".join(name for name, found in parts.items() if not found)
-            raise NotYet("Starting", f"the namespace {root} lacks the {lacking}", retry_in=2)
-        offers, failed_offers = await self._offers.of(policy)
-        config = SyncConfig(
-            tenant=obj.key,
-            uid=obj.metadata.uid,
-            root=root,
-            policy=policy,
-            cluster_domain=spec.cluster_domain,
-            shares_range=await self._context.shared(HostRange).is_shared_by(
-                status.service_cidr, root
-            ),
-            is_dual_stack="," in (status.service_cidr or ""),
-            api_address=api["spec"]["clusterIP"],
-            is_api_address_certified=_names(serving, api["spec"]["clusterIP"]),
-            api_selector=api["spec"]["selector"],
-            dns_address=dns["spec"]["clusterIP"],
-            data_id=status.data_id or "",
-            woke_at=status.woke_at or "",
-            opaque_prefixes=spec.opaque_meta_prefixes,
-            transparent_prefixes=spec.transparent_meta_prefixes,
-            offers=offers,
-            failed_offers=failed_offers,
-        )
-        authority = (await self._authority.current()).certificate_pem
-        address = await self._service.address() if self._service.is_set else None
-        return _Access(config, secret_data(admin)[ADMIN], (authority, address))
-
-    async def _start(self, access: _Access) -> None:
+    async def _start(self, access: Access) -> None:
         await self._syncer.watch_host()
         for resource in access.config.offers:
             await self._syncer.add(CustomResources(resource))
         self._syncer.start(access.config, *await self._connect(access))
 
-    async def _connect(self, access: _Access) -> tuple[Cluster, Callback]:
+    async def _connect(self, access: Access) -> tuple[Cluster, Callback]:
         callback = await self._server.callback(access.config.root, access.config.api_address)
         server = from_inline(access.kubeconfig, source=ADMIN)
         return self._context.shared(Clusters).connect(server, timeout=_TENANT_TIMEOUT), callback
@@ -275,7 +207,7 @@ class SyncerController:
         self, root: str
     ) -> tuple[SyncConfig, Cluster, Callback, list[CopiedKind]]:
         obj = self._roots.tenant(root)
-        if not (access := obj and await self._access_to(obj)):
+        if not (access := obj and await self._accesses.to(obj)):
             raise NotYet("Starting", f"the tenant in {root} is not synced")
         optional: list[CopiedKind] = [*map(CustomResources, access.config.offers)]
         return access.config, *await self._connect(access), optional
@@ -301,23 +233,8 @@ class SyncerController:
             self.queue.add(tenant)
 
 
-def _names(serving: Object | None, address: str) -> bool:
-    certificates, _ = read_bundle(secret_data(serving or {}).get("tls.crt", b"").decode())
-    return any(is_for(certificate, address) for certificate in certificates[:1])
-
-
 def _availability(deployment: Object) -> Object:
     return {"available": bool(dig(deployment, "status", "availableReplicas"))}
-
-
-def _version_of(tenant: VirtualCluster) -> str:
-    return tenant.status.cluster_version.name if tenant.status.cluster_version else ""
-
-
-def _is_running(tenant: VirtualCluster) -> bool:
-    status = tenant.status
-    has_its_data = status.data_id is not None and not (status.has_lost_data or status.is_restoring)
-    return status.has_run and has_its_data and status.sleep is None and not tenant.is_leaving
 
 
 def _is_serving(tenant: VirtualCluster) -> bool:
@@ -332,8 +249,8 @@ def _is_waking(tenant: VirtualCluster) -> bool:
 
 def _what_matters(obj: Object) -> object:
     tenant = VirtualCluster.of(obj)
-    states = _is_running(tenant), _is_serving(tenant), tenant.status.data_id, tenant.status.woke_at
-    return tenant.metadata.uid, tenant.spec, discards_of(tenant), _version_of(tenant), states
+    states = is_running(tenant), _is_serving(tenant), tenant.status.data_id, tenant.status.woke_at
+    return tenant.metadata.uid, tenant.spec, discards_of(tenant), version_of(tenant), states
 
 
 async def _init(context: ControllerContext) -> None:
