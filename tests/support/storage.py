@@ -10,7 +10,7 @@ from tenantry.kube import kinds
 from tenantry.kube.objects import Key, dig
 from tenantry.kube.problems import ApiError
 from tenantry.kube.rest.client import Selection
-from tenantry.syncer.storage.translate import PUBLIC
+from tenantry.syncer.storage.translate import DEFAULT_CLASS, PUBLIC
 from tests.support.syncing import until
 from tests.support.workloads import claim
 
@@ -47,11 +47,12 @@ class Disks:
         """Of the StorageClass."""
         self._policy = "Delete"
 
-    async def start(self, *, policy="Delete", mode="Immediate", **workloads):
+    async def start(self, *, policy="Delete", mode="Immediate", is_default=False, **workloads):
         self._policy = policy
+        notes = {DEFAULT_CLASS: "true"} if is_default else {}
         published = kinds.STORAGE_CLASSES.new(
             Key("", self.name),
-            metadata={"labels": {PUBLIC: "true"}},
+            metadata={"labels": {PUBLIC: "true"}, "annotations": notes},
             provisioner=_PROVISIONER,
             reclaimPolicy=policy,
             volumeBindingMode=mode,

@@ -91,7 +91,8 @@ async def show_bound(tenant: Tenant, claim: Object, copy: Copy) -> None:
         wished = RETAIN if dig(used, "reclaimPolicy") == RETAIN else None
         volume = await retention.settle(tenant.host.client, copy, wished)
         policy = RETAIN if volume and is_retained(volume) else DELETE
-        wanted = translate.tenant_volume(claim, copy.obj, tenant.config, policy)
+        classes = tenant.host.objects(STORAGE_CLASSES)
+        wanted = translate.tenant_volume(claim, copy.obj, tenant.config, policy, classes)
         await tenant.client.create(VOLUMES, wanted)
         return
     is_its_own = dig(stand_in, "spec", "claimRef", "uid") == claim["metadata"]["uid"]

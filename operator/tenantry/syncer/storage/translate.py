@@ -1,6 +1,6 @@
 """Pure functions for claims on the way down, and for volumes on the way up."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from decimal import Decimal
 
 from tenantry.api.wellknown import PREFIX, SYNCED_LABEL
@@ -118,8 +118,14 @@ def best_match(claim: Object, stand_ins: Iterable[Object]) -> Object | None:
     return min(fitting, key=lambda v: ("claimRef" not in v["spec"], size(v)), default=None)
 
 
-def tenant_volume(claim: Object, copy: Object, config: SyncConfig, reclaim_policy: str) -> Object:
-    spec = {**claim["spec"], "capacity": copy["status"]["capacity"], POLICY: reclaim_policy}
+def tenant_volume(
+    claim: Object, copy: Object, config: SyncConfig, policy: str, classes: Mapping[Key, Object]
+) -> Object:
+    spec = {**claim["spec"], "capacity": copy["status"]["capacity"], POLICY: policy}
+    # A claim can come before the tenant has its default class, which the next claim will name.
+    hosts_class = copy["spec"].get("storageClassName", "")
+    if is_public(classes.get(Key("", hosts_class), {})):
+        spec.setdefault("storageClassName", hosts_class)
     return _stand_in(shown_as(copy), spec, reference_of(claim), config)
 
 

@@ -19,6 +19,7 @@ from tenantry.tenants.runtime import volumes
 from tenantry.tenants.runtime.tenant import Tenant
 from tests.support.storage import DOOMED, IN_USE, RETAINED
 from tests.support.syncing import until
+from tests.support.workloads import claim
 
 
 async def retained(disks, name, **spec):
@@ -83,6 +84,22 @@ async def test_a_mark_counts_although_no_operator_ran_and_the_volume_was_deleted
     assert (record.tenant, record.claim) == (Key.of(syncing.obj), syncing.key("data"))
     assert record.namespace_uid == namespace["metadata"]["uid"]
     await disks.in_tenant(volume, RETAINED)
+
+
+@pytest.mark.long
+async def test_one_whose_claim_came_before_the_default_class_is_bound_again(syncing, disks):
+    await syncing.create(kinds.CLAIMS, claim("early"))
+    await disks.start(is_default=True)
+    volume = await disks.provision("early")
+    await disks.bound("early")
+    assert (await syncing.get(kinds.VOLUMES, volume))["spec"].get("storageClassName") == disks.name
+
+    await disks.mark(volume, "Retain")
+    await disks.delete("early")
+    await disks.in_tenant(volume, RETAINED)
+    await disks.patch(volume, claimRef=None)
+    await syncing.create(kinds.CLAIMS, claim("next", volumeName=volume))
+    assert await disks.bound("next") == (volume, volume)
 
 
 async def test_an_administrators_retain_is_not_the_tenants_to_undo(syncing, disks):
