@@ -7,9 +7,11 @@ import signal
 import pytest
 
 from tenantry.clusters.copies.removal import FINALIZER
+from tenantry.clusters.copies.withdrawal import withdraw_syncer
 from tenantry.kube import kinds
-from tenantry.kube.objects import Key, dig, is_deleting
+from tenantry.kube.objects import Key, Resource, dig, is_deleting
 from tenantry.syncer.kinds.metrics import server_name
+from tests.support.objects import crd
 from tests.support.replicated_syncer import answers
 from tests.support.syncing import until
 from tests.support.workloads import claim, deployment, pod, service
@@ -59,9 +61,32 @@ async def assert_reaches_only_its_pods(replicated, address):
         assert (await get(session, address, as_a_replica))[0] == 401
 
 
-async def test_any_replica_answers_also_while_the_holder_is_paused_or_dead(replicated):
-    version = {"spec": {"workloads": {"quota": {"namespaces": 1}}}}
-    await replicated.change_version(version)
+async def assert_offered_kind_is_checked(replicated, kind):
+    async def refusal(size):
+        obj = kind.new(Key("", "second"), spec={"size": size})
+        return (await replicated.submit(kind, obj, dryRun="All")).refusal or ""
+
+    assert "spec.size can hold only" in await refusal("large")
+    assert "exceeded quota" in await refusal("small")
+
+
+@pytest.fixture
+async def offered(replicated):
+    definition = crd("Basket", f"{replicated.namespace}.example.com")
+    kind = Resource(f"{definition['spec']['group']}/v1", "Basket", "baskets")
+    await replicated.host.create(kinds.CRDS, definition)
+    yield kind
+    await replicated.stop()
+    await withdraw_syncer(replicated.tenant)
+    for client in (replicated.host, replicated.tenant):
+        if live := await client.get(kinds.CRDS, Key.of(definition)):
+            await client.delete_object(kinds.CRDS, live)
+
+
+async def test_any_replica_answers_also_while_the_holder_is_paused_or_dead(replicated, offered):
+    rules = {"name": offered.qualified_name, "limit": 1, "allowed": {"spec.size": ["small"]}}
+    workloads = {"quota": {"namespaces": 1}, "customResources": [rules]}
+    await replicated.change_version({"spec": {"workloads": workloads}})
     addresses = {await replicated.join(), await replicated.join()}
     holder = await replicated.holder(2)
     [other] = addresses - {holder}
@@ -71,9 +96,18 @@ async def test_any_replica_answers_also_while_the_holder_is_paused_or_dead(repli
     await replicated.run_pod("web")
     await replicated.host.create(kinds.PODS, pod("hosts", replicated.host_namespace))
 
+    async def is_ordered():
+        basket = offered.new(Key("", "first"), spec={"size": "small"})
+        return await replicated.copy(offered, "first") or not await replicated.submit(
+            offered, basket
+        )
+
+    await until(is_ordered)
+
     await until(lambda: not spare.metric("tenantry_syncer_guests"))
     before = answers(spare, "substitute")
     await assert_is_checked(replicated)
+    await assert_offered_kind_is_checked(replicated, offered)
     await assert_reaches_only_its_pods(replicated, other)
     made = await replicated.create(kinds.SERVICES, service("web"))
     copy = await replicated.copy(kinds.SERVICES, "web")
@@ -86,6 +120,7 @@ async def test_any_replica_answers_also_while_the_holder_is_paused_or_dead(repli
         before = answers(spare, "substitute")
         await until(replicated.is_asked)
         await assert_is_checked(replicated)
+        await assert_offered_kind_is_checked(replicated, offered)
         await assert_reaches_only_its_pods(replicated, other)
         assert answers(spare, "substitute") > before
         await replicated.create(kinds.SERVICES, service(fault.name.lower()))
