@@ -42,7 +42,7 @@ def is_same(limits: list[Object], wanted: Object) -> bool:
 
 def with_defaults(spec: Object, defaults: ContainerDefaults) -> Object:
     # Every pass of a pod comes here, and this copy is several times quicker than a deep one.
-    spec, of_pod = json.loads(json.dumps(spec)), spec.get("resources", {})
+    spec, of_pod = dict(json.loads(json.dumps(spec))), spec.get("resources", {})
     for container in containers_of(spec):
         resources = container.setdefault("resources", {})
         requests, limits = (resources.get(part, {}) for part in _PARTS)
