@@ -61,6 +61,14 @@ class FaultyProxy:
         self._to_hold.append(HeldRequest(is_chosen))
         return self._to_hold[-1]
 
+    async def cut_short(self, work, method, path):
+        """As when a share moves: `work` is cancelled with that request on its way."""
+        held, task = self.hold(method, path), asyncio.ensure_future(work)
+        await held.caught()
+        task.cancel()
+        await asyncio.wait([task])
+        return held
+
     def silence(self, is_chosen=lambda request: True):
         """Connections that are open now stay open, and pass on nothing more."""
         self._silenced |= {

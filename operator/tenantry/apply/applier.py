@@ -7,10 +7,12 @@ created, so any call can be killed, and the next one finishes the job.
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 from typing import Protocol
 
 from tenantry.apply.inventory import Choice, Entry, Inventory
+from tenantry.apply.late_creations import LateCreations
 from tenantry.apply.objects.changes import Action, ChangeSet, Ref
 from tenantry.apply.objects.health import Unhealthy
 from tenantry.apply.objects.ownership import Adoption, Owner, check_adoptable
@@ -42,6 +44,7 @@ class Applier:
     """Where inventories are kept, whichever cluster is the target."""
     namespace: str
     on_change: Callable[[Action], None] = lambda action: None
+    late: LateCreations | None = None
 
     async def open(
         self,
@@ -82,6 +85,8 @@ class OwnedObjects:
         self._guard = guard
         self._record = record
         self._entries = inventory.entries
+        self._applier = applier
+        self._listed_before = set(inventory.entries)
 
     @property
     def annotations(self) -> dict[str, str] | None:
@@ -203,6 +208,9 @@ class OwnedObjects:
             await self._check_watchable(entries.values())
         self.inventory.revisions.pop(part, None)
         self._entries.update(entries)
+        if late := self._applier.late:
+            for entry in entries.values():
+                late.want(self.target, entry)
         if is_growing:
             await self.save()
         return list(entries.values())
@@ -215,6 +223,8 @@ class OwnedObjects:
             self._entries[entry.ref], action = await self.target.put(
                 entry, wanted[entry.ref], self.owner, self.adoption, self._objection([entry])
             )
+            if action is Action.CREATED:
+                self._doubt(entry)
             return action
 
         for stage in in_stages(entries, _resource):
@@ -256,6 +266,7 @@ class OwnedObjects:
             action = await self.target.remove(entry, self.owner, spare=spare, objection=object_to)
             if action is Action.DELETED:
                 del self._entries[entry.ref]
+                await self._expect_late(entry)
             return action
 
         for _, level in groupby(sorted(doomed, key=_priority, reverse=True), _priority):
@@ -264,6 +275,28 @@ class OwnedObjects:
                 await self._leave({e: causes[e.ref] for e in stage if causes.get(e.ref)})
                 if changes.having(Action.DELETING):
                     return  # What is still ending may need the rest to finish.
+
+    def _doubt(self, entry: Entry) -> None:
+        if self._applier.late and entry.ref in self._listed_before:
+            self._applier.late.doubt(self.target, entry)
+
+    async def _expect_late(self, entry: Entry) -> None:
+        if not entry.uid:
+            self._doubt(entry)
+        if late := self._applier.late:
+            remove = partial(self._remove_late, self.target, entry)
+            await late.give_up(self.target, entry, self.owner, remove)
+
+    async def _remove_late(self, target: Target, entry: Entry, uid: str) -> None:
+        """Long after the pass. It must be that very object, and still be labelled as ours."""
+        if entry.ref in (await self._applier.open(self.owner)).inventory.entries:
+            raise NotYet("Deleting", "the inventory lists it")
+        objection = self._guard.objection(target, [entry]) if self._guard else if_marked
+
+        async def object_to(entry: Entry, live: Object) -> str:
+            return await objection(entry, live) if live["metadata"]["uid"] == uid else "a namesake"
+
+        await target.remove(replace(entry, uid=""), self.owner, spare=set(), objection=object_to)
 
     def _objection(self, doomed: Collection[Entry]) -> Objection:
         return self._guard.objection(self.target, doomed) if self._guard else if_marked

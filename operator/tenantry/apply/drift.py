@@ -25,7 +25,8 @@ class DriftWatch:
         self._followed: set[tuple[str, str]] = set()
         self._shared: dict[str, Callable[[Key], bool]] = {}
         self._held_back: dict[tuple[Resource, Key], list[_Change]] = {}
-        """For each object that we are creating, what the watch has shown of it meanwhile."""
+        """For each object that we are writing, what the watch has shown of it meanwhile."""
+        self._awaited: dict[tuple[Resource, Key], Callable[[Object], None]] = {}
 
     def subscribe(self, owner_kind: str, listener: Callable[[Key], None]) -> None:
         """`listener` gets the key of an owner of that kind whose object has changed or gone."""
@@ -81,22 +82,28 @@ class DriftWatch:
             for key in list(informer.objects):
                 informer.forget(key)
 
-    async def own_creation(
-        self, resource: Resource, key: Key, request: Awaitable[Object]
-    ) -> Object:
+    def on_creation(
+        self, resource: Resource, key: Key, listener: Callable[[Object], None]
+    ) -> Callable[[], object]:
+        """Of a kind that is watched. `listener` gets the summary. Returns what undoes this."""
+        self._awaited[resource, key] = listener
+        return partial(self._awaited.pop, (resource, key), None)
+
+    async def own_write(self, resource: Resource, key: Key, request: Awaitable[Object]) -> Object:
         """Its event is no news to its owner, whether that comes before the reply or after it."""
         if (resource, key) in self._held_back:  # Two owners want one name.
             return await request
         changes = self._held_back[resource, key] = []
-        created = None
+        written = None
         try:
-            created = summarize(live := await request)
+            written = summarize(live := await request)
         finally:
             for change in self._held_back.pop((resource, key)):
-                if change != (None, created):
+                if not (change[1] == written and written and _is_no_news(change[0], written)):
                     self._notify(*change)
-        if not changes and resource in self._informers:
-            self._informers[resource].objects.setdefault(key, created)
+        informer = None if changes else self._informers.get(resource)
+        if informer and _is_no_news(informer.objects.get(key), written):
+            informer.objects[key] = written
         return live
 
     def _is_held(self, obj: Object) -> bool:
@@ -114,6 +121,8 @@ class DriftWatch:
     def _changed(
         self, resource: Resource, key: Key, old: Object | None, new: Object | None
     ) -> None:
+        if new and not old and (listener := self._awaited.get((resource, key))):
+            listener(new)
         if (resource, key) in self._held_back:
             self._held_back[resource, key].append((old, new))
         else:
@@ -129,3 +138,8 @@ class DriftWatch:
             kind, *key = reference.split("/")
             if kind in self.listeners and len(key) == 2:
                 self.listeners[kind](Key(*key))
+
+
+def _is_no_news(old: Object | None, written: Object) -> bool:
+    """A creation, or an update that shows only in our own fields."""
+    return old is None or old | {"fields": written["fields"]} == written

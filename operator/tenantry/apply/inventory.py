@@ -25,7 +25,7 @@ class Entry:
     digest: str = ""
     """Of the manifest that was last applied."""
     fields: str = ""
-    """Of the fields that we owned after that."""
+    """Of the fields that we owned after that, with the server's time of our last change."""
     generation: int = 0
     """Its generation after that. A status about an earlier one tells nothing."""
     priority: int = 0

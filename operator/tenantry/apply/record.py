@@ -94,7 +94,7 @@ class Record:
 
     async def delete(self) -> None:
         if self._secret:
-            await self._client.delete(SECRETS, self.key, uid=self._secret["metadata"]["uid"])
+            await self._client.delete_unchanged(SECRETS, self._secret)
             self._secret, self._stored = None, b""
 
     def unusable(self, cause: str) -> NeedsChange:

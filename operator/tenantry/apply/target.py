@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from http import HTTPStatus
 
 from tenantry.apply import scaling
@@ -11,10 +12,17 @@ from tenantry.apply.objects import policy, refusals, repairs
 from tenantry.apply.objects.changes import Action
 from tenantry.apply.objects.equivalents import for_server_side_apply
 from tenantry.apply.objects.health import Unhealthy, waits_for_consumer
-from tenantry.apply.objects.ownership import Adoption, Owner, check_adoptable, hand_over, summarize
+from tenantry.apply.objects.ownership import (
+    Adoption,
+    Owner,
+    check_adoptable,
+    hand_over,
+    has_fields,
+    summarize,
+)
 from tenantry.apply.resolve import Wanted
-from tenantry.kube.objects import Key, Object, Resource, dig, digest, is_deleting
-from tenantry.kube.problems import ApiError, NotYet, Transient, ignoring
+from tenantry.kube.objects import Key, Object, Resource, dig, digest, is_deleting, only
+from tenantry.kube.problems import ApiError, NotYet, Transient, despite_conflicts, ignoring
 from tenantry.kube.rest.client import Client
 from tenantry.kube.rest.discovery import Discovery
 
@@ -158,8 +166,9 @@ class Target:
         if entry.outcome is not None and await self._make_way(entry, owner, objection):
             raise NotYet("Replacing", f"{entry.ref} is being replaced", retry_in=1)
         wanted = replace(wanted, manifest=policy.without(manifest, policy.TTL) if run else manifest)
+        write = partial(self._write, entry, wanted, owner, adoption, objection)
         try:
-            live, action, scaler = await self._write(entry, wanted, owner, adoption, objection)
+            live, action, scaler = await despite_conflicts(write)
         except ApiError as error:
             if run and entry.run and refusals.is_about_immutable_field(error):
                 message = f"{entry.ref} runs again once it has ended; delete it to start now"
@@ -174,6 +183,11 @@ class Target:
         self, entry: Entry, owner: Owner, *, spare: set[str], objection: Objection = if_marked
     ) -> Action:
         """DELETED and KEPT both mean that nothing of the owner's is left under that name."""
+        return await despite_conflicts(partial(self._remove, entry, owner, spare, objection))
+
+    async def _remove(
+        self, entry: Entry, owner: Owner, spare: set[str], objection: Objection
+    ) -> Action:
         resource = self._served(entry)
         live = await self.client.get(resource, entry.key, metadata_only=True)
         if not live or not owner.has(live, entry.uid) or live["metadata"]["uid"] in spare:
@@ -182,7 +196,7 @@ class Target:
             return Action.KEPT
         await self.drift.last_seen(resource, entry.key)
         if not is_deleting(live):
-            await self.client.delete(resource, entry.key, uid=live["metadata"]["uid"])
+            await self.client.delete_unchanged(resource, live)
         lingers = await self.client.get(resource, entry.key, metadata_only=True)
         return Action.DELETING if lingers else Action.DELETED
 
@@ -241,8 +255,7 @@ class Target:
         live = await self.client.get(entry.resource, entry.key) if entry.uid else None
         if live is None:
             try:
-                request = self._send(entry, wanted.manifest, ONLY_IF_ABSENT)
-                live = await self.drift.own_creation(entry.resource, entry.key, request)
+                live = await self._send(entry, wanted.manifest, ONLY_IF_ABSENT)
                 return live, Action.CREATED, None
             except ApiError as error:
                 # What is there may also make the server call our manifest invalid.
@@ -250,10 +263,10 @@ class Target:
                     raise error from None
         if is_deleting(live):
             raise NotYet("Terminating", f"{entry.ref} is being deleted", retry_in=5)
-        action, uid = Action.CONFIGURED, live["metadata"]["uid"]
+        action = Action.CONFIGURED
         if not owner.has(live, entry.uid) or entry.is_inherited:
             adoption = await check_adoptable(entry.ref, live, adoption)
-            await self.take_fields(entry, live, adoption.managers, adoption.leaving)
+            live = await self.take_fields(entry, live, adoption.managers, adoption.leaving)
             action = Action.ADOPTED
         manifest, scaler = wanted.manifest, await self._scaler(entry, wanted, live)
         if scaler in ("manifests", "cluster"):
@@ -272,11 +285,11 @@ class Target:
         if cause := await if_marked(entry, manifest) or await objection(entry, live):
             raise refusals.irreplaceable(entry.ref, cause)
         await self._check_successor(entry, manifest)
-        await self.client.delete(entry.resource, entry.key, uid=uid)
+        await self.client.delete_unchanged(entry.resource, live)
         raise NotYet("Replacing", f"{entry.ref} is being replaced", retry_in=1)
 
     async def _update(self, entry: Entry, manifest: Object, live: Object) -> Object:
-        same = {"uid": live["metadata"]["uid"]}
+        same = _as_read(live)
         try:
             return await self._send(entry, manifest, same)
         except ApiError as error:
@@ -290,13 +303,13 @@ class Target:
             if not now or now["metadata"]["uid"] != same["uid"]:
                 break
             with ignoring(HTTPStatus.CONFLICT):  # with its controller, which writes the status
-                await self.applying_client.request(
+                cleared = await self.applying_client.request(
                     "PATCH",
                     entry.resource.path(entry.key),
                     body=repairs.clearing_patch(now, repairs.obstacles(manifest, now, refusal)),
                     content_type="application/json-patch+json",
                 )
-                return await self._send(entry, manifest, same)
+                return await self._send(entry, manifest, _as_read(cleared))
         raise Transient("Conflict", f"{entry.ref} keeps changing while it is being updated")
 
     async def _check_successor(self, entry: Entry, manifest: Object) -> None:
@@ -309,16 +322,22 @@ class Target:
 
     async def take_fields(
         self, entry: Entry, live: Object, managers: Collection[str], leaving: Collection[str]
-    ) -> None:
+    ) -> Object:
         if fields := hand_over(live, managers, leaving):
             version = live["metadata"]["resourceVersion"]
             patch = {"metadata": {"managedFields": fields, "resourceVersion": version}}
-            await self.applying_client.patch(entry.resource, entry.key, patch)
+            return await self.applying_client.patch(entry.resource, entry.key, patch)
+        return live
 
     async def _send(self, entry: Entry, manifest: Object, precondition: Object) -> Object:
         guarded = {**manifest, "metadata": {**manifest["metadata"], **precondition}}
-        return await _apply(self.applying_client, entry.resource, guarded)
+        request = _apply(self.applying_client, entry.resource, guarded)
+        return await self.drift.own_write(entry.resource, entry.key, request)
+
+
+def _as_read(live: Object) -> Object:
+    return only(live["metadata"], "uid", "resourceVersion")
 
 
 def _is_as_applied(seen: Object, entry: Entry) -> bool:
-    return (seen["uid"], seen["fields"], seen["deleting"]) == (entry.uid, entry.fields, False)
+    return seen["uid"] == entry.uid and has_fields(seen, entry.fields) and not seen["deleting"]

@@ -1,9 +1,13 @@
 """The three ways in which work can stop short. Each reads well in a status or on a terminal."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from http import HTTPStatus
+from typing import TypeVar
+
+_T = TypeVar("_T")
+_CONFLICTS = 5
 
 
 class Problem(Exception):
@@ -65,3 +69,11 @@ def ignoring(*codes: HTTPStatus) -> Iterator[None]:
     except ApiError as error:
         if error.code not in codes:
             raise
+
+
+async def despite_conflicts(read_and_write: Callable[[], Awaitable[_T]]) -> _T:
+    """For a write that names the version that was read, which others may change meanwhile."""
+    for _ in range(_CONFLICTS):
+        with ignoring(HTTPStatus.CONFLICT):
+            return await read_and_write()
+    return await read_and_write()

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from tenantry.apply.applier import Applier
 from tenantry.apply.drift import DriftWatch
+from tenantry.apply.late_creations import LateCreations
 from tenantry.apply.target import Target
 from tenantry.controller.queue import K, WorkQueue
 from tenantry.controller.tasks import Tasks
@@ -69,6 +70,8 @@ class ControllerContext:
         self.drift = DriftWatch(self.informers)
         self.shares.caches.add(self.drift)
         self.available_resources.subscribe(lambda: self.drift.keep_to(self.available_resources))
+        late = LateCreations(tasks.spawn)
+        self.shares.on_loss(late.forget)
         self.applier = Applier(
             target=Target(
                 name="host", client=self.client, discovery=self.discovery, drift=self.drift
@@ -76,6 +79,7 @@ class ControllerContext:
             host=self.client,
             namespace=settings.namespace,
             on_change=lambda action: metrics.applied_objects.labels(action).inc(),
+            late=late,
         )
         self.queues: dict[str, WorkQueue[Any]] = {}
         self._controllers: dict[str, asyncio.Task[None]] = {}

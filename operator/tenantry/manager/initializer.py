@@ -3,15 +3,17 @@
 import asyncio
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
 from typing import Protocol
 
+from tenantry.apply.target import ONLY_IF_ABSENT
 from tenantry.kube.conditions import is_true
 from tenantry.kube.durations import format_duration
 from tenantry.kube.kinds import CRDS, POLICIES, POLICY_BINDINGS
-from tenantry.kube.objects import Key, Object, Resource, dig, digest, is_deleting
+from tenantry.kube.objects import Key, Object, Resource, dig, digest, is_deleting, only
 from tenantry.kube.packaged import packaged_file
-from tenantry.kube.problems import ApiError, NeedsChange, Transient, ignoring
+from tenantry.kube.problems import ApiError, NeedsChange, Transient, despite_conflicts, ignoring
 from tenantry.kube.rest.client import Client
 from tenantry.manager.settings import Settings
 
@@ -70,10 +72,14 @@ class Installer:
 
     async def run(self, client: Client) -> None:
         for manifest in self.manifests:
-            live = await client.get(self.resource, Key.of(manifest), metadata_only=True)
-            if dig(live, "metadata", "annotations", DIGEST) != digest(manifest):
-                metadata = {**manifest["metadata"], "annotations": {DIGEST: digest(manifest)}}
-                await client.apply(self.resource, {**manifest, "metadata": metadata})
+            await despite_conflicts(partial(self._install, client, manifest))
+
+    async def _install(self, client: Client, manifest: Object) -> None:
+        live = await client.get(self.resource, Key.of(manifest), metadata_only=True)
+        if dig(live, "metadata", "annotations", DIGEST) != digest(manifest):
+            read = only(live["metadata"], "resourceVersion") if live else ONLY_IF_ABSENT
+            metadata = {**manifest["metadata"], **read, "annotations": {DIGEST: digest(manifest)}}
+            await client.apply(self.resource, {**manifest, "metadata": metadata})
 
 
 def policy_steps(name: str, settings: Settings) -> list[Step]:

@@ -1,10 +1,12 @@
 import asyncio
 import uuid
+from contextlib import asynccontextmanager
 
 import pytest
 
 from tenantry.apply.applier import Applier
 from tenantry.apply.drift import DriftWatch
+from tenantry.apply.late_creations import LateCreations
 from tenantry.apply.objects.ownership import Owner
 from tenantry.apply.target import Target
 from tenantry.controller.tasks import Tasks
@@ -29,7 +31,8 @@ class Rig:
         drift = DriftWatch(informers)
         drift.subscribe("Test", self.drifted.append)
         target = Target(name="host", client=client, discovery=Discovery(client), drift=drift)
-        self.applier = Applier(target=target, host=client, namespace="kube-system")
+        late = LateCreations(tasks.spawn)
+        self.applier = Applier(target=target, host=client, namespace="kube-system", late=late)
 
     async def open(self, adoption=None):
         return await self.applier.open(self.owner, adoption=adoption)
@@ -48,9 +51,24 @@ class Rig:
         return [(method, url.path) for method, url in self.proxy.requests if method != "GET"]
 
 
-@pytest.fixture
-async def rig(client):
+@asynccontextmanager
+async def _rig(client):
     tasks = Tasks()
     async with FaultyProxy(client.connection) as proxy, Client(proxy.connection) as proxied:
         yield Rig(proxied, proxy, tasks)
         await tasks.cancel()
+    assert not tasks.deaths
+
+
+@pytest.fixture
+async def rig(client):
+    async with _rig(client) as rig:
+        yield rig
+
+
+@pytest.fixture
+async def earlier(client, rig):
+    """Another replica, which had the same owner before `rig`."""
+    async with _rig(client) as earlier:
+        earlier.owner = rig.owner
+        yield earlier

@@ -93,7 +93,7 @@ async def test_of_what_outruns_the_reply_to_a_creation_only_drift_is_news(client
 
     await drift.last_seen(CONFIG_MAPS, key)
     rig.drifted.clear()
-    await drift.own_creation(CONFIG_MAPS, key, slow_reply())
+    await drift.own_write(CONFIG_MAPS, key, slow_reply())
     assert rig.drifted == [rig.owner.key] * is_deleted
     assert (await drift.last_seen(CONFIG_MAPS, key) is None) == is_deleted
 

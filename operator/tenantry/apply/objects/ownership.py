@@ -2,6 +2,8 @@
 
 Whoever changes or removes a field takes it out of our entry in `managedFields`. So a hash of that
 entry shows drift from metadata alone, whatever the server has defaulted or others have added.
+
+A replica's late apply changes values under our own name. That shows in the entry's time.
 """
 
 from collections.abc import Awaitable, Callable, Collection
@@ -100,15 +102,20 @@ def summarize(obj: Object) -> Object:
     """All that the applier needs to remember of a live object."""
     metadata = obj["metadata"]
     found, owner = why_unhealthy(obj), dig(metadata, "annotations", OWNER_ANNOTATION)
+    ours = [entry for entry in _entries(obj) if _is_ours(entry)]
+    label = "fieldsV1", "f:metadata", "f:labels", f"f:{OWNER_LABEL}"
     rare = {
+        # Whoever creates it from a saved copy takes all our fields but the empty ones.
+        "copied": any(dig(entry, *label) is None for entry in ours),
         "scaled": was_scaled(obj),
         "class": class_awaited(obj),
         "dependent": bool(metadata.get("ownerReferences")) and is_applied(obj),
         "tied": is_kept(obj) and _is_tied_to_owner(obj),
     }
+    times = (entry["time"] for entry in ours if entry.get("time"))
     return {
         "uid": metadata["uid"],
-        "fields": digest([e.get("fieldsV1") for e in _entries(obj) if _is_ours(e)]),
+        "fields": "@".join([digest([entry.get("fieldsV1") for entry in ours]), *times]),
         "generation": int(metadata.get("generation", 0)),
         "deleting": is_deleting(obj),
         "unhealthy": found and (found[0][:_LONGEST_TEXT], *found[1:]),
@@ -116,6 +123,16 @@ def summarize(obj: Object) -> Object:
         # Few objects have these, and thousands of summaries are kept.
         **{name: value for name, value in rare.items() if value},
     }
+
+
+def is_applied_in(summary: Object) -> bool:
+    """Whether our own apply has labelled it."""
+    return "@" in summary["fields"] and "copied" not in summary
+
+
+def has_fields(summary: Object, recorded: str) -> bool:
+    """Earlier releases recorded no time."""
+    return recorded in (summary["fields"], summary["fields"].partition("@")[0])
 
 
 def _is_tied_to_owner(obj: Object) -> bool:

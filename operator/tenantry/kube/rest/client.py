@@ -248,11 +248,14 @@ class Client:
         return await self.request("PATCH", path, body=patch, content_type=content_type)
 
     async def delete(
-        self, resource: Resource, key: Key, *, uid: str, grace: int | None = None
+        self, resource: Resource, key: Key, *, uid: str, version: str = "", grace: int | None = None
     ) -> None:
-        """Delete that very object. It is no error if it has gone, or another has its name."""
+        """Delete that very object. It is no error if it has gone, or another has its name.
+
+        With the `version` that the decision rests on, any change since is a conflict.
+        """
         options = {
-            "preconditions": {"uid": uid},
+            "preconditions": {"uid": uid, "resourceVersion": version or None},
             "propagationPolicy": "Background",
             "gracePeriodSeconds": grace,
         }
@@ -270,6 +273,11 @@ class Client:
 
     async def delete_object(self, resource: Resource, live: Object) -> None:
         await self.delete(resource, Key.of(live), uid=live["metadata"]["uid"])
+
+    async def delete_unchanged(self, resource: Resource, live: Object) -> None:
+        """For what could be wanted again before the request arrives."""
+        uid, version = live["metadata"]["uid"], live["metadata"]["resourceVersion"]
+        await self.delete(resource, Key.of(live), uid=uid, version=version)
 
     async def check(self, path: str) -> None:
         """Ask a health endpoint once, and raise unless it says yes."""

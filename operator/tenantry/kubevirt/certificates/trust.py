@@ -96,7 +96,9 @@ class Trust:
         live = await client.get(kinds.DEPLOYMENTS, key)
         if live and dig(live, "spec", "template", "metadata", "annotations", RENEWED) != serial:
             template = {"metadata": {"annotations": {RENEWED: serial}}}
-            await client.patch(kinds.DEPLOYMENTS, key, {"spec": {"template": template}})
+            read = {"resourceVersion": live["metadata"]["resourceVersion"]}
+            patch = {"metadata": read, "spec": {"template": template}}
+            await client.patch(kinds.DEPLOYMENTS, key, patch)
 
     async def _empty(self, inbox: Object | None, plan: Certificates) -> None:
         install = self._install

@@ -120,7 +120,8 @@ class Slots:
             tenant = await self._clusters.look_up(key)
             if tenant and tenant.metadata.uid in own and tenant.status.is_sleeping:
                 asked = {WAKE: self._instance.obj["metadata"]["deletionTimestamp"]}
-                patch = {"metadata": {"annotations": asked}, "spec": {"sleep": None}}
+                metadata = {"uid": tenant.metadata.uid, "annotations": asked}
+                patch = {"metadata": metadata, "spec": {"sleep": None}}
                 await self._context.client.patch(VIRTUAL_CLUSTERS, key, patch)
 
     async def _open(self, name: str, *, is_new: bool = False) -> Slot:

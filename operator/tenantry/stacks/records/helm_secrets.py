@@ -10,7 +10,7 @@ import gzip
 import json
 import re
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tenantry.apply.objects.ownership import Owner
 from tenantry.kube.kinds import SECRETS
@@ -34,6 +34,7 @@ class Stored:
     owner: str
     """The instance that has written it. Empty for Helm."""
     uid: str
+    resource_version: str = field(compare=False)
 
     @property
     def is_pending(self) -> bool:
@@ -77,17 +78,16 @@ class HelmSecrets:
             "annotations": {RELEASE_OF: self.reference},
         }
         if version in known:
-            metadata["uid"] = known[version].uid
+            metadata["resourceVersion"] = known[version].resource_version
             if not known[version].owner:
                 del metadata["annotations"]
         data = encode_data({"release": await asyncio.to_thread(_pack, record)})
         secret = SECRETS.new(self._key(version), metadata=metadata, type=_TYPE, data=data)
         write = self._client.replace if version in known else self._client.create
-        uid, owner = (
-            (await write(SECRETS, secret))["metadata"]["uid"],
-            dig(metadata, "annotations", RELEASE_OF),
-        )
-        self._listed = known | {version: Stored(version, status, owner or "", uid)}
+        written = (await write(SECRETS, secret))["metadata"]
+        owner = dig(metadata, "annotations", RELEASE_OF, default="")
+        stored = Stored(version, status, owner, written["uid"], written["resourceVersion"])
+        self._listed = known | {version: stored}
 
     async def set_status(self, version: int, status: str, **info: str) -> bool:
         """False if there is no such record."""
@@ -96,7 +96,7 @@ class HelmSecrets:
         return bool(record)
 
     async def disown(self, stored: Stored) -> None:
-        patch = {"metadata": {"annotations": {RELEASE_OF: None}}}
+        patch = {"metadata": {"uid": stored.uid, "annotations": {RELEASE_OF: None}}}
         await self._client.patch(SECRETS, self._key(stored.version), patch)
 
     async def delete(self, stored: Stored) -> None:
@@ -112,7 +112,7 @@ class HelmSecrets:
             return None
         status = dig(metadata, "labels", "status", default="")
         owner = dig(metadata, "annotations", RELEASE_OF, default="")[:512]
-        return Stored(int(number[1]), status, owner, metadata["uid"])
+        return Stored(int(number[1]), status, owner, metadata["uid"], metadata["resourceVersion"])
 
 
 def _pack(record: Object) -> bytes:

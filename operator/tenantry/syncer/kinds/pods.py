@@ -204,19 +204,20 @@ class Pods(CopiedKind):
         patch = changes.plain_patch(pod, manifest, live, is_edited=copy.is_edited)
         more = {} if has_ended(live) else changes.subresource_patches(pod, manifest, live)
         done = {DIGEST: patch["metadata"]["annotations"].pop(DIGEST)} if more else {}
-        await _patch_copy(tenant, copy, patch)
+        live = await _patch_copy(tenant, live, patch)
         if more:
             with tenant.copies.reserving(self.as_copy(manifest), tenant.quota):
                 await self._bring_data(tenant, pod)
                 for subresource, change in more.items():
-                    await _patch_copy(tenant, copy, change, subresource)
+                    live = await _patch_copy(tenant, live, change, subresource)
                 await tenant.annotate(copy, done)
 
 
-async def _patch_copy(tenant: Tenant, copy: Copy, patch: Object, subresource: str = "") -> None:
-    async with tenant.writing(PODS, copy.key):
-        await tenant.host.client.patch(
-            PODS, copy.key, patch, subresource=subresource, strategic=True
+async def _patch_copy(tenant: Tenant, live: Object, patch: Object, subresource: str = "") -> Object:
+    patch = patch | {"metadata": patch["metadata"] | only(live["metadata"], "resourceVersion")}
+    async with tenant.writing(PODS, Key.of(live)):
+        return await tenant.host.client.patch(
+            PODS, Key.of(live), patch, subresource=subresource, strategic=True
         )
 
 
@@ -303,5 +304,5 @@ async def _finish(tenant: Tenant, pod: Object) -> None:
 async def _patch_status(
     tenant: Tenant, pod: Object, status: Object, strategic: bool = True
 ) -> None:
-    patch = {"metadata": {"uid": pod["metadata"]["uid"]}, "status": status}
+    patch = {"metadata": only(pod["metadata"], "uid", "resourceVersion"), "status": status}
     await tenant.client.patch(PODS, Key.of(pod), patch, subresource="status", strategic=strategic)

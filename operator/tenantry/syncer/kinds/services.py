@@ -146,8 +146,8 @@ class Services(CopiedKind):
         if not shares_range and address:
             metadata = {"annotations": {**shown["metadata"]["annotations"], _HOST_ADDRESS: address}}
             shown = {**shown, "metadata": shown["metadata"] | metadata}
+        service = await _pass_node_ports_up(tenant, service, copy)
         await tenant.pass_up(SERVICES, service, shown, self.status_up(service, shown))
-        await _pass_node_ports_up(tenant, service, copy)
         requeue_after(due)
 
 
@@ -281,7 +281,7 @@ async def _without_service(tenant: Tenant, key: Key, copy: Copy | None) -> float
     return None
 
 
-async def _pass_node_ports_up(tenant: Tenant, service: Object, copy: Copy) -> None:
+async def _pass_node_ports_up(tenant: Tenant, service: Object, copy: Copy) -> Object:
     given = {
         (p["port"], p["protocol"]): p.get("nodePort") for p in copy.obj["spec"].get("ports", [])
     }
@@ -289,9 +289,10 @@ async def _pass_node_ports_up(tenant: Tenant, service: Object, copy: Copy) -> No
     ports = [
         p | ({"nodePort": n} if (n := given.get((p["port"], p["protocol"]))) else {}) for p in own
     ]
-    if ports != own:
-        patch = {"metadata": {"uid": service["metadata"]["uid"]}, "spec": {"ports": ports}}
-        await tenant.client.patch(SERVICES, Key.of(service), patch)
+    if ports == own:
+        return service
+    patch = {"metadata": only(service["metadata"], "resourceVersion"), "spec": {"ports": ports}}
+    return await tenant.client.patch(SERVICES, Key.of(service), patch)
 
 
 def _ignored(spec: Object, config: SyncConfig) -> Iterator[str]:

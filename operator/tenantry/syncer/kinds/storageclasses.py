@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from tenantry.api.wellknown import SYNCED_LABEL
 from tenantry.apply.objects import refusals
+from tenantry.apply.target import ONLY_IF_ABSENT
 from tenantry.kube.kinds import STORAGE_CLASSES
 from tenantry.kube.objects import Key, Object, dig, only
 from tenantry.kube.problems import ApiError
@@ -37,6 +38,8 @@ class StorageClasses(SyncedKind):
             wanted = _tenant_class(hosts, tenant.config)
             if present and _tenant_class(present, tenant.config) == wanted:
                 return
+            read = only(present["metadata"], "resourceVersion") if present else ONLY_IF_ABSENT
+            wanted["metadata"] |= read
             try:
                 await tenant.client.apply(STORAGE_CLASSES, wanted)
                 return

@@ -65,7 +65,7 @@ class Volumes(SyncedKind):
                 if wish(stand_in) == RETAIN:
                     message = "the host has no volume of this tenant's behind it"
                     await tenant.warn(VOLUMES, stand_in, "VolumeGone", message)
-                await tenant.client.delete_object(VOLUMES, stand_in)
+                await tenant.client.delete_unchanged(VOLUMES, stand_in)
 
 
 def storage_lock(tenant: Tenant) -> asyncio.Lock:
@@ -137,7 +137,7 @@ async def _sync_claimed(tenant: Tenant, stand_in: Object | None, claim: Key) -> 
     wished = wish(stand_in, copy.source_uid)
     volume = await retention.settle(tenant.host.client, copy, wished)
     if not (volume and is_retained(volume)) and await _is_released(tenant, stand_in):
-        await tenant.client.delete_object(VOLUMES, stand_in)
+        await tenant.client.delete_unchanged(VOLUMES, stand_in)
     elif volume:
         await _show_policy(tenant, stand_in, volume)
 
@@ -152,7 +152,7 @@ async def _sync_retained(tenant: Tenant, stand_in: Object | None, volume: Retain
         and await _is_released(tenant, stand_in)
     ):
         await retention.let_go(tenant.host.client, volume)
-        await tenant.client.delete_object(VOLUMES, stand_in)
+        await tenant.client.delete_unchanged(VOLUMES, stand_in)
     else:
         await _show_policy(tenant, stand_in, volume.obj)
 

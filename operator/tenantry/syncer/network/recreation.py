@@ -28,7 +28,8 @@ async def begin(tenant: Tenant, service: Object, copy: Copy) -> None:
     await _check_can_return(tenant, successor)
     saved = json.dumps([successor, endpoints and _anew(endpoints)])
     await tenant.annotate(copy, {_RECREATING: saved})
-    options = {"preconditions": {"uid": service["metadata"]["uid"]}, "propagationPolicy": "Orphan"}
+    as_saved = only(service["metadata"], "uid", "resourceVersion")
+    options = {"preconditions": as_saved, "propagationPolicy": "Orphan"}
     await tenant.client.request("DELETE", SERVICES.path(Key.of(service)), body=options)
 
 

@@ -19,6 +19,7 @@ from tenantry.controller.queue import WorkQueue
 from tenantry.kube.cache.budget import Budget
 from tenantry.kube.cache.informer import Informer
 from tenantry.kube.cache.store import Trim, without_managed_fields
+from tenantry.kube.kinds import PODS
 from tenantry.kube.objects import Key, Object, Resource, dig, digest, only
 from tenantry.kube.problems import ApiError, NotYet, TooLarge, Transient
 from tenantry.kube.rest.client import FIELD_MANAGER, Selection
@@ -202,8 +203,11 @@ class Tenant:
             raise NotYet("Behind", f"{copy.resource.kind} {copy.key} has just gone", retry_in=1)
         return live
 
-    async def put(self, resource: Resource, manifest: Object) -> Copy:
-        """Create or update a copy, within the quota, and never touch anybody else's object."""
+    async def put(self, resource: Resource, manifest: Object, *, over: Copy | None = None) -> Copy:
+        """Create or update a copy, within the quota, and never touch anybody else's object.
+
+        With `over`, only that version of it is written to.
+        """
         self.check_is_held()
         key, mark, wanted = Key.of(manifest), digest(manifest), self.as_copy(resource, manifest)
         existing = self.copies.get(resource, key)
@@ -212,12 +216,15 @@ class Tenant:
         if existing and existing.is_deleting:
             raise NotYet("Terminating", f"{resource.kind} {key} is being deleted", retry_in=5)
         if existing and not self.copies.is_checked(existing):
-            if intact := await self._check(existing, manifest, mark):
-                return intact
+            existing, is_intact = await self._check(existing, manifest, mark, over)
+            if is_intact:
+                return existing
+            over = existing
         elif existing and existing.note(DIGEST) == mark:
             return await self.whole(existing)
         metadata = manifest["metadata"]
-        guard = {"uid": existing.uid} if existing else ONLY_IF_ABSENT
+        over = over or existing
+        guard = {"uid": over.uid, "resourceVersion": over.version} if over else ONLY_IF_ABSENT
         marked = {**metadata, **guard, "annotations": {**metadata["annotations"], DIGEST: mark}}
         with self.copies.reserving(wanted, self.quota):
             async with self.writing(resource, key):
@@ -226,20 +233,25 @@ class Tenant:
         self.copies.note_checked(copy)
         return copy
 
-    async def _check(self, known: Copy, manifest: Object, mark: str) -> Copy | None:
-        """For a version that is not of our writing. None if it has to be applied."""
+    async def _check(
+        self, known: Copy, manifest: Object, mark: str, over: Copy | None
+    ) -> tuple[Copy, bool]:
+        """For a version that is not of our writing: the latest, and whether it is as wanted."""
         live = await self.live(known)
         copy = self.as_copy(known.resource, live)
         managed = taken_back(live, self.host.copied[known.resource].exclusive)
         if copy.note(DIGEST) == mark:
             if not managed and covers(live, manifest):
                 self.copies.note_checked(copy)
-                return copy
+                return copy, True
             self.repairs.begin(copy.resource, copy.key)
+        if over and over.version != copy.version:
+            raise NotYet("Behind", f"{copy.resource.kind} {copy.key} has just changed", retry_in=1)
         if managed:
             patch = {"metadata": {"resourceVersion": copy.version, "managedFields": managed}}
-            await self.host.client.patch(copy.resource, copy.key, patch)
-        return None
+            live = await self.host.client.patch(copy.resource, copy.key, patch)
+            copy = self.as_copy(copy.resource, live)
+        return copy, False
 
     @asynccontextmanager
     async def writing(self, resource: Resource, key: Key) -> AsyncIterator[None]:
@@ -287,7 +299,11 @@ class Tenant:
     async def remove(self, copy: Copy | None, *, grace: int | None = None) -> None:
         if copy and copy.is_hastened_by(grace):
             self.check_is_held()
-            await self.host.client.delete(copy.resource, copy.key, uid=copy.uid, grace=grace)
+            # Any other copy can come to stand for a new original. A pod changes all the time.
+            version = "" if copy.resource == PODS else copy.version
+            await self.host.client.delete(
+                copy.resource, copy.key, uid=copy.uid, version=version, grace=grace
+            )
 
     async def discard(self, copy: Copy | None) -> None:
         """For kinds that go at once, so that the name is free without waiting for the watch."""
@@ -324,7 +340,9 @@ class Tenant:
         key, this_one = Key.of(obj), only(obj["metadata"], "uid")
         if status:
             # Conditions are replaced as a whole, and others in the tenant write some too.
-            version = only(obj["metadata"], "resourceVersion") if "conditions" in status else {}
+            # And a phase that goes back is acted on before it can be put right.
+            is_guarded = "conditions" in status or "phase" in status
+            version = only(obj["metadata"], "resourceVersion") if is_guarded else {}
             patch = {"metadata": this_one | version, "status": status}
             write = self.client.patch(resource, key, patch, subresource="status")
             await (self.echoes.own(resource, obj, write) if is_all and version else write)

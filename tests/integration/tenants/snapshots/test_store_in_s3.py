@@ -101,6 +101,27 @@ async def test_the_policy_allows_every_call_and_nothing_beside_the_prefix(store_
             await attempt
 
 
+async def test_a_write_that_arrives_late_undoes_nothing(store_at):
+    store, path = store_at("tenantry"), "late/file"
+
+    async def chunks():
+        yield b"late"
+
+    await store.replace(path, b"first", None)
+    seen = await store.head(path)
+    # With no second request to fall back on, it is the server's condition that lets this one by.
+    assert await store._put_if(path, b"second", {"e_tag": f'"{seen.version}"'})
+    for late in (store.replace(path, b"late", seen), store.upload(path, chunks())):
+        with pytest.raises(Transient, match="has changed"):
+            await late
+    assert (await store.get(path))[1] == b"second"
+    seen = await store.head(path)
+    await store.delete(path)
+    with pytest.raises(Transient, match="has changed"):
+        await store.replace(path, b"late", seen)
+    assert await store.head(path) is None
+
+
 async def test_a_store_that_hides_absence_and_has_no_bulk_delete(store_at, variables):
     async with stricter(variables["AWS_ENDPOINT_URL"], denied="closed") as endpoint:
         store = store_at("tenantry", AWS_ENDPOINT_URL=endpoint)

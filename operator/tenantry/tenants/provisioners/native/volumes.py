@@ -82,7 +82,10 @@ async def _request(client: Client, claim: Object, size: str, params: dict[str, s
         "PATCH",
         CLAIMS.path(Key.of(claim)),
         params=params,
-        body={"spec": {"resources": {"requests": {"storage": size}}}},
+        body={
+            "metadata": {"resourceVersion": claim["metadata"]["resourceVersion"]},
+            "spec": {"resources": {"requests": {"storage": size}}},
+        },
         content_type="application/merge-patch+json",
     )
 

@@ -144,7 +144,8 @@ class Schedules:
                 if len(good) == keep:
                     break
         for snapshot in surplus(snapshots, keep, good):
-            await self._client.delete(SNAPSHOTS, snapshot.key, uid=snapshot.metadata.uid)
+            uid, version = snapshot.metadata.uid, snapshot.metadata.resource_version
+            await self._client.delete(SNAPSHOTS, snapshot.key, uid=uid, version=version)
 
     def _notify(self, tenant: VirtualCluster, message: str | None) -> None:
         root = tenant.status.cluster_namespace

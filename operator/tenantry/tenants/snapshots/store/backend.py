@@ -7,13 +7,14 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from glob import escape
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
 from yarl import URL
 
 from tenantry.kube.durations import now
-from tenantry.kube.problems import NeedsChange, Transient
+from tenantry.kube.problems import ApiError, NeedsChange, Transient
 from tenantry.kube.rest import fence
 from tenantry.manager.context import ControllerContext
 from tenantry.manager.settings import Settings
@@ -96,23 +97,35 @@ class SnapshotStore:
 
     async def create(self, path: str, content: bytes) -> bool:
         """False if the path is taken, or if this store cannot promise that it is not."""
+        return await self._put_if(path, content, "create")
+
+    async def replace(self, path: str, content: bytes, seen: File | None) -> None:
+        """Over that version or that absence, so that it undoes nothing if it arrives late."""
+        if await self._put_if(path, content, {"e_tag": f'"{seen.version}"'} if seen else "create"):
+            return
+        # A folder has no such condition for a file that is there, and some buckets have none.
+        if await self.head(path) != seen:
+            raise ApiError(HTTPStatus.CONFLICT, "Conflict", f"{self.location(path)} has changed")
+        await self.put(path, content)
+
+    async def _put_if(self, path: str, content: bytes, mode: object) -> bool:
         from obstore.exceptions import BaseError
 
         # A store that is out of order fails the caller's next request.
         with self._writing(path) as store:
             try:
-                await store.put_async(path, content, mode="create")
+                await store.put_async(path, content, mode=mode)
             except (BaseError, NotImplementedError):
                 return False
         await self._flush(path)
         return True
 
     async def upload(self, path: str, chunks: AsyncIterable[bytes]) -> None:
-        """Whole or not at all."""
+        """Whole or not at all, to a path that has no file."""
         rest, start = aiter(chunks), bytearray()
         while len(start) < _ONE_REQUEST:
             if (chunk := await anext(rest, None)) is None:
-                return await self.put(path, bytes(start))
+                return await self.replace(path, bytes(start), None)
             start += chunk
 
         async def whole() -> AsyncIterator[bytes]:

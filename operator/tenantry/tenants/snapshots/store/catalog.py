@@ -84,7 +84,8 @@ class Catalog:
             if await self._load(record.path):
                 return False
             if not is_contested:
-                await self.store.put(record_path(record.path), _encoded(record))
+                name = record_path(record.path)
+                await self.store.replace(name, _encoded(record), await self.store.head(name))
             elif not await self.store.create(record_path(record.path), _encoded(record)):
                 return False
             await self._load(record.path)
@@ -94,7 +95,9 @@ class Catalog:
         """`change` gets the entry as it is now, and may decline."""
         async with self._lock(path):
             if (entry := await self._load(path)) and (record := change(entry)):
-                await self.store.put(record_path(path), _encoded(record))
+                # An unreadable record counts as none, but is a file.
+                seen = entry.record_file or await self.store.head(record_path(path))
+                await self.store.replace(record_path(path), _encoded(record), seen)
                 entry = await self._load(path)
         if entry is None:
             raise Unusable(NOT_FOUND, f"there is no {self.store.location(path)}")
