@@ -3,10 +3,8 @@
 One may stand for a database, so as with claims its copy goes only when its deletion was seen.
 """
 
-import asyncio
 import json
 from collections.abc import Iterable
-from contextlib import nullcontext
 from functools import partial
 
 from tenantry.clusters.copies.custom import FINALIZER, record_of
@@ -18,6 +16,7 @@ from tenantry.kube.problems import NotYet
 from tenantry.syncer.custom import exports, names, translate
 from tenantry.syncer.kinds import CopiedKind, merge_patch
 from tenantry.syncer.kinds.crds import Installed, is_installed
+from tenantry.syncer.network.host_claims import put_with_hosts
 from tenantry.syncer.network.hostnames import check_hosts, hosts_taken
 from tenantry.syncer.tenant.admission import SPEC_CHANGES, Hook, Review
 from tenantry.syncer.tenant.config import Refused, SyncConfig, data_name
@@ -41,8 +40,6 @@ class CustomResources(CopiedKind):
 
     def __init__(self, resource: Resource) -> None:
         self.resource = resource
-        self._hosts = asyncio.Lock()
-        """Held from looking at which are taken until one is."""
 
     def serves(self, config: SyncConfig) -> bool:
         return self.resource in config.offers
@@ -114,9 +111,9 @@ class CustomResources(CopiedKind):
             known = tenant.copy_of(self.resource, key)
             if not known or known.note(DIGEST) != digest(manifest):
                 names.check_all_are_held(tenant, key.namespace)
-            async with self._hosts if offer.rules.hostnames else nullcontext():
-                await self._check_names(tenant, obj)
-                copy = await tenant.put(self.resource, manifest)
+            await self._check_services(tenant, obj)
+            hosts_of = partial(translate.hostnames_of, rules=offer.rules)
+            copy = await put_with_hosts(tenant, self.resource, obj, manifest, hosts_of)
         live = await tenant.live(copy)
         status = translate.tenant_status(held.obj, live, tenant.config, is_dated=offer.has_status)
         if changes := merge_patch(dig(held.obj, "status", default={}), status):
@@ -139,6 +136,10 @@ class CustomResources(CopiedKind):
         copy = tenant.copy_of(self.resource, Key.of(obj))
         taken = await hosts_taken(tenant, self.resource, obj, copy, hosts_of)
         check_hosts(hosts_of(obj), tenant.config, taken)
+        await self._check_services(tenant, obj)
+
+    async def _check_services(self, tenant: Tenant, obj: Object) -> None:
+        rules = tenant.config.offers[self.resource].rules
         for resource, key in translate.named_by(obj, rules):
             if resource == SERVICES and not tenant.copy_of(SERVICES, key):
                 shown = await tenant.client.get(SERVICES, key)

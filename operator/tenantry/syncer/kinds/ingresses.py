@@ -1,12 +1,12 @@
 """A tenant's Ingresses."""
 
-import asyncio
 from collections.abc import Collection, Iterable
 
 from tenantry.kube.kinds import INGRESSES, SECRETS
 from tenantry.kube.objects import Key, Object, Resource, dig, only
 from tenantry.syncer.kinds import CopiedKind
 from tenantry.syncer.kinds.services import balancer_patch
+from tenantry.syncer.network.host_claims import put_with_hosts
 from tenantry.syncer.network.hostnames import check_hosts, hosts_taken
 from tenantry.syncer.tenant.admission import Review
 from tenantry.syncer.tenant.config import Refused, SyncConfig, data_name
@@ -17,10 +17,6 @@ from tenantry.syncer.tenant.tenant import Tenant
 class Ingresses(CopiedKind):
     resource = INGRESSES
     exclusive = ("spec.rules", "spec.tls", "spec.defaultBackend")
-
-    def __init__(self) -> None:
-        self._hosts = asyncio.Lock()
-        """Held from looking at which are taken until one is."""
 
     def to_host(self, obj: Object, config: SyncConfig) -> Object:
         return host_ingress(obj, config, ())
@@ -55,9 +51,7 @@ class Ingresses(CopiedKind):
             raise
 
     async def write(self, tenant: Tenant, obj: Object, manifest: Object, copy: Copy | None) -> Copy:
-        async with self._hosts:
-            taken = await hosts_taken(tenant, INGRESSES, obj, copy, hosts_of)
-            return await tenant.put(INGRESSES, host_ingress(obj, tenant.config, taken))
+        return await put_with_hosts(tenant, INGRESSES, obj, manifest, hosts_of)
 
 
 def host_ingress(ingress: Object, config: SyncConfig, others_hosts: Collection[str]) -> Object:
