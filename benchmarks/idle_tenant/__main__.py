@@ -3,17 +3,21 @@
 Both sides idle at the same time, and then take the same load. The tenants are synced and watched
 by the operator, and keep an audit log; the copies are left alone. Neither side counts a scheduler,
 a DNS server, or what probes cost the kubelet.
+
+The floor is a copy with the tenant's own flags, which nobody probes, watches or asks anything.
 """
 
 import asyncio
 import time
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import psutil
 
-from benchmarks.idle_tenant.kubeadm import as_kubeadm_would, static_pods
+from benchmarks.idle_tenant.kubeadm import PROBES, as_kubeadm_would, static_pods
 from benchmarks.measure import (
     SETTLING_SECONDS,
     USAGE_SECONDS,
@@ -59,13 +63,16 @@ class Plane:
     programs: dict[str, psutil.Process]
 
 
-async def start_plane(host: Client, name: str, stack: AsyncExitStack, *, is_copy: bool) -> Plane:
+async def start_plane(
+    host: Client, name: str, stack: AsyncExitStack, adapt: Callable[[Object], Object] | None = None
+) -> Plane:
+    """With `adapt`, the tenant makes way for a copy whose StatefulSets have been through that."""
     _, tenant = await time_tenant(host, name)
     root, kubeconfig = tenant["status"]["clusterNamespace"], await kubeconfig_of(host, tenant)
     api = await stack.enter_async_context(Client(from_inline(kubeconfig, source="kubeconfig")))
-    if is_copy:
-        objects, static = await export(host, root), await asyncio.to_thread(static_pods)
-        objects[STATEFUL_SETS] = [as_kubeadm_would(s, static) for s in objects[STATEFUL_SETS]]
+    if adapt:
+        objects = await export(host, root)
+        objects[STATEFUL_SETS] = [*map(adapt, objects[STATEFUL_SETS])]
         await delete_and_wait(host, VIRTUAL_CLUSTERS, tenant)
         namespace = await apply_all(host, root, objects)
         stack.push_async_callback(host.delete_object, NAMESPACES, namespace)
@@ -75,6 +82,12 @@ async def start_plane(host: Client, name: str, stack: AsyncExitStack, *, is_copy
         stack.push_async_callback(host.delete_object, VIRTUAL_CLUSTERS, tenant)
     running = await programs_in(host, root)
     return Plane(api, {program: running[program] for program in _PROGRAMS})
+
+
+def unprobed(stateful_set: Object) -> Object:
+    for probe in PROBES:
+        stateful_set["spec"]["template"]["spec"]["containers"][0].pop(probe, None)
+    return stateful_set
 
 
 async def load(api: Client, count: int) -> None:
@@ -116,9 +129,9 @@ def compare(title: str, ours: float, theirs: float, most: float) -> None:
     print(f"  {title:<24}{ours:8.2f}{theirs:8.2f}  ratio {beside_target(ours / theirs, most)}")
 
 
-async def measure_idle(ours: list[Plane], theirs: list[Plane]) -> None:
+async def measure_idle(ours: list[Plane], theirs: list[Plane], floor: Plane) -> None:
     await asyncio.sleep(SETTLING_SECONDS)
-    used = await usage_of(p for plane in (*ours, *theirs) for p in plane.programs.values())
+    used = await usage_of(p for plane in (*ours, *theirs, floor) for p in plane.programs.values())
 
     def mean(planes: list[Plane], *names: str) -> Usage:
         return Usage.total(used[p.programs[n]] for p in planes for n in names) / len(planes)
@@ -129,6 +142,9 @@ async def measure_idle(ours: list[Plane], theirs: list[Plane]) -> None:
     a, b = mean(ours, *_PROGRAMS), mean(theirs, *_PROGRAMS)
     compare("PSS in MiB", a.pss, b.pss, MEMORY_TARGET)
     compare("% of a core", a.percent_of_a_core, b.percent_of_a_core, CPU_TARGET)
+    least = mean([floor], *_PROGRAMS)
+    ratios = least.pss / b.pss, least.percent_of_a_core / b.percent_of_a_core
+    print(f"  {'the floor':<24}{least}; ratios {ratios[0]:.2f} and {ratios[1]:.2f}")
 
 
 async def measure_busy(ours: list[Plane], theirs: list[Plane], count: int) -> None:
@@ -145,10 +161,12 @@ async def measure_busy(ours: list[Plane], theirs: list[Plane], count: int) -> No
 async def measure(host: Client, tenants: int = TENANTS, objects: int = OBJECTS) -> None:
     async with AsyncExitStack() as stack:
         ours, theirs = [], []
+        kubeadm = partial(as_kubeadm_would, static=await asyncio.to_thread(static_pods))
+        floor = await start_plane(host, "idle-floor", stack, unprobed)
         for n in range(tenants):
-            theirs.append(await start_plane(host, f"idle-copy-{n}", stack, is_copy=True))
-            ours.append(await start_plane(host, f"idle-{n}", stack, is_copy=False))
-        await measure_idle(ours, theirs)
+            theirs.append(await start_plane(host, f"idle-copy-{n}", stack, kubeadm))
+            ours.append(await start_plane(host, f"idle-{n}", stack))
+        await measure_idle(ours, theirs, floor)
         await measure_busy(ours, theirs, objects)
 
 

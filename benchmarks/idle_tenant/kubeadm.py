@@ -10,7 +10,7 @@ from tenantry.kube.objects import Object
 from tenantry.programs import packages
 
 _ADDRESS, _NODE = "192.0.2.1", "placeholder"
-_PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
+PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
 # Its default is on the pod's read-only root.
 _NEEDED_IN_OUR_PODS = ("--flex-volume-plugin-dir",)
 
@@ -49,8 +49,8 @@ def as_kubeadm_would(stateful_set: Object, static: dict[str, Object]) -> Object:
     container["env"] = [v for v in container["env"] if not v["name"].startswith("GO")]
 
     target = container["readinessProbe"]["httpGet"]
-    probes = {name: theirs[name] for name in _PROBES if name in theirs}
-    for name in _PROBES:
+    probes = {name: theirs[name] for name in PROBES if name in theirs}
+    for name in PROBES:
         container.pop(name, None)
     for name, probe in probes.items():
         if program != "etcd":

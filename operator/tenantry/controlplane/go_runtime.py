@@ -16,7 +16,7 @@ def go_settings(program: str, version: ClusterVersionSpec) -> dict[str, str]:
         return {}
     # By default half of a heap is garbage, and the API server has the largest by far.
     if program == API_SERVER:
-        return {"GOGC": "33"}
+        return {"GOGC": "25"}
     # With one thread, a read from a slow disk would hold up the heartbeats to its peers.
     if program == ETCD and version.replicas > 1:
         return {"GOGC": "50"}

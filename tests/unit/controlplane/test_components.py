@@ -74,7 +74,7 @@ def container_of(specs, name):
     return specs["StatefulSet", name]["template"]["spec"]["containers"][0]
 
 
-THRIFTY, ONE_THREAD = {"GOGC": "33"}, {"GOGC": "50", "GOMAXPROCS": "1"}
+THRIFTY, ONE_THREAD = {"GOGC": "25"}, {"GOGC": "50", "GOMAXPROCS": "1"}
 
 
 @pytest.mark.parametrize(
