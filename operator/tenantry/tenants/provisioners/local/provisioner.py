@@ -30,7 +30,7 @@ from tenantry.tenants.provisioners.protocol import ControlPlane, Layout
 _FETCH_POLL = 0.5
 _REFETCH_SECONDS = 30
 # One more than cores, since a start also waits.
-_STARTS_AT_ONCE = (os.cpu_count() or 1) + 1
+STARTS_AT_ONCE = (os.cpu_count() or 1) + 1
 
 
 async def cluster_identity(client: Client) -> str:
@@ -48,7 +48,7 @@ class LocalProvisioner:
         self._planes: dict[str, tuple[LoopbackPlane, asyncio.Task[None]]] = {}
         self._fetching: set[Package] = set()
         self._fetch_failures: dict[Package, Transient | NeedsChange] = {}
-        self._turns = StartLimiter(_STARTS_AT_ONCE, wake=changed, clock=time.monotonic)
+        self._turns = StartLimiter(STARTS_AT_ONCE, wake=changed, clock=time.monotonic)
         self.operations = LocalOperations(self._plane)
         context.cleanup.callback(_sole_operator_lock(context).release)
 
