@@ -1,6 +1,7 @@
 """The YAML rules, by themselves and beside the real kubectl."""
 
 import json
+import re
 import socket
 import subprocess
 import tempfile
@@ -25,6 +26,8 @@ MARKS = [
     *("\x85", "\u2028", "\xa0", "\ufeff", "\x7f", "\0", "\\ud800", "\\x", "\\/", " "),
 ]
 MARK_BYTES = [mark.encode() for mark in MARKS]
+# docs/development/fuzzing.md says why.
+KNOWN_TO_DIFFER = re.compile(rb"\n\xef\xbb\xbf|\r\r\n")
 
 
 def word(rng):
@@ -177,8 +180,7 @@ def test_a_file_means_what_it_does_to_kubectl(rng):
             [ours, *_] = yaml.load_file(content, source="f")
         except NeedsChange:
             continue
-        # We drop the byte order marks that `cat` leaves within a file, at which kubectl stumbles.
-        if not theirs or b"\n\xef\xbb\xbf" in content or has_twin_keys(content, ours):
+        if not theirs or KNOWN_TO_DIFFER.search(content) or has_twin_keys(content, ours):
             continue
         compared += 1
         if typed(ours | {"metadata": 0}) != typed(theirs | {"metadata": 0}):

@@ -108,9 +108,11 @@ def scalar(event: yaml.ScalarEvent) -> Any:
         return text
     if kind == "binary":
         try:
-            return base64.b64decode("".join(text.split()), validate=True).decode(errors="replace")
+            data = base64.b64decode("".join(text.split()), validate=True)
         except ValueError:
             raise _Refused("a !!binary value is not base64") from None
+        # Go replaces each byte that is not UTF-8, where Python would replace some in one.
+        return re.sub("[\udc80-\udcff]", "\ufffd", data.decode(errors="surrogateescape"))
     value = _plain(text)
     if (kind, type(value)) in (("int", int), ("bool", bool), ("null", type(None))):
         return value

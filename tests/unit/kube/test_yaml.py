@@ -93,6 +93,7 @@ def test_an_error_names_the_line_and_does_not_quote_it():
     ("text", "value"),
     [
         ("!!binary aMOp", "hé"),
+        ("!!binary 8+O1", "\ufffd" * 3),
         ("!!timestamp 2001-01-01", "2001-01-01"),
         ("!!set {a, b}", {"a": None, "b": None}),
         ("!!omap [a: 1]", [{"a": 1}]),
