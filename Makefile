@@ -7,7 +7,7 @@ IN_PARALLEL := $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reo
 # Or every Python program that the tests start would compile its modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo down test smoke smoke-node smoke-host e2e long node faults fuzz lint format bench generate chart-files docs clusterctl
+.PHONY: install demo down test smoke smoke-node smoke-host e2e long node faults faults-node fuzz lint format bench generate chart-files docs clusterctl
 
 # A virtual environment works only where it was made, so a checkout that moved gets a new one.
 INSTALLED := .venv/.installed-$(firstword $(shell pwd | cksum))
@@ -61,11 +61,15 @@ long: install
 node: install
 	$(BIN)/pytest tests/e2e tests/parity
 
-FAULTS ?= 10
 SEED ?= 1
 
+# The seeded tests read FAULTS, SEED, ONLY, BREAK and USERS: docs/development/reliability.md.
+# With FAULTS, the seeded test has the machine to itself.
 faults: install
-	FAULTS=$(FAULTS) SEED=$(SEED) BREAK=$(BREAK) $(IN_PARALLEL) -raP tests/faults
+	$(if $(FAULTS),$(BIN)/pytest -s -m smoke,$(IN_PARALLEL) -raP) tests/faults
+
+faults-node: install
+	$(BIN)/pytest -s tests/e2e/test_faults_on_the_node.py -m 'not smoke'
 
 # CPU-seconds for each test.
 BUDGET ?= 10

@@ -2,20 +2,31 @@
 
 import os
 
+import pytest
+
+from tests.faults.manifests import KEEPER
 from tests.faults.node.run import USERS, running
 
 FAULTS = int(os.environ.get("FAULTS") or 0)
-SEED = int(os.environ.get("SEED", 1))
+SEED = int(os.environ.get("SEED") or 1)
 
 
 def test_the_operator_outlasts_every_kind_of_fault(node, tmp_path):
-    users = os.environ.get("USERS", "").split() or USERS
-    with running(node, tmp_path, seed=SEED, users=users) as run:
+    users = {KEEPER, *(os.environ.get("USERS", "").split() or USERS)}
+    with running(node, tmp_path, seed=SEED, users=sorted(users)) as run:
         run.begin()
-        run.suffer(count := FAULTS or len(run.faults.kinds))
-        if not FAULTS:
-            run.finish_decks()
+        run.suffer(FAULTS, os.environ.get("ONLY", ""))
+        run.finish_decks()
         run.end()
 
     run.report()
-    assert len(run.hits) == min(count, len(run.faults.kinds))
+
+
+@pytest.mark.smoke
+def test_a_tenant_keeps_its_files_and_its_execs_through_a_few_faults(node, tmp_path):
+    with running(node, tmp_path, seed=1, users=[KEEPER]) as run:
+        run.begin()
+        run.suffer(only="^(lost reply|500) from|killed$|upgraded")
+
+    run.report()
+    assert run.checked["files read in pods"] and run.checked["shares that moved"]

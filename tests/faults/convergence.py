@@ -39,11 +39,12 @@ def assert_all_exist(run):
 
 def assert_ready(obj):
     condition = ready(obj)
-    assert condition.get("observedGeneration") == obj["metadata"]["generation"], name_of(obj)
+    is_current = condition.get("observedGeneration") == obj["metadata"]["generation"]
+    assert is_current, f"{obj['kind']} {Key.of(obj)} has not been looked at"
     if Key.of(obj).name == SQUATTED:
         assert condition["reason"] == "NameTaken", condition
     else:
-        assert condition["status"] == "True", (name_of(obj), condition)
+        assert condition["status"] == "True", f"{obj['kind']} {Key.of(obj)}: {condition['message']}"
 
 
 def assert_children(run, config_maps_in_keeper, tenant_names):

@@ -1,5 +1,6 @@
 """The order of the faults, and those that strike a request. Each counts once it has really hit."""
 
+import re
 import threading
 import time
 from collections import Counter
@@ -38,6 +39,8 @@ class Faults:
     aims: dict[str, tuple[int, int]]
     """For each part of the workload: its odds, and the latest of its requests that is hit."""
     aiming_seconds = 3
+    only = ""
+    """A pattern that the names of the faults must match."""
 
     def __init__(self, run, random):
         self.landed = Counter()
@@ -49,7 +52,8 @@ class Faults:
 
     @property
     def kinds(self):
-        return self.ordered | self.harsh | self.mild | self.quick
+        kinds = self.ordered | self.harsh | self.mild | self.quick
+        return {name: kind for name, kind in kinds.items() if re.search(self.only, name)}
 
     def part_of(self, proxy, request):
         raise NotImplementedError

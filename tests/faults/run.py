@@ -13,6 +13,11 @@ _PATIENCE = 300
 _QUIET_SECONDS = 15
 
 
+def _in_short(error):
+    """Without pytest's account of the assertion, if it has a message."""
+    return textwrap.shorten(str(error).partition("\nassert ")[0], 300)
+
+
 class Run:
     """A subclass adds `workload`, `faults` and `replicas`."""
 
@@ -58,17 +63,21 @@ class Run:
             except (AssertionError, Transient, OSError) as error:
                 if time.monotonic() > next_word:
                     next_word = time.monotonic() + _QUIET_SECONDS
-                    self.say(f"{who} waits: {textwrap.shorten(str(error), 300)}")
+                    self.say(f"{who} waits: {_in_short(error)}")
                 raise AssertionError(error) from error
 
         return eventually(tended, _PATIENCE)
 
-    def suffer(self, count):
+    def suffer(self, count=0, only=""):
+        """By default one of each kind."""
+        self.faults.only = only
+        count = count or len(self.faults.kinds)
         while (left := count - self.hits.total()) > 0:
             for strike in self.faults.round(min(left, self.faults_in_a_round)):
                 self.workload.step()
                 strike()
             self.settle()
+        assert len(self.hits) == min(count, len(self.faults.kinds))
 
     def count(self, fault):
         self.hits[fault] += 1

@@ -1,4 +1,4 @@
-"""docs/development/reliability.md describes this. `make faults` sets FAULTS, SEED and BREAK."""
+"""docs/development/reliability.md describes this. `make faults` sets its variables."""
 
 import os
 
@@ -11,7 +11,7 @@ from tests.support.kubevirt.data import Data
 from tests.support.kubevirt.host import virt_host
 
 FAULTS = int(os.environ.get("FAULTS") or 0)
-SEED = int(os.environ.get("SEED", 1))
+SEED = int(os.environ.get("SEED") or 1)
 
 
 @pytest.fixture(scope="module")
@@ -28,12 +28,11 @@ def host(tmp_path_factory, upstream_data):
 def test_the_operator_outlasts_every_kind_of_fault(host):
     with running(host, seed=SEED, broken=os.environ.get("BREAK", "")) as run:
         run.workload.begin()
-        run.suffer(count := FAULTS or len(run.faults.kinds))
+        run.suffer(FAULTS, os.environ.get("ONLY", ""))
         run.workload.end()
         run.settle()
 
     run.report(exits=run.replicas.exits)
-    assert len(run.hits) == min(count, len(run.faults.kinds))
     assert all(run.checked.values())
 
 

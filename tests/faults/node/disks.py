@@ -14,7 +14,7 @@ class Disks:
     def __init__(self, host):
         self.names = []
         self._host = host
-        self._inside = namespaces.launcher(host.folder, mounts=True)
+        self._inside = namespaces.entrance(host.folder)
         self._numbers = itertools.count()
 
     def __enter__(self):

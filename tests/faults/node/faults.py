@@ -124,12 +124,17 @@ class NodeFaults(Faults):
     def _until_replaced(self, entry):
         self._until_busily(lambda: entry.identity not in self._run.replicas.table().entries)
         self._run.say(f"{pod_name(entry.identity)} has left the Lease")
-        self._run.until(lambda: not Execs.failure_in(self._keeper, PROBE))
+        self._run.until(self._exec_works)
+
+    def _exec_works(self):
+        failure = Execs.failure_in(self._keeper, PROBE)
+        assert not failure, failure
+        return True
 
     def _gently(self, *changes):
         """No exec may fail."""
         with self._run.replicas.turn(self._run.until):
-            self._run.until(lambda: not Execs.failure_in(self._keeper, PROBE))
+            self._run.until(self._exec_works)
             with self._execs("stopped, added or upgraded") as execs:
                 for change in changes:
                     change()

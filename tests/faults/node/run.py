@@ -14,19 +14,19 @@ from random import Random
 from tenantry.api.snapshots import SNAPSHOTS
 from tenantry.api.virtualcluster import VIRTUAL_CLUSTERS
 from tenantry.kube import kinds
+from tenantry.kube.objects import Key, dig
 from tenantry.programs import packages
 from tests.faults import convergence, manifests
 from tests.faults.manifests import HOME, SHOP, STACKS
-from tests.faults.node import store
+from tests.faults.node import disks, store
 from tests.faults.node.blogs import BLOGS, Blogger
 from tests.faults.node.convergence import assert_converged
-from tests.faults.node.disks import Disks
 from tests.faults.node.diversion import Diversion
 from tests.faults.node.faults import REPLICAS, NodeFaults
 from tests.faults.node.files import Files
 from tests.faults.node.phoenix import Phoenix
 from tests.faults.node.replicas import NodeReplicas
-from tests.faults.node.tenants import Edge, Keeper, TenantUser, Visitor
+from tests.faults.node.tenants import Edge, Keeper, TenantUser, Visitor, names
 from tests.faults.node.users import Crowd
 from tests.faults.run import Run
 from tests.faults.workload import configuration_of
@@ -37,6 +37,7 @@ from tests.support.objects import namespace_named
 
 USERS = {user.name: user for user in (Keeper, Phoenix, Visitor, Edge, Blogger)}
 _TENDING_SECONDS = 1
+_EVIDENCE = "pods,services,pvc,pv,jobs,events"
 
 
 class InsideHost(Background, NodeHost):
@@ -76,7 +77,7 @@ def running(node, folder, *, seed, users=USERS):
         run.outside = lambda *call: outside.submit(*call).result()
         run.diversion = stack.enter_context(Diversion(host, run.faults.attach))
         run.store = stack.enter_context(store.serving(folder / "s3", run.diversion))
-        run.disks = stack.enter_context(Disks(host))
+        run.disks = stack.enter_context(disks.Disks(host))
         stack.callback(run.clear_up)
         flags = (f"--set=replicas={REPLICAS}", "--set=logLevel=debug", *run.store.chart_flags)
         node.install_chart(*flags)
@@ -85,7 +86,11 @@ def running(node, folder, *, seed, users=USERS):
         watched = (kinds.SECRETS, kinds.EVENTS, VIRTUAL_CLUSTERS, SNAPSHOTS, *Crowd.resources)
         run.history = stack.enter_context(host.recording(*watched, may_be_absent=True))
         run.leases = stack.enter_context(host.recording(kinds.LEASES, namespace=HOME))
-        yield run
+        try:
+            yield run
+        except BaseException:
+            run.keep_evidence(folder)
+            raise
 
 
 class NodeRun(Run):
@@ -161,6 +166,16 @@ class NodeRun(Run):
             execs[f"failed, replica {title}"] = sum(len(run.failures) for run in runs)
         super().report(execs=execs)
 
+    def keep_evidence(self, folder):
+        """Beside the replicas' logs."""
+        found = {name: getattr(user, "tenant", None) for name, user in self.workload.users.items()}
+        for name, cluster in {"host": self.host, **found}.items():
+            if cluster:
+                asked = _EVIDENCE + ",vc,clustersnapshots" * (cluster is self.host)
+                result = cluster.attempt("get", asked, "-A", "-o", "json", "--request-timeout=10s")
+                (folder / f"{name}.json").write_text(result.stdout or result.stderr)
+        self.say(f"the logs and the clusters' objects are in {folder}")
+
     def clear_up(self):
         """What a run that has failed leaves."""
         self.workload.dismiss()
@@ -170,9 +185,17 @@ class NodeRun(Run):
         configurations = [configuration_of(kind)[1].name for kind in (*STACKS, "Blog")]
         quietly = ("delete", "--ignore-not-found", "--timeout=4m")
         self.host(*quietly, "--wait=false", "clusterversion", *(f"{SHOP}-{n}" for n in USERS))
-        self.host(*quietly, "--wait=false", "clustersnapshots", "--all", "-n", SHOP)
+        # The store may have gone already, as it does on Ctrl-C.
+        for name in names(self.host.api.list("clustersnapshots", SHOP)):
+            self.host.api.delete("clustersnapshot", name, SHOP)
+            self.host.api.patch("clustersnapshot", name, {"metadata": {"finalizers": None}}, SHOP)
         self.host(*quietly, "namespace", SHOP, BLOGS)
         self.host(*quietly, "-n", HOME, "stackconfiguration", *configurations)
+        for volume in self.host.api.list("pv"):
+            is_ours = dig(volume, "spec", "claimRef", "namespace", default="").startswith(SHOP)
+            if is_ours and volume["spec"]["storageClassName"] != disks.CLASS:
+                policy = {"spec": {"persistentVolumeReclaimPolicy": "Delete"}}
+                self.host.api.patch("pv", Key.of(volume).name, policy)
         for stranger in self.strangers:
             self.host.call(self.host.client.delete_object(kinds.CONFIG_MAPS, stranger))
 
