@@ -69,7 +69,7 @@ faults: install
 	$(if $(FAULTS),$(BIN)/pytest -s -m smoke,$(IN_PARALLEL) -raP) tests/faults
 
 faults-node: install
-	$(BIN)/pytest -s tests/e2e/test_faults_on_the_node.py -m 'not smoke'
+	$(BIN)/pytest -s tests/e2e/test_faults_on_the_node.py -k every_kind
 
 # CPU-seconds for each test.
 BUDGET ?= 10

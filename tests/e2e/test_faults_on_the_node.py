@@ -2,8 +2,6 @@
 
 import os
 
-import pytest
-
 from tests.faults.manifests import KEEPER
 from tests.faults.node.run import USERS, running
 
@@ -22,7 +20,6 @@ def test_the_operator_outlasts_every_kind_of_fault(node, tmp_path):
     run.report()
 
 
-@pytest.mark.smoke
 def test_a_tenant_keeps_its_files_and_its_execs_through_a_few_faults(node, tmp_path):
     with running(node, tmp_path, seed=1, users=[KEEPER]) as run:
         run.begin()

@@ -111,7 +111,7 @@ def host(node):
 
 
 def test_nothing_is_duplicated_orphaned_or_lost_and_execs_keep_working(host):
-    host.up(operator=True).install_chart("--set=replicas=3")
+    host.install_chart("--set=replicas=3", "--force-conflicts")
     replicas = ChartReplicas(host)
     table = eventually(replicas.assert_steady)
     instances = [name for stem in "abc" for name in one_for_each_replica(table, stem)]

@@ -9,8 +9,10 @@ from pathlib import Path
 import psutil
 
 from tenantry.apply.objects.pods import is_ready
+from tenantry.kube import yaml
 from tenantry.kube.objects import Key, dig, is_deleting
 from tenantry.manager.replicas.table import SHARES, Table
+from tests.support.host import CHECKOUT
 
 HOME = "tenantry-system"
 _EXEC_TIMEOUT = "--request-timeout=20s"
@@ -64,6 +66,11 @@ class ChartReplicas:
 
     def resize(self, replicas):
         self._host.api.patch("deployment", "tenantry", {"spec": {"replicas": replicas}}, HOME)
+
+    def resize_as_charted(self):
+        """After `resize`, Helm refuses to set any other number."""
+        values = (CHECKOUT / "charts/tenantry/values.yaml").read_bytes()
+        self.resize(yaml.load(values, source="values.yaml")["replicas"])
 
     def restart(self):
         """As `kubectl rollout restart` does."""

@@ -80,7 +80,8 @@ def running(node, folder, *, seed, users=USERS):
         run.disks = stack.enter_context(disks.Disks(host))
         stack.callback(run.clear_up)
         flags = (f"--set=replicas={REPLICAS}", "--set=logLevel=debug", *run.store.chart_flags)
-        node.install_chart(*flags)
+        node.install_chart(*flags, "--force-conflicts")
+        stack.callback(run.replicas.resize_as_charted)
         run.earlier = convergence.everything(run).keys()
         run.not_the_workloads = {*run.earlier, configuration_of("Blog")}
         watched = (kinds.SECRETS, kinds.EVENTS, VIRTUAL_CLUSTERS, SNAPSHOTS, *Crowd.resources)
