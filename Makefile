@@ -117,6 +117,7 @@ bench: install
 	$(BIN)/python -m benchmarks.large_tenants
 	$(BIN)/python -m benchmarks.tunnel
 	$(BIN)/python -m benchmarks.stacks
+	$(BIN)/python -m benchmarks.replicas
 	$(BIN)/python -m benchmarks.handover
 	$(BIN)/python -m benchmarks.kubevirt
 	$(BIN)/python -m benchmarks.idle

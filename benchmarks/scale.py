@@ -17,6 +17,7 @@ from benchmarks.measure import (
     resident_mib,
     time_until,
 )
+from benchmarks.stack_floor import time_floor
 from benchmarks.stack_load import jinja_files, time_stack
 from tenantry.api.virtualcluster import VIRTUAL_CLUSTERS
 from tenantry.kube.conditions import READY, find_condition
@@ -33,10 +34,16 @@ class Load:
     usual: int
     run: Callable[[Client, int], Awaitable[float]]
     provisioner: str = "local"
+    floor: Callable[[Client, int], Awaitable[float]] | None = None
+    """The same requests with no operator, to show how much of the growth is the cluster's own."""
 
 
 async def instances(host: Client, count: int) -> float:
     return await time_stack(host, "Many", count, "jinja2", jinja_files())
+
+
+async def bare_instances(host: Client, count: int) -> float:
+    return await time_floor(host, "Many", count)
 
 
 async def children(host: Client, count: int) -> float:
@@ -63,7 +70,7 @@ async def pending_tenants(host: Client, count: int) -> float:
 
 
 LOADS = {
-    "instances": Load("stack instances", 1000, instances),
+    "instances": Load("stack instances", 1000, instances, floor=bare_instances),
     "children": Load("children of one instance", 200, children),
     "local": Load("local tenants", 2, running_tenants),
     "native": Load("native tenants whose pods stay Pending", 50, pending_tenants, "native"),
@@ -81,6 +88,11 @@ async def costs(load: Load, count: int) -> dict[str, float]:
         }
 
 
+async def without_operator(run: Callable[[Client, int], Awaitable[float]], count: int) -> float:
+    async with dev_cluster(operator=False) as (_, host):
+        return await run(host, count)
+
+
 async def main() -> None:
     for load in map(LOADS.__getitem__, sys.argv[1:] or LOADS):
         usual, large = await costs(load, load.usual), await costs(load, load.usual * FACTOR)
@@ -88,6 +100,10 @@ async def main() -> None:
         for name in usual:
             growth = beside_target(large[name] / usual[name], FACTOR)
             print(f"  {name:<24}{usual[name]:8.1f}{large[name]:8.1f}  growth {growth}", flush=True)
+        if load.floor:
+            few, many = [await without_operator(load.floor, load.usual * n) for n in (1, FACTOR)]
+            name = "the floor's seconds"
+            print(f"  {name:<24}{few:8.1f}{many:8.1f}  growth {many / few:.3g}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Stacks beside a bare client and beside `helm install`, with memory, drift and idle writes."""
 
 import asyncio
+import statistics
 import time
 
 from benchmarks.measure import (
@@ -12,6 +13,7 @@ from benchmarks.measure import (
     resident_mib,
     time_until,
 )
+from benchmarks.stack_floor import time_floor
 from benchmarks.stack_load import CHART, CHILDREN, create_instances, jinja_files, time_stack
 from tenantry.dev.embedded.folder import DevFolder
 from tenantry.kube.conditions import READY
@@ -95,10 +97,11 @@ def report_restart(dev: Host, kind: str, instances: int) -> None:
     print(f"  writes and programs after a restart: {beside_target(work, 0)}")
 
 
-async def one_round(*, is_last: bool) -> tuple[float, float, float, float]:
+async def one_round(*, is_last: bool) -> tuple[float, ...]:
     async with dev_cluster(operator=False) as (dev, host):
         operator = dev.start_operator()
         bare = await time_bare_client(host, "Bare")
+        floor = await time_floor(host, "Floor", JINJA_INSTANCES)
         jinja = await time_stack(host, "Ours", JINJA_INSTANCES, "jinja2", jinja_files())
         if is_last:
             await report_quiet(dev, host, operator)
@@ -107,13 +110,16 @@ async def one_round(*, is_last: bool) -> tuple[float, float, float, float]:
         if is_last:
             print(f"stacks: with {HELM_INSTANCES} Helm instances more")
             report_restart(dev, "Charted", HELM_INSTANCES)
-        return jinja, bare, helm, installs
+        return jinja, bare, floor, helm, installs
 
 
 async def main() -> None:
     rounds = [await one_round(is_last=n == RUNS - 1) for n in range(RUNS)]
-    jinja, bare, helm, installs = map(list, zip(*rounds, strict=True))
-    report(f"stacks: {JINJA_INSTANCES} Jinja2 instances", jinja, {"bare client": (bare, 1.5)})
+    jinja, bare, floor, helm, installs = map(list, zip(*rounds, strict=True))
+    baselines = {"bare client": (bare, 1.2), "floor": (floor, 1.2)}
+    report(f"stacks: {JINJA_INSTANCES} Jinja2 instances", jinja, baselines)
+    least = statistics.median(floor) / statistics.median(bare)
+    print(f"  the floor takes {least:.2f} times as long as the bare client")
     report(
         f"stacks: {HELM_INSTANCES} Helm instances",
         helm,
