@@ -132,8 +132,8 @@ def leaving(syncing, **status):
 async def delete_tenant(syncing, **status):
     """As its pass would, with no syncer running. The namespaces' own end takes seconds."""
     await volumes.before_deletion(leaving(syncing, **status))
-    for claim in await removal.claims_of(syncing.host, syncing.root):
-        await syncing.host.delete_object(kinds.CLAIMS, claim.obj)
+    for copy in await removal.claims_of(syncing.host, syncing.root):
+        await syncing.host.delete_object(kinds.CLAIMS, copy.obj)
 
 
 async def start_the_next(syncing, disks, tenant_cluster):
