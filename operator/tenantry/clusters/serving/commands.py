@@ -49,10 +49,13 @@ class RunningCommands:
 
         async def ask(address: str) -> None:
             try:
-                _, text = await peers.ask(address, f"/{COMMANDS}/{root}", patience=_PATIENCE)
+                async with asyncio.timeout(_PATIENCE):
+                    _, text = await peers.ask(address, f"/{COMMANDS}/{root}")
                 pods.update(Key(*pod) for pod in json.loads(text))
-            except NoAnswer as failure:
-                if failure.is_silent and address in live:
+            except NoAnswer:
+                pass  # It does not listen, so it carries nothing.
+            except TimeoutError:
+                if address in live:
                     silent.append(live[address].partition("_")[0])
 
         if peers.can_be_asked and self._context.is_controller_enabled("syncer"):

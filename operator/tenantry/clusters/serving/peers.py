@@ -5,9 +5,9 @@ The head of a reply comes at once, which tells a replica that is slow from one t
 body is a status code, a space and the answer.
 """
 
-import asyncio
 import hmac
 import ssl
+from collections.abc import Callable
 from http import HTTPStatus
 
 import aiohttp
@@ -21,16 +21,13 @@ from tenantry.pki.certificates import KeyPair
 PEER = "peer"
 """The first part of the path."""
 _NAME = "replica.kube-system.svc"
-_SIGN_OF_LIFE_SECONDS = 1
 _ANSWER_TIME = aiohttp.ClientTimeout(60)
 
 Answer = tuple[HTTPStatus, str]
 
 
 class NoAnswer(Exception):
-    def __init__(self, *, is_silent: bool) -> None:
-        self.is_silent = is_silent
-        """Otherwise it has refused the connection, or has hung up."""
+    """It has refused the connection, or has hung up."""
 
 
 def token_for(authority: KeyPair, caller: str) -> str:
@@ -52,7 +49,11 @@ class Peers:
         """By the CA that each trusts."""
 
     async def ask(
-        self, address: str, target: str, body: bytes = b"", patience: float = _SIGN_OF_LIFE_SECONDS
+        self,
+        address: str,
+        target: str,
+        body: bytes = b"",
+        on_head: Callable[[], None] = lambda: None,
     ) -> Answer:
         """`target` is a path and a query, quoted."""
         authority = await self._authority.current()
@@ -60,14 +61,13 @@ class Peers:
         server = URL.build(scheme="https", host=address, port=self._port)
         url = URL(f"{server}/{PEER}/{peer_token(authority)}{target}", encoded=True)
         try:
-            async with asyncio.timeout(patience):
-                # It is a question, which a replica may still ask when it has left the Lease.
-                reply = await session.get(url, data=body, timeout=_ANSWER_TIME)
-            async with reply:
+            # It is a question, which a replica may still ask when it has left the Lease.
+            async with session.get(url, data=body, timeout=_ANSWER_TIME) as reply:
                 reply.raise_for_status()
+                on_head()
                 status, _, text = (await reply.read()).decode().partition(" ")
-        except (aiohttp.ClientError, TimeoutError) as error:  # Its words may hold the token.
-            raise NoAnswer(is_silent=isinstance(error, TimeoutError)) from None
+        except (aiohttp.ClientError, TimeoutError):  # Its words may hold the token.
+            raise NoAnswer from None
         return HTTPStatus(int(status)), text
 
     async def close(self) -> None:

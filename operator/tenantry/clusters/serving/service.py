@@ -40,6 +40,8 @@ class SyncerService:
         )
         self.service = Informer(context.client, named, trim=_address_only)
         self.slices = Informer(context.client, self._selection, trim=_endpoints_only)
+        self.last_ready: list[str] = []
+        """What `ready_addresses` has found. A replica that is leaving keeps asking."""
         self._is_watched = False
         self._own_address: str | None = None
         context.last_of_all.push_async_callback(self._leave)
@@ -89,7 +91,8 @@ class SyncerService:
     async def ready_addresses(self) -> list[str]:
         """From the server."""
         slices = await self.client.list(self._selection, trim=_endpoints_only)
-        return [address_of(endpoint) for endpoint in _endpoints_in(slices, only_ready=True)]
+        self.last_ready = [address_of(found) for found in _endpoints_in(slices, only_ready=True)]
+        return self.last_ready
 
     def _own_address_towards(self, address: str) -> str:
         bound = self._context.settings.http_address

@@ -55,14 +55,17 @@ class Guests:
     @asynccontextmanager
     async def visit(self, root: str) -> AsyncIterator[Tenant]:
         if (guest := self._guests.get(root)) is None:
+            if self._context.stop.is_set():
+                raise _stopping()
             self._make_room()
             guest = self._guests[root] = _Guest()
             guest.stay = self._context.spawn(f"guest {root}", self._stay(root, guest))
+            guest.stay.add_done_callback(lambda _: self._leave(root, guest))
         guest.visitors += 1
         try:
             await guest.is_ready.wait()
             if not isinstance(guest.tenant, Tenant):
-                raise guest.tenant or Transient("Stopped", "the operator is stopping")
+                raise guest.tenant or _stopping()
             yield guest.tenant
         finally:
             guest.visitors -= 1
@@ -78,12 +81,6 @@ class Guests:
 
     async def _stay(self, root: str, guest: _Guest) -> None:
         """Its configuration is not followed, so even a busy one is read anew after a while."""
-
-        def leave() -> None:
-            guest.is_ready.set()
-            if self._guests.get(root) is guest:
-                del self._guests[root]
-
         try:
             with as_problem():
                 await self._syncer.watch_host()
@@ -96,13 +93,16 @@ class Guests:
                         guest.visited_at + _IDLE_SECONDS, began + _LONGEST_STAY
                     ):
                         await clock.sleep(1)
-                    leave()
+                    self._leave(root, guest)
                     while guest.visitors:
                         await clock.sleep(1)
         except Problem as problem:
             guest.tenant = problem
-        finally:
-            leave()
+
+    def _leave(self, root: str, guest: _Guest) -> None:
+        guest.is_ready.set()
+        if self._guests.get(root) is guest:
+            del self._guests[root]
 
     async def _follow(
         self,
@@ -148,6 +148,10 @@ class Guests:
                 if not kinds[watch.selection.resource].is_optional:
                     raise
         return tenant
+
+
+def _stopping() -> Problem:
+    return Transient("Stopped", "the operator is stopping")
 
 
 def _copy_changed(

@@ -1,13 +1,15 @@
 """Has a review or a request for metrics answered by the replica that is best placed to.
 
 That is the tenant's holder, which knows all about it and may write for it. While there is none, or
-it does not answer, this replica reads what it needs and answers by itself.
+it gives no sign of life, this replica also reads what it needs, and the first answer counts.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import logging
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from http import HTTPStatus
 from weakref import WeakValueDictionary
 
@@ -19,8 +21,11 @@ from tenantry.clusters.serving.roots import TenantRoots
 from tenantry.clusters.serving.service import SyncerService
 from tenantry.kube.cache.budget import Budget
 from tenantry.kube.problems import Problem
+from tenantry.syncer.kinds.webhooks import TIMEOUT_SECONDS
 from tenantry.syncer.server import metrics, webhook
 from tenantry.syncer.tenant.tenant import Host, Tenant, review_budget
+
+log = logging.getLogger(__name__)
 
 METRICS = "apis"
 HOLDER, ANYBODY = "holder", "anybody"
@@ -29,8 +34,8 @@ _NOT_MINE = HTTPStatus.MISDIRECTED_REQUEST, "another replica has to answer"
 _TOO_MUCH = HTTPStatus.TOO_MANY_REQUESTS, "too much at once"
 _UNAVAILABLE = HTTPStatus.SERVICE_UNAVAILABLE, "no replica can answer just now"
 # Of the five seconds that a tenant's API server gives a webhook.
-_HAND_OVER_SECONDS, _RETRY_SECONDS = 1.5, 0.1
-_LEFT_ALONE_SECONDS = 5
+_PATIENCE, _RETRY_SECONDS = 1.5, 0.1
+_TAKEN_FOR_SILENT_SECONDS = 5
 
 Visit = Callable[[str], AbstractAsyncContextManager[Tenant]]
 
@@ -76,8 +81,11 @@ class Answers:
             async def read() -> bytes:
                 return body
 
-            ask = self._ask_anybody if self._service.is_leaving else self._ask_holder
-            return await ask(replace(question, read=read))
+            began, answer = self._clock(), await self._find_answer(replace(question, read=read))
+            if (seconds := self._clock() - began) > TIMEOUT_SECONDS or not answer:
+                what = f"{question.url.parts[1]} for {question.root}"
+                log.warning("No replica has answered %s in time (%.1f s)", what, seconds)
+            return answer or _UNAVAILABLE
         finally:
             room.add(-size)
 
@@ -98,46 +106,92 @@ class Answers:
         text = await webhook.answer(tenant, route, question.length, question.read)
         return _TOO_MUCH if text is None else (HTTPStatus.OK, text)
 
-    async def _ask_holder(self, question: Question) -> Answer:
+    async def _find_answer(self, question: Question) -> Answer | None:
+        at_work: set[str] = set()  # The replicas that have said that they have the question.
+        asking = self._keep_asking(question, at_work)
+        return await _first_answer(asking, self._stand_in(question, at_work))
+
+    async def _keep_asking(self, question: Question, at_work: set[str]) -> Answer | None:
         """A tenant that is changing hands has a holder again in a moment."""
-        root, until = question.root, self._clock() + _HAND_OVER_SECONDS
-        while self._clock() < until and (key := self._roots.keys.get(root)):
-            if tenant := self._held(root):
+        until = self._clock() + TIMEOUT_SECONDS
+        while self._clock() < until:
+            if tenant := self._held(question.root):
+                at_work.add("")
                 return await self._answer(tenant, question)
-            holder = self._tenant_shares.holder(key)
-            if holder and holder.identity != self._shares.identity:
-                try:
-                    if answer := await self._ask(holder.address, HOLDER, question):
-                        return answer
-                except NoAnswer as failure:
-                    if failure.is_silent:
-                        break
+            if self._service.is_leaving:
+                if answer := await self._ask_anybody(question):
+                    return answer
+            elif (holder := self._holder(question.root)) and (
+                answer := await self._ask(holder, question, at_work)
+            ):
+                return answer
             await asyncio.sleep(_RETRY_SECONDS)
-        try:
-            async with self._visit(root) as tenant:
-                return await self._answer(tenant, question)
-        except Problem:
-            return _UNAVAILABLE
+        return None
 
-    async def _ask_anybody(self, question: Question) -> Answer:
-        """A replica that is stopping no longer hears who holds what."""
-        for replica in self._shares.replicas:
-            if replica.identity != self._shares.identity:
-                with suppress(NoAnswer):
-                    if answer := await self._ask(replica.address, ANYBODY, question):
-                        return answer
-        return _UNAVAILABLE
-
-    async def _ask(self, address: str, taken_for: str, question: Question) -> Answer | None:
-        now = self._clock()
+    async def _stand_in(self, question: Question, at_work: set[str]) -> Answer | None:
+        root, now = question.root, self._clock()
         self._silent_until = {a: until for a, until in self._silent_until.items() if until > now}
-        if address in self._silent_until or not self._peers.can_be_asked:
-            raise NoAnswer(is_silent=True)
-        target = f"/{taken_for}/{question.root}{question.url}"
+        if (holder := self._holder(root)) not in self._silent_until:
+            await asyncio.sleep(_PATIENCE)
+        while at_work:
+            await asyncio.sleep(_RETRY_SECONDS)
+        with suppress(Problem):
+            async with self._visit(root) as tenant:
+                answer = await self._answer(tenant, question)
+            if holder:
+                self._silent_until.setdefault(holder, self._clock() + _TAKEN_FOR_SILENT_SECONDS)
+            return answer
+        return None
+
+    def _holder(self, root: str) -> str | None:
+        """Its address, if it is another replica."""
+        holder = self._tenant_shares.holder(key) if (key := self._roots.keys.get(root)) else None
+        return holder.address if holder and holder.identity != self._shares.identity else None
+
+    async def _ask_anybody(self, question: Question) -> Answer | None:
+        """A replica that is stopping no longer hears who holds what. One of the others may hang."""
+        own = {r.address for r in self._shares.replicas if r.identity == self._shares.identity}
+        known = (*self._service.last_ready, *(r.address for r in self._shares.replicas))
+        others = [address for address in dict.fromkeys(known) if address not in own]
+        target, body = _target(ANYBODY, question), await question.read()
+        for address in others if self._peers.can_be_asked else ():
+            with suppress(TimeoutError, NoAnswer):
+                async with asyncio.timeout(None if address == others[-1] else _PATIENCE) as limit:
+                    keep_waiting = partial(_extend, limit)
+                    answer = await self._peers.ask(address, target, body, keep_waiting)
+                if answer != _NOT_MINE:
+                    return answer
+        return None
+
+    async def _ask(self, address: str, question: Question, at_work: set[str]) -> Answer | None:
+        if not self._peers.can_be_asked:
+            return None
+        target, body = _target(HOLDER, question), await question.read()
         try:
-            answer = await self._peers.ask(address, target, await question.read())
-        except NoAnswer as failure:
-            if failure.is_silent:
-                self._silent_until[address] = self._clock() + _LEFT_ALONE_SECONDS
-            raise
+            answer = await self._peers.ask(address, target, body, partial(at_work.add, address))
+        except NoAnswer:
+            return None
+        finally:
+            at_work.discard(address)
         return None if answer == _NOT_MINE else answer
+
+
+def _extend(limit: asyncio.Timeout) -> None:
+    if not limit.expired():
+        limit.reschedule(None)
+
+
+def _target(taken_for: str, question: Question) -> str:
+    return f"/{taken_for}/{question.root}{question.url}"
+
+
+async def _first_answer(*ways: Coroutine[None, None, Answer | None]) -> Answer | None:
+    tasks = [asyncio.create_task(way) for way in ways]
+    try:
+        for task in asyncio.as_completed(tasks):
+            if answer := await task:
+                return answer
+        return None
+    finally:
+        for started in tasks:
+            started.cancel()
