@@ -4,6 +4,7 @@ import asyncio
 import http.client
 import io
 import re
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from email.message import Message
@@ -30,7 +31,7 @@ _ROUTES = {
 }
 _PASSED_HEADERS = re.compile("upgrade|x-stream-protocol-version|sec-websocket-[-a-z]+")
 _CONNECT_SECONDS = 30
-_SLOWEST_READER_SECONDS = 3600
+_USUAL_READER_SECONDS, _SLOWEST_READER_SECONDS = 5, 3600
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,12 @@ async def tunnel(
     target: str,
     reader: asyncio.StreamReader,
     writer: asyncio.StreamWriter,
+    on_lingering: Callable[[], None] = lambda: None,
 ) -> None:
-    """If it is cancelled, the caller is told that the operator is stopping."""
+    """If it is cancelled, the caller is told that the operator is stopping.
+
+    `on_lingering` is called if the host's side has ended, and the caller is slow to hang up.
+    """
     async with asyncio.timeout(_CONNECT_SECONDS):
         head = await _head(host, request, target)
         from_host, to_host = await host.open_stream()
@@ -91,8 +96,12 @@ async def tunnel(
             if not writer.is_closing():
                 writer.write(relay.last_words(cause))
     if relay.ends_by_itself:
-        async with asyncio.timeout(_SLOWEST_READER_SECONDS):
-            await copy(reader, None)
+        timer = asyncio.get_running_loop().call_later(_USUAL_READER_SECONDS, on_lingering)
+        try:
+            async with asyncio.timeout(_SLOWEST_READER_SECONDS):
+                await copy(reader, None)
+        finally:
+            timer.cancel()
 
 
 def parse_head(head: bytes) -> tuple[list[str], Message]:

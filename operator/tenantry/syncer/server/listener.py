@@ -8,7 +8,7 @@ import json
 import logging
 import secrets
 import ssl
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from http import HTTPStatus
 from operator import countOf
 from weakref import WeakKeyDictionary
@@ -175,8 +175,10 @@ class Server:
             found = api.host_target(root, request.url)
             if not (found and await api.has_copy(host, root, found[0])):
                 return reply(writer, HTTPStatus.NOT_FOUND, _NOT_ITS_POD)
-            with self._commands.during(root, request.url):
-                return await api.tunnel(host.connection, request, found[1], reader, writer)
+            with ExitStack() as running:
+                running.enter_context(self._commands.during(root, request.url))
+                target, has_ended = found[1], running.close
+                return await api.tunnel(host.connection, request, target, reader, writer, has_ended)
         except Problem:
             return reply(writer, HTTPStatus.SERVICE_UNAVAILABLE, "the host does not answer")
         finally:

@@ -19,14 +19,14 @@ SUCCESS = b'{"status":"Success"}'
 
 
 @asynccontextmanager
-async def tunnel_to(port, subresource):
+async def tunnel_to(port, subresource, **options):
     host = Connection(server=f"http://127.0.0.1:{port}", tls=ssl.create_default_context())
 
     async def serve(reader, writer):
         (method, target, _), headers = api.parse_head(await reader.readuntil(b"\r\n\r\n"))
         with closing(writer):
             request = api.Request(method, URL(target), headers)
-            await api.tunnel(host, request, f"/{subresource}", reader, writer)
+            await api.tunnel(host, request, f"/{subresource}", reader, writer, **options)
 
     async with await asyncio.start_server(serve, "127.0.0.1") as server:
         yield server.sockets[0].getsockname()[1]
@@ -78,6 +78,25 @@ ROWS = spdy.data_frame(1, b"rows")
 async def command(reply, version="v4"):
     head = f"HTTP/1.1 101 OK\r\nX-Stream-Protocol-Version: {version}.channel.k8s.io".encode()
     return await passed_on("exec", head, ACCEPTED + reply, sent=opening("stdout", "error"))
+
+
+async def test_a_caller_that_does_not_hang_up_at_the_end_is_noticed(monkeypatch):
+    monkeypatch.setattr(api, "_USUAL_READER_SECONDS", 0)
+
+    async def host(reader, writer):
+        with closing(writer):
+            await reader.readuntil(b"\r\n\r\n")
+            writer.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n")
+
+    lingers = asyncio.Event()
+    async with (
+        await asyncio.start_server(host, "127.0.0.1") as server,
+        tunnel_to(server.sockets[0].getsockname()[1], "log", on_lingering=lingers.set) as port,
+    ):
+        _, writer = await asyncio.open_connection("127.0.0.1", port)
+        with closing(writer):
+            writer.write(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n")
+            await asyncio.wait_for(lingers.wait(), 60)
 
 
 def test_the_dictionary_is_the_protocols():
