@@ -19,6 +19,7 @@ from tests.support.workloads import claim, deployment, pod, service
 pytestmark = pytest.mark.long
 
 METRICS = "/apis/metrics.k8s.io/v1beta1"
+SMALL = {"size": "small"}
 
 
 async def assert_is_checked(replicated):
@@ -63,10 +64,10 @@ async def assert_reaches_only_its_pods(replicated, address):
 
 async def assert_offered_kind_is_checked(replicated, kind):
     async def refusal(size):
-        obj = kind.new(Key("", "second"), spec={"size": size})
+        obj = kind.new(Key("", "second"), spec={"items": [{"size": size}]})
         return (await replicated.submit(kind, obj, dryRun="All")).refusal or ""
 
-    assert "spec.size can hold only" in await refusal("large")
+    assert "can hold only" in await refusal("large")
     assert "exceeded quota" in await refusal("small")
 
 
@@ -84,7 +85,7 @@ async def offered(replicated):
 
 
 async def test_any_replica_answers_also_while_the_holder_is_paused_or_dead(replicated, offered):
-    rules = {"name": offered.qualified_name, "limit": 1, "allowed": {"spec.size": ["small"]}}
+    rules = {"name": offered.qualified_name, "limit": 1, "allowed": {"spec.items": [SMALL]}}
     workloads = {"quota": {"namespaces": 1}, "customResources": [rules]}
     await replicated.change_version({"spec": {"workloads": workloads}})
     addresses = {await replicated.join(), await replicated.join()}
@@ -97,7 +98,7 @@ async def test_any_replica_answers_also_while_the_holder_is_paused_or_dead(repli
     await replicated.host.create(kinds.PODS, pod("hosts", replicated.host_namespace))
 
     async def is_ordered():
-        basket = offered.new(Key("", "first"), spec={"size": "small"})
+        basket = offered.new(Key("", "first"), spec={"items": [SMALL]})
         return await replicated.copy(offered, "first") or not await replicated.submit(
             offered, basket
         )
