@@ -2,6 +2,8 @@
 
 from http import HTTPStatus
 
+import pytest
+
 from tenantry.kube import kinds
 from tenantry.kube.objects import Key, dig
 from tests.support.syncing import until
@@ -36,6 +38,7 @@ async def test_an_update_undoes_nothing(syncing):
     assert await late.arrive() == HTTPStatus.CONFLICT
 
 
+@pytest.mark.long
 async def test_a_deletion_spares_a_namespace_that_has_a_new_original(syncing):
     key = Key("", f"{syncing.namespace}-again")
     await syncing.start()
@@ -53,6 +56,7 @@ async def test_a_deletion_spares_a_namespace_that_has_a_new_original(syncing):
         await syncing.tenant.delete_object(kinds.NAMESPACES, second)
 
 
+@pytest.mark.long
 async def test_a_pod_that_is_created_after_its_original_has_gone_is_removed(syncing):
     await syncing.start()
     late = syncing.to_host.hold("POST", f"{syncing.host_namespace}/pods")
@@ -64,6 +68,7 @@ async def test_a_pod_that_is_created_after_its_original_has_gone_is_removed(sync
     await until(lambda: syncing.lacks_copy(kinds.PODS, "web"))
 
 
+@pytest.mark.long
 async def test_a_pod_that_has_ended_does_not_run_again(syncing):
     async def report(phase):
         key, patch = Key(syncing.host_namespace, "web"), {"status": {"phase": phase}}

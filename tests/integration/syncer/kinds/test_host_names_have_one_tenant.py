@@ -98,6 +98,7 @@ async def test_a_write_on_its_way_keeps_the_name_whatever_the_successor_does(syn
     assert await holders(syncing, "web") == [first.tenant.root]
 
 
+@pytest.mark.long
 async def test_the_claim_of_a_replica_that_died_runs_out(syncing, rivals, monkeypatch):
     first, other, _ = rivals
     host = f"{syncing.namespace}.example"
@@ -109,6 +110,7 @@ async def test_the_claim_of_a_replica_that_died_runs_out(syncing, rivals, monkey
     assert await syncing.host.list(CLAIMS) == []
 
 
+@pytest.mark.long
 async def test_a_name_that_was_let_go_does_not_come_back(syncing, rivals):
     first, other, _ = rivals
     host = f"{syncing.namespace}.example"
@@ -125,6 +127,7 @@ async def test_a_name_that_was_let_go_does_not_come_back(syncing, rivals):
     assert hosts_of(await syncing.host.get(kinds.INGRESSES, copy.key)) == {f"new.{host}"}
 
 
+@pytest.mark.long
 async def test_a_tenant_has_only_so_many_claims(syncing, rivals, monkeypatch):
     first, other, _ = rivals
     monkeypatch.setattr(host_claims, "_MOST_CLAIMS", 1)
