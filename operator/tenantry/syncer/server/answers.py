@@ -58,12 +58,13 @@ class Answers:
         self._peers = context.shared(Peers)
         self._roots = context.shared(TenantRoots)
         self._service = context.shared(SyncerService)
-        self._answered = Counter(
+        answered = Counter(
             "tenantry_syncer_answers_total",
             "Reviews and requests for metrics that this replica has answered itself.",
             ["as"],
             registry=context.metrics.registry,
         )
+        self._as_holder, self._as_substitute = map(answered.labels, ("holder", "substitute"))
         self._passing: WeakValueDictionary[str, Budget] = WeakValueDictionary()
         self._silent_until: dict[str, float] = {}
         self._clock = asyncio.get_running_loop().time
@@ -100,7 +101,7 @@ class Answers:
         return tenant if tenant and tenant.is_listed and not self._service.is_leaving else None
 
     async def _answer(self, tenant: Tenant, question: Question) -> Answer:
-        self._answered.labels("holder" if tenant.is_held else "substitute").inc()
+        (self._as_holder if tenant.is_held else self._as_substitute).inc()
         if (route := question.url.parts[1]) == METRICS:
             return await metrics.answer(tenant, question.url)
         text = await webhook.answer(tenant, route, question.length, question.read)
