@@ -58,7 +58,7 @@ class Run:
             try:
                 (tend or self.tend)()
                 result = check()
-                assert result, f"for line {check.__code__.co_firstlineno} of {check.__qualname__}"
+                assert result, f"for {check.__qualname__.replace('.<locals>', '')}"
                 return result
             except (AssertionError, Transient, OSError) as error:
                 if time.monotonic() > next_word:

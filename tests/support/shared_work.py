@@ -13,9 +13,9 @@ from tenantry.kube import yaml
 from tenantry.kube.objects import Key, dig, is_deleting
 from tenantry.manager.replicas.table import SHARES, Table
 from tests.support.host import CHECKOUT
+from tests.support.kubectl import Kubectl
 
 HOME = "tenantry-system"
-_EXEC_TIMEOUT = "--request-timeout=20s"
 
 
 def assert_evenly_shared(table):
@@ -43,7 +43,8 @@ class ChartReplicas:
         status, wanted = deployment["status"], deployment["spec"]["replicas"]
         assert status["observedGeneration"] == deployment["metadata"]["generation"]
         assert status.get("updatedReplicas") == len(pods) == wanted, "the rollout goes on"
-        assert all(is_ready(pod) and not is_deleting(pod) for pod in pods.values())
+        unready = [name for name, pod in pods.items() if is_deleting(pod) or not is_ready(pod)]
+        assert not unready, f"{unready} are starting or stopping"
         return pods
 
     def assert_steady(self):
@@ -113,8 +114,10 @@ class Execs:
         self._thread.join()
 
     @staticmethod
-    def failure_in(tenant, name):
-        result = tenant.attempt("exec", _EXEC_TIMEOUT, name, "--", "echo", "heard")
+    def failure_in(tenant, name, seconds=120):
+        """kubectl's own time-out does not end one that has reached a paused replica."""
+        impatient = Kubectl(tenant.kubeconfig, (*tenant.launcher, "timeout", str(seconds)))
+        result = impatient.attempt("exec", name, "--", "echo", "heard")
         is_heard = (result.returncode, result.stdout) == (0, "heard\n")
         return None if is_heard else f"{tenant.name}: {result.stderr.strip() or result}"
 

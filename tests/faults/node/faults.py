@@ -15,6 +15,8 @@ from tests.support.shared_work import Execs, pod_name, resuming
 
 REPLICAS = 3
 _REFUSALS = 10
+# Then it is tried again. Or the kubelet would kill a paused replica before it is woken.
+_EXEC_SECONDS = 8
 _OF_PHOENIX = {
     "etcd volume lost": (0.9, Phoenix.lose_etcd_volume),
     "etcd disk full": (0.7, Phoenix.fill_disk),
@@ -127,7 +129,7 @@ class NodeFaults(Faults):
         self._run.until(self._exec_works)
 
     def _exec_works(self):
-        failure = Execs.failure_in(self._keeper, PROBE)
+        failure = Execs.failure_in(self._keeper, PROBE, _EXEC_SECONDS)
         assert not failure, failure
         return True
 

@@ -10,7 +10,8 @@ from tenantry.kube.objects import Key
 from tests.faults.workload import STACKS_PART, Workload
 
 WORKLOADS_PART, TENANTS_PART = "pods and volumes", "tenants and snapshots"
-_PAUSE_SECONDS = 4
+# Users who never rest would leave a starting replica no CPU.
+_PAUSE_SECONDS = 12
 
 
 class Dismissed(Exception):
