@@ -110,3 +110,10 @@ def test_a_restart_forgets_nothing_and_finds_what_it_missed(bare):
     assert times[0] == times[1]
     stack.install(GOOD)
     eventually(lambda: data_of(bare, "witness") == {"own": "mine"})
+
+    operator.kill()
+    stack.spec["serviceAccountName"] = "absent"
+    stack.apply()
+    bare("delete", "configmap", "witness")
+    bare.start_operator()
+    stack.wait(status="False", reason="InstancesBroken", says="default/witness")

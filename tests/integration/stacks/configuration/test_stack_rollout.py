@@ -56,6 +56,10 @@ def test_a_change_goes_batch_by_batch_halts_on_failure_and_is_reverted(bare):
     assert texts(bare) == {"one": 6}
 
     operator.kill()
+    # As an earlier release would have left them.
+    bare(
+        "annotate", "secrets", "-n", HOME, "-l", "tenantry.dev/inventory", "tenantry.dev/standing-"
+    )
     bare("delete", "configmap", "app-5")
     bare.patch("page", "app-4", {"spec": {"own": "edited"}})
     bare.start_operator()
