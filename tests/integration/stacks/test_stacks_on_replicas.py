@@ -63,6 +63,10 @@ def records(host, purpose):
     return host.list("secrets", "-n", HOME, "-l", f"tenantry.dev/{purpose}")
 
 
+def revisions(stack):
+    return records(stack.host, f"revision={stack.wait()['metadata']['uid']}")
+
+
 def passes(operator, stack):
     return operator.metric(PASSES, controller=f"stacks/{stack.kind}.example.com")
 
@@ -80,7 +84,7 @@ def test_each_serves_its_share_and_a_hand_over_writes_nothing(bare, start, names
     assert other.metric("tenantry_applied_objects_total") == 2
     stack.install(page("two"))
     assert texts(bare, namespace) == {"two": 3}
-    eventually(lambda: len(records(bare, "revision")) == 1)
+    eventually(lambda: len(revisions(stack)) == 1)
 
     def versions():
         found = [*bare.list("secrets", "-n", HOME), stack.wait()]
@@ -140,7 +144,7 @@ def test_a_rollout_keeps_its_pace_while_the_leader_and_the_shares_move(bare, sta
         give_address(bare, name, namespace)
     stack.wait()
     assert texts(bare, namespace) == {"two": 6}
-    eventually(lambda: len(records(bare, "revision")) == 1)
+    eventually(lambda: len(revisions(stack)) == 1)
 
 
 @pytest.mark.long
