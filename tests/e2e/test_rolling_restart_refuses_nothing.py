@@ -135,3 +135,10 @@ def test_a_command_through_any_replica_keeps_the_tenant_awake(tenants):
         finally:
             command.kill()
     eventually(lambda: not any(host.get("pod", name, HOME) for name in before))
+
+
+def test_metrics_come_through_any_replica(tenants):
+    busy, _ = tenants
+    eventually(lambda: "web" in busy("top", "pods"))
+    for _ in range(12):  # Each is a new connection, which the Service sends to either.
+        assert "web" in busy("top", "pods")
