@@ -110,7 +110,7 @@ class NodeRun(Run):
         """Faults come as soon as there is a pod to run commands in."""
         self.workload.begin()
         self.workload.push()
-        self.until(self.workload.users[Keeper.name].is_idle)
+        self._wait_for_users(self.workload.users[Keeper.name].is_idle)
         self.say("begun")
 
     def finish_decks(self):
@@ -122,8 +122,7 @@ class NodeRun(Run):
                 user.step()
             return all(user.has_done_all for user in users)
 
-        while not self.until(lambda: [are_finished()])[0]:
-            time.sleep(0.2)
+        self._wait_for_users(are_finished)
         self.settle()
 
     def end(self):
@@ -131,7 +130,7 @@ class NodeRun(Run):
         self.until(self.workload.push)
         for user in self.workload.users.values():
             user.order(user.end)
-        self._wait_for_users()
+        self._wait_for_users(self.workload.are_idle)
         self.workload.dismiss()
         self.settle()
 
@@ -143,7 +142,7 @@ class NodeRun(Run):
             self._next_tending = time.monotonic() + _TENDING_SECONDS
 
     def settle(self):
-        self._wait_for_users()
+        self._wait_for_users(self.workload.are_idle)
         super().settle()
 
     def assert_converged(self):
@@ -200,7 +199,7 @@ class NodeRun(Run):
         for stranger in self.strangers:
             self.host.call(self.host.client.delete_object(kinds.CONFIG_MAPS, stranger))
 
-    def _wait_for_users(self):
+    def _wait_for_users(self, are_done):
         """Each of their waits has its own limit."""
-        while not self.until(lambda: [self.workload.are_idle()])[0]:
+        while not self.until(lambda: [are_done()])[0]:
             time.sleep(0.2)
