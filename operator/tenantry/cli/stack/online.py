@@ -16,8 +16,8 @@ from tenantry.kube.rest.connection import from_environment
 from tenantry.stacks.preview import asking
 from tenantry.stacks.preview.diff import Previewer
 from tenantry.stacks.preview.files import Files
+from tenantry.stacks.preview.findings.results import Node, Preview
 from tenantry.stacks.preview.render import LocalRenderer
-from tenantry.stacks.preview.results import Node, Preview
 from tenantry.stacks.preview.tree import Tree, read_root, resource_called
 
 

@@ -24,8 +24,10 @@ from tenantry.render.redaction import hiding_values_of
 from tenantry.stacks.delivery.output import Renderer
 from tenantry.stacks.preview.dry_run.places import open_slots
 from tenantry.stacks.preview.dry_run.steps import DryRun
+from tenantry.stacks.preview.findings.objects import NO_UID
+from tenantry.stacks.preview.findings.results import Answer, Node, Preview
+from tenantry.stacks.preview.findings.serving import Serving
 from tenantry.stacks.preview.kubectl_apply import as_applied
-from tenantry.stacks.preview.objects import NO_UID
 from tenantry.stacks.preview.request import (
     POLICY,
     REQUEST,
@@ -34,8 +36,6 @@ from tenantry.stacks.preview.request import (
     answering,
     is_waiting,
 )
-from tenantry.stacks.preview.results import Answer, Node, Preview
-from tenantry.stacks.preview.serving import Serving
 from tenantry.stacks.preview.tree import Tree, read_root
 from tenantry.stacks.records import lock
 from tenantry.stacks.records.instances import Records

@@ -14,10 +14,10 @@ from tenantry.kube.objects import Key, Object, Resource, dig, in_namespace
 from tenantry.kube.problems import ApiError, NeedsChange, Problem, Transient
 from tenantry.kube.rest.client import Client
 from tenantry.stacks.preview.files import Files
+from tenantry.stacks.preview.findings.objects import about, title_of
+from tenantry.stacks.preview.findings.results import Answer, Node, Preview
 from tenantry.stacks.preview.kubectl_apply import as_applied
-from tenantry.stacks.preview.objects import about, title_of
 from tenantry.stacks.preview.request import WORK_SECONDS, Question, answer_in, is_waiting
-from tenantry.stacks.preview.results import Answer, Node, Preview
 from tenantry.stacks.spec.plan import GVK
 
 _REVIEWS = Resource(

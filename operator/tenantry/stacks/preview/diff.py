@@ -19,11 +19,11 @@ from tenantry.stacks.configuration.schema_check import SchemaCheck
 from tenantry.stacks.preview.asking import may
 from tenantry.stacks.preview.dry_run.places import open_slots
 from tenantry.stacks.preview.dry_run.steps import DryRun
+from tenantry.stacks.preview.findings.objects import NO_UID, about, title_of
+from tenantry.stacks.preview.findings.results import Preview
+from tenantry.stacks.preview.findings.serving import Serving, owner_of
 from tenantry.stacks.preview.kubectl_apply import as_applied
-from tenantry.stacks.preview.objects import NO_UID, about, title_of
 from tenantry.stacks.preview.render import LocalRenderer
-from tenantry.stacks.preview.results import Preview
-from tenantry.stacks.preview.serving import Serving, owner_of
 from tenantry.stacks.records.adoption import FROM_ANOTHER_CONFIGURATION
 from tenantry.stacks.records.instances import Records
 from tenantry.stacks.records.revisions import PinnedSource, Revision

@@ -14,7 +14,7 @@ from tenantry.kube.objects import Key, Object, Resource, dig
 from tenantry.kube.packaged import packaged_manifests
 from tenantry.kube.problems import NeedsChange
 from tenantry.kube.schema import PRESERVE, TEXTS, admit, check_schema, schema_in
-from tenantry.stacks.preview.objects import about, title_of
+from tenantry.stacks.preview.findings.objects import about, title_of
 from tenantry.stacks.spec.crd import check_plurals, crd_for
 from tenantry.stacks.spec.plan import GVK, Plan
 

@@ -27,7 +27,13 @@ from tenantry.stacks.delivery.output import (
 )
 from tenantry.stacks.delivery.values import merge, read_references
 from tenantry.stacks.preview.files import Files
-from tenantry.stacks.preview.objects import NO_UID, about, lacks_live_field, lacks_tenant, title_of
+from tenantry.stacks.preview.findings.objects import (
+    NO_UID,
+    about,
+    lacks_live_field,
+    lacks_tenant,
+    title_of,
+)
 from tenantry.stacks.spec.behavior import Step
 from tenantry.stacks.spec.permissions import Permissions
 from tenantry.stacks.spec.plan import GVK, origin_of

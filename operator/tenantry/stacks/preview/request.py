@@ -16,7 +16,7 @@ from pydantic import TypeAdapter
 from tenantry.kube.kinds import SECRETS
 from tenantry.kube.objects import Key, Object, dig, encode_data, secret_data
 from tenantry.kube.problems import NeedsChange
-from tenantry.stacks.preview.results import Answer
+from tenantry.stacks.preview.findings.results import Answer
 
 REQUEST = "tenantry.dev/stack-request"
 """The Secret's type, and its label."""

@@ -13,7 +13,7 @@ from tenantry.kube.conditions import READY
 from tenantry.kube.objects import Key, Object, Resource
 from tenantry.kube.problems import NeedsChange, Problem, did_you_mean
 from tenantry.stacks.delivery.health import by_rules, rules_for
-from tenantry.stacks.preview.results import Node
+from tenantry.stacks.preview.findings.results import Node
 from tenantry.stacks.records.instances import Records
 from tenantry.stacks.records.revisions import find_revision
 

@@ -18,7 +18,7 @@ from tenantry.render.engines.helm_charts import Charts
 from tenantry.render.engines.helm_files import Files
 from tenantry.render.engines.registry import Engines, is_helm
 from tenantry.render.request import Request
-from tenantry.stacks.preview.objects import NO_UID
+from tenantry.stacks.preview.findings.objects import NO_UID
 from tenantry.stacks.scaffold import builtin, mentions
 from tenantry.stacks.scaffold.needs import MANAGE, NAME, NAMESPACE, READ, VALUE, Needs
 from tenantry.stacks.scaffold.origin import Origin, templates_in, unpacked

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from tenantry.apply.diff import Difference
 from tenantry.apply.objects.changes import Ref
 from tenantry.kube.objects import Key
-from tenantry.stacks.preview.masking import Mask, texts_in
+from tenantry.stacks.preview.findings.masking import Mask, texts_in
 
 SHAPES = st.recursive(
     st.sampled_from(["plain", "other", 1, None, ...]),

@@ -6,8 +6,8 @@ import pytest
 
 from tenantry.kube.objects import Key, encode_data
 from tenantry.kube.problems import NeedsChange
+from tenantry.stacks.preview.findings.results import Answer
 from tenantry.stacks.preview.request import Question, answer_in, answering
-from tenantry.stacks.preview.results import Answer
 
 KIB = 1024
 

@@ -18,7 +18,7 @@ from tenantry.stacks.delivery.slot import Slot
 from tenantry.stacks.delivery.values import Referenced
 from tenantry.stacks.preview.dry_run.comparing import by_guessing
 from tenantry.stacks.preview.dry_run.shown import Shown, children_of
-from tenantry.stacks.preview.masking import Mask, decoy, texts_in
+from tenantry.stacks.preview.findings.masking import Mask, decoy, texts_in
 
 
 @dataclass

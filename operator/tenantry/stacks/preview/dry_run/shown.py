@@ -11,7 +11,7 @@ from tenantry.kube.objects import Object
 from tenantry.kube.problems import ApiError
 from tenantry.stacks.delivery.children import Children
 from tenantry.stacks.delivery.release import Release
-from tenantry.stacks.preview.masking import with_decoys
+from tenantry.stacks.preview.findings.masking import with_decoys
 from tenantry.stacks.spec.behavior import Step
 
 

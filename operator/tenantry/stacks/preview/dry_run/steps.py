@@ -29,9 +29,9 @@ from tenantry.stacks.preview.dry_run.comparing import compare, guess
 from tenantry.stacks.preview.dry_run.places import Places
 from tenantry.stacks.preview.dry_run.secrecy import Secrecy
 from tenantry.stacks.preview.dry_run.shown import Shown, children_of
-from tenantry.stacks.preview.objects import lacks_live_field, lacks_tenant, title_of
-from tenantry.stacks.preview.results import Preview
-from tenantry.stacks.preview.serving import no_record
+from tenantry.stacks.preview.findings.objects import lacks_live_field, lacks_tenant, title_of
+from tenantry.stacks.preview.findings.results import Preview
+from tenantry.stacks.preview.findings.serving import no_record
 from tenantry.stacks.records.adoption import Takeover
 from tenantry.stacks.records.instances import Records
 from tenantry.stacks.records.revisions import Revision

@@ -12,7 +12,7 @@ from tenantry.apply.objects.ownership import Owner
 from tenantry.kube.objects import Key, Object
 from tenantry.kube.problems import NeedsChange
 from tenantry.kube.rest.client import Client
-from tenantry.stacks.preview.objects import title_of
+from tenantry.stacks.preview.findings.objects import title_of
 from tenantry.stacks.records import lock
 from tenantry.stacks.records.instances import Records
 from tenantry.stacks.records.revisions import Revision, Revisions
