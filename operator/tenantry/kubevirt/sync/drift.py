@@ -8,7 +8,7 @@ from tenantry.apply.objects.ownership import managers_beyond_metadata
 from tenantry.kube.objects import Object
 from tenantry.kube.problems import Transient
 from tenantry.kubevirt.install.state import Install
-from tenantry.kubevirt.sync.generations import TRACKED, Generations
+from tenantry.kubevirt.sync.generations import TRACKED, UNKNOWN, Generations
 
 # `kubectl rollout restart`, and AKS, which would put its selector back into a webhook for ever.
 _TOLERATED = ("kubectl-rollout", "admissionsenforcer")
@@ -31,6 +31,9 @@ async def current_generations(install: Install, generations: Generations) -> lis
     entries = _tracked(install)
     for entry in entries:
         expected = generations.expected(entry.resource, entry.key)
+        # Our write hides the generation of an edit that came since the pass began.
+        if UNKNOWN != expected < entry.generation:
+            await _reclaim(install.owned, entry)
         # A later one than that of our write is expected if only what we tolerate has led to it.
         if not entry.generation < expected == await _live_generation(install, entry):
             written = entry.resource.new(entry.key, metadata={"generation": entry.generation})
