@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tenantry.apply.objects.pods import is_ready
 from tenantry.clusters.callback import OwnIdentity
 from tenantry.dev.node import namespaces
 from tenantry.pki.certificates import KeyPair
@@ -105,7 +106,8 @@ def test_an_impostor_at_the_syncers_address_is_refused(tenant):
 def test_logs_and_commands_work_after_every_replica_is_replaced(tenant):
     host = tenant.host
     eventually(lambda: logs(tenant) == "genuine\n")
-    before = api_server(tenant)
+    # Another test may just have restarted it, and it answers before its probe has seen that.
+    before = eventually(lambda: is_ready(found := api_server(tenant)) and found)
 
     host("delete", "pods", "--all", "-n", HOME)
 
