@@ -66,6 +66,7 @@ class InsideHost(Background, NodeHost):
 @contextmanager
 def running(node, folder, *, seed, users=USERS):
     asyncio.run(packages.install(store.SEAWEEDFS))
+    node.up(operator=True)  # A new node has not even the operator's namespace.
     with ExitStack() as stack:
         # Its thread stays in the machine's network, from which a worker's programs are fetched.
         outside = stack.enter_context(ThreadPoolExecutor(1))
