@@ -98,6 +98,8 @@ def s3_server(program, folder, policy=None):
         f"-s3.config={folder / 's3.json'}",
         "-s3.port.iceberg=0",
         "-master.volumeSizeLimitMB=64",
+        # Of its usual eight, it takes seven for itself, and a fault run fills the last.
+        "-volume.max=64",
     ]
     if policy:
         key = base64.b64encode(os.urandom(32)).decode()

@@ -87,7 +87,9 @@ class _Line:
             await asyncio.gather(*ways, return_exceptions=True)
 
     async def _send(self, reader):
-        source = self.caller.get_extra_info("peername")[0]
+        if (peer := self.caller.get_extra_info("peername")) is None:
+            return None  # It has hung up already.
+        source = peer[0]
         while True:
             head = await reader.readuntil(b"\r\n\r\n")
             first, *lines = head.decode().split("\r\n")
