@@ -5,12 +5,12 @@ from tenantry.manager.replicas.table import SHARES, Table, share_of
 from tests.support.waiting import eventually
 
 
-def elect(lease="30s", deadline="25s"):
+def elect(lease="30s", deadline="25s", period="500ms"):
     return (
         "--leader-elect",
         f"--leader-elect-lease-duration={lease}",
         f"--leader-elect-renew-deadline={deadline}",
-        "--leader-elect-retry-period=500ms",
+        f"--leader-elect-retry-period={period}",
     )
 
 

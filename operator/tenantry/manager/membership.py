@@ -34,7 +34,6 @@ log = logging.getLogger(__name__)
 
 _CONFLICT_PAUSE = 0.05
 _LONGEST_LEAVING = 5
-_EVERY_ADDRESS = ("0.0.0.0", "::")
 
 
 class Membership:
@@ -84,9 +83,8 @@ class Membership:
 
     async def keep(self) -> None:
         """Join, renew until that fails, and raise why. The deadline cuts off what hangs."""
-        address = self._context.settings.http_address
-        if address in _EVERY_ADDRESS:
-            address = await _own_address(self._client.connection.server)
+        bound = self._context.settings.only_address
+        address = bound or await _own_address(self._client.connection.server)
         self._entry = self._entry.model_copy(update={"address": address})
         named = Selection(LEASES, self._key.namespace, fields=f"metadata.name={LEASE_NAME}")
         self._context.informers.run(watch := Informer(self._client, named))

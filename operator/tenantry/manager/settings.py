@@ -126,6 +126,11 @@ class Settings(BaseSettings):
         return "http_address" not in self.model_fields_set
 
     @property
+    def only_address(self) -> str | None:
+        """None if the ports bind every address."""
+        return None if self.http_address in ("", "0.0.0.0", "::") else self.http_address
+
+    @property
     def shares_tenants(self) -> bool:
         """Any other provisioner may keep something on the machine that it runs on."""
         return self.provisioner == NATIVE

@@ -1,17 +1,13 @@
 import pytest
 
 from tenantry.programs import processes
+from tests.support import replicas
 from tests.support.objects import cluster_version
 from tests.support.waiting import eventually
 
 
 def elect(lease="6s", deadline="4s"):
-    return (
-        "--leader-elect",
-        f"--leader-elect-lease-duration={lease}",
-        f"--leader-elect-renew-deadline={deadline}",
-        "--leader-elect-retry-period=250ms",
-    )
+    return replicas.elect(lease, deadline, period="250ms")
 
 
 def leading(operator):

@@ -95,8 +95,7 @@ class SyncerService:
         return self.last_ready
 
     def _own_address_towards(self, address: str) -> str:
-        bound = self._context.settings.http_address
-        return own_address_towards(address) if bound in ("", "0.0.0.0", "::") else bound
+        return self._context.settings.only_address or own_address_towards(address)
 
     async def _leave(self) -> None:
         try:
