@@ -23,6 +23,7 @@ _NAME = "_TENANTRY_PROGRAM"
 _REVISION = "_TENANTRY_REVISION"
 _GROUP = "_TENANTRY_GROUP"
 _POLL = 0.02
+_LONGEST_EXEC = 1
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,12 @@ def start(
             stderr=output,
             start_new_session=True,
         )
-    return Process(folder, name, revision, group, psutil.Process(child.pid), child)
+    handle, deadline = psutil.Process(child.pid), time.monotonic() + _LONGEST_EXEC
+    # Popen returns a moment before the kernel shows the environment, by which `find` goes.
+    with suppress(psutil.Error):
+        while not handle.environ() and child.poll() is None and time.monotonic() < deadline:
+            time.sleep(0.001)
+    return Process(folder, name, revision, group, handle, child)
 
 
 def find(wanted: Callable[[Process], bool]) -> list[Process]:
