@@ -142,6 +142,23 @@ def test_ready_follows_the_file(host, namespace, harm, days, reason):
     after_a_survey(host, lambda: has_reason("Stored"))
 
 
+def test_an_earlier_upload_of_the_same_snapshot_that_ends_late_takes_its_place(host, namespace):
+    def status():
+        return host.get(KIND, "s", namespace)["status"]
+
+    uid, earlier = "of-its-taker", "2019-12-31T23:59:00Z"
+    store.plant(host, namespace, "s", snapshotUid=uid)
+    store.adopt(host, namespace, "s")
+    host.wait_ready(KIND, "s", namespace)
+    file = store.plant(host, namespace, "s", snapshotUid=uid, takenAt=earlier)
+    after_a_survey(host, lambda: status()["takenAt"] == earlier)
+    host.wait_ready(KIND, "s", namespace)
+    assert status()["sha256"] == hashlib.sha256(file.read_bytes()).hexdigest()
+
+    store.plant(host, namespace, "s", snapshotUid="of-another")
+    after_a_survey(host, lambda: status()["conditions"][0]["reason"] == "SnapshotDamaged")
+
+
 def test_what_an_old_upload_left_is_removed(host, namespace):
     file = store.plant(host, namespace, "s")
     (left := file.with_name("s.snapshot#1")).write_bytes(b"half")

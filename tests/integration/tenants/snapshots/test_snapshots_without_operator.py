@@ -1,6 +1,7 @@
 """What happened to snapshots while no operator ran, or while the first release did."""
 
 import hashlib
+import re
 from copy import deepcopy
 
 import pytest
@@ -36,6 +37,23 @@ def test_only_the_one_that_was_deleted_itself_goes(bare, operator, namespace):
     for name, file in files.items():
         bare.wait_gone(KIND, name, file.parent.name)
     assert {name for name, file in files.items() if file.exists()} == {"orphan", "inside"}
+
+
+def test_a_namesake_avoids_a_path_that_an_earlier_leader_may_be_deleting(bare, operator, namespace):
+    def take():
+        bare.api.create(store.cluster_snapshot("s", namespace))
+        return bare.wait_ready(KIND, "s", namespace)["status"]["file"]
+
+    bare.create_tenant("shop", namespace)
+    assert take() == "s.snapshot"
+    bare("delete", KIND, "s", "-n", namespace)
+    assert take() == "s.snapshot"
+    bare.kill_operators()
+    bare("delete", KIND, "s", "-n", namespace, "--wait=false")
+    bare.start_usual_operator()
+    bare.wait_gone(KIND, "s", namespace)
+    assert re.fullmatch(r"s-[0-9a-f]{10}\.snapshot", take())
+    bare("delete", "vc", "shop", "-n", namespace)
 
 
 def test_they_outlive_their_crd(bare, operator, namespace):

@@ -8,9 +8,11 @@ from tenantry.controller.queue import WorkQueue
 from tenantry.controller.requeue import requeue_after
 from tenantry.kube.durations import now
 from tenantry.manager.context import ControllerContext
+from tenantry.tenants.snapshots.backup.late_requests import LateRequests
+from tenantry.tenants.snapshots.backup.ownership import Ownership
 from tenantry.tenants.snapshots.store.archive import Unusable
 from tenantry.tenants.snapshots.store.catalog import Catalog
-from tenantry.tenants.snapshots.store.records import Entry, Record
+from tenantry.tenants.snapshots.store.records import Entry, Record, described_by
 from tenantry.tenants.snapshots.store.retired import RetiredAuthorities
 
 log = logging.getLogger(__name__)
@@ -24,6 +26,8 @@ class StoreMaintenance:
         self._snapshots = context.watch(SNAPSHOTS)
         self._catalog = context.shared(Catalog)
         self._retired = context.shared(RetiredAuthorities)
+        self._late = context.shared(LateRequests)
+        self._ownership = Ownership(context)
 
     async def scan(self) -> None:
         await self._catalog.refresh()
@@ -40,7 +44,11 @@ class StoreMaintenance:
         requeue_after(self._settings.snapshot_check_period)
 
     async def expire_or_check(self, path: str) -> None:
-        if await self._catalog.delete(path, self._has_expired):
+        known = self._catalog.entries.get(path)
+        expiry = known and known.record.expiry(self._settings.snapshot_retention)
+        with self._late.changing(path, due_since=expiry or now()):
+            is_deleted = await self._catalog.delete(path, self._has_expired)
+        if is_deleted:
             log.info("Deleted %s, which has expired", self._catalog.store.location(path))
         elif (entry := self._catalog.entries.get(path)) and entry.is_check_due(now()):
             with suppress(FileNotFoundError, Unusable):  # It was deleted meanwhile.
@@ -48,6 +56,8 @@ class StoreMaintenance:
 
     async def _check(self, entry: Entry) -> None:
         checksum = await self._catalog.files.checksum(entry.record.path)
+        if checksum.sha256 != entry.record.sha256 and await self._accept_late_upload(entry.record):
+            return
 
         def checked(current: Entry) -> Record | None:
             record = current.record
@@ -62,6 +72,19 @@ class StoreMaintenance:
             )
 
         await self._catalog.update(entry.record.path, checked)
+
+    async def _accept_late_upload(self, record: Record) -> bool:
+        """An earlier attempt at the same ClusterSnapshot, which has ended after the later one.
+
+        Only the key can seal the UID that says so, and what it has replaced is gone anyway.
+        """
+        path, files = record.path, self._catalog.files
+        with suppress(Unusable):
+            manifest = await files.manifest(path)
+            if "snapshotUid" in manifest and described_by(path, manifest).id == record.id:
+                await self._ownership.complete(path, manifest, await files.verify(path))
+                return True
+        return False
 
     def _has_expired(self, record: Record) -> bool:
         expiry = record.expiry(self._settings.snapshot_retention)

@@ -120,6 +120,7 @@ class Ownership:
     async def complete(self, path: str, manifest: Object, checksum: Checksum) -> Entry:
         def completed(entry: Entry) -> Record:
             return entry.record.changed(
+                is_damaged=False,
                 taken_at=manifest["takenAt"],
                 kubernetes_version=manifest["kubernetesVersion"],
                 size=checksum.size,

@@ -1,6 +1,7 @@
 """Gives a ClusterSnapshot its file, once, says whether that is still good, and lets it go."""
 
 from contextlib import suppress
+from datetime import datetime
 
 from tenantry.api.snapshots import SNAPSHOTS, ClusterSnapshot, ClusterSnapshotStatus
 from tenantry.api.virtualcluster import VIRTUAL_CLUSTERS, VirtualCluster
@@ -15,6 +16,7 @@ from tenantry.kube.objects import Key, is_deleting
 from tenantry.kube.problems import NeedsChange, Transient
 from tenantry.manager.context import ControllerContext
 from tenantry.manager.markers import deletion_markers
+from tenantry.tenants.snapshots.backup.late_requests import LateRequests
 from tenantry.tenants.snapshots.backup.ownership import Ownership, spare_path
 from tenantry.tenants.snapshots.backup.take import check_room, check_tenant, take
 from tenantry.tenants.snapshots.store.archive import NOT_FOUND, Unusable
@@ -36,6 +38,7 @@ class SnapshotReconciler(Reconciler[ClusterSnapshot]):
         self._client = context.client
         self._catalog = context.shared(Catalog)
         self._ownership = Ownership(context)
+        self._late = context.shared(LateRequests)
 
     async def converge(self, snapshot: Snapshot) -> None:
         location = self._catalog.store.location(path_in_status(snapshot.model))
@@ -81,8 +84,10 @@ class SnapshotReconciler(Reconciler[ClusterSnapshot]):
             return await self._adopt(snapshot, Key(key.namespace, name))
         tenant = check_tenant(snapshot.model.tenant, tenant, has_namesake=namesake is not None)
         await check_room(self._context, key)
-        path = begun.record.path if begun else await self._reserve(snapshot, namesake is None)
-        taken = await take(self._context, snapshot.model, tenant, path)
+        is_name_free = namesake is None and not self._late.may_hit(path_of(key))
+        path = begun.record.path if begun else await self._reserve(snapshot, is_name_free)
+        with self._late.changing(path, due_since=_due_since(snapshot)):
+            taken = await take(self._context, snapshot.model, tenant, path)
         return await self._ownership.complete(path, *taken)
 
     async def _reserve(self, snapshot: Snapshot, is_name_free: bool) -> str:
@@ -116,6 +121,10 @@ class SnapshotReconciler(Reconciler[ClusterSnapshot]):
         )
 
     async def finalize(self, snapshot: Snapshot) -> None:
+        with self._late.changing(path_in_status(snapshot.model), due_since=_due_since(snapshot)):
+            await self._let_go(snapshot)
+
+    async def _let_go(self, snapshot: Snapshot) -> None:
         if await self._is_meant(snapshot):
             if entry := await self._ownership.own(snapshot.model, may_take_over=False):
                 await self._ownership.delete(snapshot.model, entry.record.path)
@@ -151,6 +160,13 @@ class SnapshotReconciler(Reconciler[ClusterSnapshot]):
             if container is None or is_deleting(container):
                 return False
         return True
+
+
+def _due_since(snapshot: Snapshot) -> datetime:
+    """Its upload, or once that is done, its deletion."""
+    metadata = snapshot.model.metadata
+    deleted = metadata.deletion_timestamp if snapshot.status.sha256 else None
+    return datetime.fromisoformat(deleted or metadata.creation_timestamp)
 
 
 def _file_name(path: str) -> str:
