@@ -20,14 +20,15 @@ from yarl import URL
 
 from tenantry.controller.problems import is_stale_write
 from tenantry.kube.cache.informer import Informer
+from tenantry.kube.clock import backoff
 from tenantry.kube.durations import format_duration, now
 from tenantry.kube.kinds import LEASES
 from tenantry.kube.objects import Key, Object, dig
-from tenantry.kube.problems import ApiError, NeedsChange, Transient
+from tenantry.kube.problems import ApiError, NeedsChange, Transient, Unreachable
 from tenantry.kube.rest.client import Selection
 from tenantry.manager.context import ControllerContext
 from tenantry.manager.replicas.shares import LEADERS_SHARE
-from tenantry.manager.replicas.table import Entry, Table, annotation_of
+from tenantry.manager.replicas.table import Entry, Table, annotation_of, leaving, pointer_to
 from tenantry.programs.presence import LEASE_NAME
 
 log = logging.getLogger(__name__)
@@ -103,13 +104,14 @@ class Membership:
         """Only after all work has stopped. If it fails, the lease runs out by itself."""
         with suppress(Transient, TimeoutError):
             async with asyncio.timeout(_LONGEST_LEAVING):
-                while lease := await self._client.get(LEASES, self._key):
-                    table = Table.of(lease)
-                    if self.identity not in table.entries:
-                        return
-                    if await self._write(lease, table.without([self.identity])):
+                for failures in itertools.count():
+                    with suppress(ApiError, Unreachable):
+                        lease = await self._client.get(LEASES, self._key)
+                        if lease and self.identity in Table.of(lease).entries:
+                            await self._patch(leaving(lease, self.identity, _stamp()))
                         self._context.fence.extend(0)
                         return
+                    await asyncio.sleep(backoff(failures))
 
     async def _try(self) -> float:
         """Returns how soon to come back."""
@@ -145,25 +147,25 @@ class Membership:
     async def _renew(self) -> bool:
         """Conditional on its own entry alone, so that others' renewals cannot keep it out."""
         began, name = self._clock(), annotation_of(self.identity)
-        path = "/metadata/annotations/" + name.replace("/", "~1")
+        path = pointer_to(name)
         patch = [
             {"op": "test", "path": path, "value": self._lease["metadata"]["annotations"][name]},
             {"op": "replace", "path": path, "value": self._next_entry().model_dump_json()},
             {"op": "add", "path": "/spec/renewTime", "value": _stamp()},
         ]
         try:
-            lease = await self._client.request(
-                "PATCH",
-                LEASES.path(self._key),
-                body=patch,
-                content_type="application/json-patch+json",
-            )
+            lease = await self._patch(patch)
         except ApiError as error:
             if error.code in (HTTPStatus.NOT_FOUND, HTTPStatus.UNPROCESSABLE_ENTITY):
                 return False
             raise
         self._renewed(lease, began)
         return True
+
+    async def _patch(self, patch: list[Object]) -> Object:
+        return await self._client.request(
+            "PATCH", LEASES.path(self._key), body=patch, content_type="application/json-patch+json"
+        )
 
     async def _read(self) -> None:
         if lease := await self._client.get(LEASES, self._key):

@@ -31,6 +31,31 @@ def annotation_of(identity: str) -> str:
     return _REPLICA + digest(identity)
 
 
+def pointer_to(annotation: str) -> str:
+    return "/metadata/annotations/" + annotation.replace("/", "~1")
+
+
+def leaving(lease: Object, identity: str, stamp: str) -> list[Object]:
+    """A JSON patch that removes this entry, and that the others' renewals cannot keep out."""
+    table = Table.of(lease)
+    rest = table.without([identity])
+    patch: list[Object] = [
+        {"op": "test", "path": "/spec/holderIdentity", "value": table.leader},
+        {"op": "remove", "path": pointer_to(annotation_of(identity))},
+        {"op": "replace", "path": "/spec", "value": rest.written_on(lease, stamp)["spec"]},
+    ]
+    if rest.entries:
+        # It changes nothing, but fails if whoever is to lead has left.
+        leader = pointer_to(annotation_of(rest.leader))
+        return [*patch, {"op": "move", "from": leader, "path": leader}]
+    version = lease["metadata"]["resourceVersion"]
+    return [
+        {"op": "test", "path": "/metadata/resourceVersion", "value": version},
+        *patch,
+        {"op": "add", "path": pointer_to(_PROFILE), "value": rest.profile},
+    ]
+
+
 class Entry(BaseModel):
     """Only its replica changes it. Another may remove it, once it has stood still for `seconds`."""
 
