@@ -87,6 +87,7 @@ class Membership:
         bound = self._context.settings.only_address
         address = bound or await _own_address(self._client.connection.server)
         self._entry = self._entry.model_copy(update={"address": address})
+        log.info("Joining the Lease %s, as %s", self._key, self.identity)
         named = Selection(LEASES, self._key.namespace, fields=f"metadata.name={LEASE_NAME}")
         self._context.informers.run(watch := Informer(self._client, named))
         watch.subscribe(self._changed)

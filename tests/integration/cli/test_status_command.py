@@ -57,6 +57,7 @@ def test_all_is_well_and_asking_causes_no_write(bare):
     text = status(bare, exits=0)
     assert f"Leader: process {operator.process.pid} on this machine, version " in text
     assert "Controllers: capi, clusterversion, snapshot, stacks, syncer, virtualcluster" in text
+    assert "nothing to list without leader election" in status(bare, "--by-replica", exits=0)
     assert operator.writes() == writes
 
 

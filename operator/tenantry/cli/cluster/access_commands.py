@@ -26,7 +26,10 @@ def connect(
     ] = None,
     timeout: Timeout = "5m",
 ) -> None:
-    """Run a command or a shell as a tenant's administrator, from wherever the host is reached."""
+    """Run a command or a shell as a tenant's administrator, from wherever the host is reached.
+
+    A tenant that sleeps is woken.
+    """
     # Or a flag that is meant for the command, such as -n, would choose another tenant.
     if command and command != sys.argv[[*sys.argv, "--"].index("--") + 1 :][: len(command)]:
         raise typer.BadParameter(f"put -- before the command: connect {name} -- {command[0]} ...")

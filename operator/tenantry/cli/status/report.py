@@ -80,6 +80,8 @@ def _print_operators(operators: Operators, namespace: str) -> None:
 
 def _print_shares(table: Table, census: Census, *, by_replica: bool) -> None:
     if not table.entries:
+        if by_replica:
+            print_note("warning: --by-replica has nothing to list without leader election")
         return
 
     def holder(key: Key) -> str:
