@@ -26,7 +26,7 @@ from tenantry.kube.rest.client import Client, Selection
 from tests.support.host import NodeHost
 from tests.support.workloads import pod, service
 
-PODS, TARGET = 50, 1.25
+PODS, TARGET = 50, 1.2
 FLOOD, MOST_DELAY = 2000, 1.0
 IDLE_TENANTS, MOST_MEMORY = 6, 3.0
 _LABELS = {"labels": {"bench": "yes"}}
