@@ -109,6 +109,15 @@ def test_commands_reviews_and_callers_get_through(tenants):
     assert now == told
 
 
+def test_a_caller_gets_through_as_soon_as_the_tenant_says_that_it_sleeps(tenants):
+    _, dozy = tenants
+    dozy.host.patch("vc", DOZY, {"spec": {"sleepAfter": "5s"}})
+    for _ in range(3):
+        dozy.host("wait", f"vc/{DOZY}", "--for=jsonpath={.status.phase}=Sleeping", "--timeout=5m")
+        assert "kube-system" in dozy("get", "--raw", "/api/v1/namespaces")
+    dozy.host.patch("vc", DOZY, {"spec": {"sleepAfter": None}})
+
+
 def test_a_command_through_any_replica_keeps_the_tenant_awake(tenants):
     busy, _ = tenants
     host = busy.host

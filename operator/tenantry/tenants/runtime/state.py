@@ -35,6 +35,8 @@ class TenantState:
     """It ends when a new tenant's DNS server has its rights, and can be started."""
     on_stop: ExitStack = field(default_factory=ExitStack)
     proxy: WakeProxy | None = None
+    redirected_at: float | None = None
+    """When its address was first seen to lead to the operator, as it fell asleep."""
     audit_read_at: datetime | None = None
     snapshot: OpenedSnapshot | None = None
     indexed: str = ""

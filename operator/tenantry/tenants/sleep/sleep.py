@@ -10,8 +10,10 @@ from tenantry.api.virtualcluster import SleepStatus
 from tenantry.api.wellknown import ASLEEP, FALLING_ASLEEP, NATIVE, SLEEP_NOW, SLEEP_POSTPONED
 from tenantry.clusters.connections import Clusters
 from tenantry.clusters.serving.commands import RunningCommands
+from tenantry.clusters.serving.service import PROXIES_FOLLOW_SECONDS
 from tenantry.controller.requeue import requeue_after
 from tenantry.controlplane.credentials import SERVING
+from tenantry.kube import clock
 from tenantry.kube.durations import format_duration, now, parse_duration, seconds_since, timestamp
 from tenantry.kube.objects import Key, digest
 from tenantry.kube.problems import NotYet, Problem
@@ -97,6 +99,7 @@ async def make_way(tenant: Tenant) -> None:
     """For its API server. Those who wait already are kept waiting."""
     if proxy := tenant.state.proxy:
         proxy.stop_listening()
+    tenant.state.redirected_at = None
     await tenant.build.owned.prune(REDIRECT)
     tenant.context.shared(SleepingTenants).look_again(tenant.root)
 
@@ -146,11 +149,21 @@ async def _stop(tenant: Tenant, *, wakes_on_call: bool) -> None:
         state.proxy.identity = identity  # It is renewed in its sleep too.
         await tenant.provisioner.operations.redirect(build, state.proxy.listen)
     else:
-        state.audit_read_at = None
+        state.audit_read_at = state.redirected_at = None
         state.release_callers(None)
         await build.owned.prune(REDIRECT)
     # A pod that began just now is left running, and the next pass wakes the tenant for it.
     await tenant.planes.stop_workloads(root, spare_work=not _is_forced(tenant))
+    if wakes_on_call and tenant.provisioner.name == NATIVE:
+        _wait_for_proxies(tenant)
+
+
+def _wait_for_proxies(tenant: Tenant) -> None:
+    """`Asleep` promises that a connection wakes it, but nodes refuse one until they have heard."""
+    if tenant.status.ready.reason != ASLEEP:
+        since = tenant.state.redirected_at = tenant.state.redirected_at or clock.monotonic()
+        if (left := since + PROXIES_FOLLOW_SECONDS - clock.monotonic()) > 0:
+            raise NotYet(FALLING_ASLEEP, "its address is moving to the operator", retry_in=left)
 
 
 async def _unless_working(tenant: Tenant, sleep: SleepStatus) -> SleepStatus | None:
