@@ -8,7 +8,9 @@ from typing import Any
 
 import kopf
 
+from tenantry.kube.kinds import CRDS
 from tenantry.kube.problems import Problem
+from tenantry.kubevirt.api.names import MANAGED_BY, OPERATOR
 from tenantry.manager.app import App
 from tenantry.manager.kopf.broken_replies import outlasting_broken_replies
 from tenantry.manager.kopf.missed_deletions import forgetting_the_unlisted
@@ -67,3 +69,5 @@ def _configure_kopf(settings: kopf.OperatorSettings) -> None:
     settings.networking.request_timeout = 30
     # An API server that is away for a while is no reason to exit.
     settings.networking.error_backoffs = itertools.repeat(_RETRY_SECONDS)
+    # kopf reads each CRD whole, and discovery again at each change. KubeVirt's are 4 MB.
+    settings.watching.label_selectors[CRDS.api_version, CRDS.plural] = f"{MANAGED_BY}!={OPERATOR}"
