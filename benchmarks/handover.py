@@ -7,7 +7,7 @@ import time
 
 from benchmarks.measure import RUNS, beside_target, dev_cluster
 from benchmarks.stack_load import jinja_files, time_stack
-from tenantry.manager.replicas.table import SHARES
+from tenantry.api.lease import SHARES
 from tenantry.manager.settings import Settings
 from tests.support.host import Host, Operator
 from tests.support.replicas import wait_balanced

@@ -5,12 +5,12 @@ import itertools
 
 import pytest
 
+from tenantry.api.lease import share_of
 from tenantry.api.wellknown import SYNCED_LABEL, workload_namespace_name
 from tenantry.dev import cluster
 from tenantry.dev.node import chart
 from tenantry.dev.node.checkout import Checkout
 from tenantry.kube.objects import Key
-from tenantry.manager.replicas.table import share_of
 from tests.support.objects import namespace_named, virtual_cluster
 from tests.support.released import FIRST_RELEASE, check_out
 from tests.support.shared_work import HOME, ChartReplicas, Execs, pod_name, resuming

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import pytest
 
+from tenantry.api.lease import share_of
 from tenantry.kube.objects import Key
-from tenantry.manager.replicas.table import share_of
 from tenantry.programs.packages import KUBECTL
 from tests.support.replicas import table
 from tests.support.stacks import HOME

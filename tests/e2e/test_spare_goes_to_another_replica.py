@@ -1,7 +1,7 @@
 import pytest
 
+from tenantry.api.lease import share_of
 from tenantry.kube.objects import Key, dig
-from tenantry.manager.replicas.table import share_of
 from tests.support.objects import cluster_version
 from tests.support.replicas import table
 from tests.support.waiting import eventually

@@ -5,9 +5,9 @@ import json
 import re
 from collections import Counter, defaultdict
 
+from tenantry.api.lease import Table
 from tenantry.kube import kinds
 from tenantry.kube.objects import Key, dig
-from tenantry.manager.replicas.table import Table
 from tests.faults.manifests import PASSWORD
 
 _MADE_ONCE = {

@@ -1,7 +1,7 @@
 """Several operators that divide the work, and what their Lease says."""
 
+from tenantry.api.lease import SHARES, Table, share_of
 from tenantry.kube.objects import Key
-from tenantry.manager.replicas.table import SHARES, Table, share_of
 from tests.support.waiting import eventually
 
 

@@ -16,6 +16,7 @@ import aiohttp
 import pytest
 
 from tenantry.api.clusterversion import CLUSTER_VERSIONS
+from tenantry.api.lease import SHARES, Table, share_of
 from tenantry.api.virtualcluster import VIRTUAL_CLUSTERS
 from tenantry.api.wellknown import ADMIN
 from tenantry.clusters.streams import copy_until_one_ends
@@ -27,7 +28,6 @@ from tenantry.kube.objects import Key, Resource, dig, encode_data, secret_data
 from tenantry.kube.problems import ApiError
 from tenantry.kube.rest.client import Selection
 from tenantry.kube.rest.tls import present
-from tenantry.manager.replicas.table import SHARES, Table, share_of
 from tenantry.pki import certificates
 from tenantry.programs.ports import free_port
 from tenantry.syncer.storage.translate import PUBLIC

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import psutil
 
+from tenantry.api.lease import SHARES, Table
 from tenantry.apply.objects.pods import is_ready
 from tenantry.kube import yaml
 from tenantry.kube.objects import Key, dig, is_deleting
-from tenantry.manager.replicas.table import SHARES, Table
 from tests.support.host import CHECKOUT
 from tests.support.kubectl import Kubectl
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tenantry.manager.replicas.table import Entry, Table
+from tenantry.api.lease import Entry, Table
 from tests.faults.convergence import assert_releases
 from tests.faults.safety import Harm, check_shares
 from tests.support.shared_work import assert_evenly_shared

@@ -24,8 +24,8 @@ from tenantry.kube.rest.discovery import Discovery
 from tenantry.kube.rest.fence import Fence
 from tenantry.manager.available import AvailableResources
 from tenantry.manager.metrics import Metrics
-from tenantry.manager.replicas.shares import Shares, TenantShares
 from tenantry.manager.settings import Settings
+from tenantry.manager.shares import Shares, TenantShares
 
 T = TypeVar("T")
 

@@ -18,6 +18,7 @@ from http import HTTPStatus
 
 from yarl import URL
 
+from tenantry.api.lease import Entry, Table, annotation_of, leaving, pointer_to
 from tenantry.controller.problems import is_stale_write
 from tenantry.kube.cache.informer import Informer
 from tenantry.kube.clock import backoff
@@ -27,8 +28,7 @@ from tenantry.kube.objects import Key, Object, dig
 from tenantry.kube.problems import ApiError, NeedsChange, Transient, Unreachable
 from tenantry.kube.rest.client import Selection
 from tenantry.manager.context import ControllerContext
-from tenantry.manager.replicas.shares import LEADERS_SHARE
-from tenantry.manager.replicas.table import Entry, Table, annotation_of, leaving, pointer_to
+from tenantry.manager.shares import LEADERS_SHARE
 from tenantry.programs.presence import LEASE_NAME
 
 log = logging.getLogger(__name__)

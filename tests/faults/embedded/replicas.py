@@ -5,10 +5,10 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
+from tenantry.api.lease import Table
 from tenantry.kube import kinds
 from tenantry.kube.objects import Key
 from tenantry.kube.problems import Transient
-from tenantry.manager.replicas.table import Table
 from tests.support.host import Host
 from tests.support.proxy import FaultyProxy
 from tests.support.shared_work import assert_evenly_shared

@@ -5,10 +5,10 @@ import asyncio
 import pytest
 from aiohttp import web
 
+from tenantry.api.lease import Entry, Table, leaving
 from tenantry.kube.kinds import LEASES
 from tenantry.kube.objects import Key
 from tenantry.kube.problems import ApiError
-from tenantry.manager.replicas.table import Entry, Table, leaving
 from tests.support.replicas import elect, table
 from tests.support.syncing import until
 

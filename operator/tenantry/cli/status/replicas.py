@@ -6,13 +6,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
+from tenantry.api.lease import SHARES, Table
 from tenantry.apply.objects.pods import has_ended, is_ready, why_not_ready
 from tenantry.kube.durations import seconds_since
 from tenantry.kube.kinds import LEASES, PODS
 from tenantry.kube.objects import Key, Object, dig, is_deleting
 from tenantry.kube.problems import ApiError
 from tenantry.kube.rest.client import Client, Selection
-from tenantry.manager.replicas.table import SHARES, Table
 from tenantry.programs import presence
 
 _CHARTS_PODS = "app.kubernetes.io/name=tenantry,app.kubernetes.io/instance"

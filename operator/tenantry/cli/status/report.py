@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
+from tenantry.api.lease import Table, share_of
 from tenantry.api.virtualcluster import VIRTUAL_CLUSTERS
 from tenantry.api.wellknown import NATIVE
 from tenantry.cli.status.leftovers import LeftBehind, find_left
@@ -16,7 +17,6 @@ from tenantry.kube.objects import Key
 from tenantry.kube.problems import ApiError, NeedsChange
 from tenantry.kube.rest import connection
 from tenantry.kube.rest.client import Client
-from tenantry.manager.replicas.table import Table, share_of
 
 _WELL, _AMISS, _UNKNOWN = 0, 1, 2
 _TENANT = VIRTUAL_CLUSTERS.kind

@@ -16,9 +16,9 @@ from tenantry.kube.objects import Key, Object, Resource, dig, is_deleting, json_
 from tenantry.kube.problems import ApiError, TooLarge, Unreachable
 from tenantry.kube.rest import replies
 from tenantry.kube.rest.bodies import BUFFER, BodyReader
-from tenantry.kube.rest.connection import Connection
+from tenantry.kube.rest.connection import Connection, FencedBody
 from tenantry.kube.rest.failures import cause_of, pause_before_retry, refusal_of
-from tenantry.kube.rest.fence import FencedBody, LeaseLost
+from tenantry.kube.rest.fence import LeaseLost
 from tenantry.kube.rest.replies import Items, Lines
 
 FIELD_MANAGER = "tenantry"

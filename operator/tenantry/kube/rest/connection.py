@@ -13,6 +13,7 @@ from typing import Any
 from urllib.parse import quote
 
 import aiohttp
+from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
 from tenantry.kube.objects import Object, encode_data, json_for_go
@@ -44,7 +45,7 @@ class _Connector(aiohttp.TCPConnector):
         connection = await super().connect(req, *args, **kwargs)
         shrink_buffer(connection.transport)
         try:
-            if fence.is_write(req):
+            if _is_write(req):
                 fence.check()
         except fence.LeaseLost:
             connection.release()
@@ -282,3 +283,17 @@ def from_inline(kubeconfig: bytes, *, source: str) -> Connection:
         )
     except ValueError as error:
         raise NeedsChange("BadKubeconfig", f"{source} cannot be used: {error}") from None
+
+
+def _is_write(request: aiohttp.ClientRequest) -> bool:
+    return request.method not in ("GET", "HEAD", "CONNECT") and "dryRun" not in request.url.query
+
+
+class FencedBody(aiohttp.BytesPayload):
+    """A request leaves with its body, which can be a turn of the loop after it was connected."""
+
+    async def write_with_length(
+        self, writer: AbstractStreamWriter, content_length: int | None
+    ) -> None:
+        fence.check()
+        await super().write_with_length(writer, content_length)

@@ -9,9 +9,6 @@ import asyncio
 import math
 from collections.abc import Callable
 
-import aiohttp
-from aiohttp.abc import AbstractStreamWriter
-
 from tenantry.kube.problems import Transient
 
 
@@ -47,17 +44,3 @@ def install(fence: Fence) -> None:
 
 def check() -> None:
     _fence.check()
-
-
-def is_write(request: aiohttp.ClientRequest) -> bool:
-    return request.method not in ("GET", "HEAD", "CONNECT") and "dryRun" not in request.url.query
-
-
-class FencedBody(aiohttp.BytesPayload):
-    """A request leaves with its body, which can be a turn of the loop after it was connected."""
-
-    async def write_with_length(
-        self, writer: AbstractStreamWriter, content_length: int | None
-    ) -> None:
-        check()
-        await super().write_with_length(writer, content_length)

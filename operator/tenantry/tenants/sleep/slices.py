@@ -8,6 +8,7 @@ own, since the holder of a tenant may be the very one that has to be taken out.
 import zlib
 from collections.abc import Callable
 
+from tenantry.api.lease import SHARES, share_of
 from tenantry.api.wellknown import SYNCED_LABEL
 from tenantry.apply.objects.ownership import OWNER_LABEL
 from tenantry.clusters.serving.roots import TenantRoots
@@ -19,7 +20,6 @@ from tenantry.kube.objects import Key, Object, dig
 from tenantry.kube.problems import NotYet
 from tenantry.kube.rest.client import Selection
 from tenantry.manager.context import ControllerContext
-from tenantry.manager.replicas.table import SHARES, share_of
 from tenantry.tenants.provisioners.native.operations import SLICE
 
 # Below the ports that the kernel hands out. Only a share's holder chooses among that share's.

@@ -7,9 +7,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from tenantry.api.lease import SHARES, Entry, Table, share_of
 from tenantry.controller.workers import Gate
 from tenantry.kube.objects import Key
-from tenantry.manager.replicas.table import SHARES, Entry, Table, share_of
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from tenantry.api.lease import SHARES, Entry, Table, annotation_of, share_of
 from tenantry.kube.objects import Key
-from tenantry.manager.replicas.table import SHARES, Entry, Table, annotation_of, share_of
 
 STAMP = "2030-01-01T00:00:00.000000Z"
 

@@ -1,1 +1,0 @@
-"""How several replicas divide the work: what the Lease says, and what follows from that."""
