@@ -12,6 +12,7 @@ from tenantry.kube.durations import now
 from tenantry.kube.objects import dig, encode_data
 from tenantry.pki import certificates
 from tenantry.programs import packages
+from tenantry.tenants.nodes.agent.delivery import TRUST_ANNOTATION
 from tests.support.care import cli, client_with
 from tests.support.host import run
 from tests.support.objects import cluster_version, config_map
@@ -208,6 +209,8 @@ def it_is_restored(tenant, workers):
     latecomer = add_worker(tenant, "--nat").wait_ready()
     assert latecomer.node()["status"]["nodeInfo"]["kubeletVersion"] == NEW
     eventually(lambda: status_of(tenant)["nodes"]["ready"] == len(workers) + 1)
+    # This etcd takes revisions back, and only an agent that has started can restart the kubelet.
+    eventually(lambda: dig(latecomer.node(), "metadata", "annotations", TRUST_ANNOTATION))
     cli(tenant.host, "restore", tenant.name, f"--from={snapshot}", "--in-place")
     for worker in (*workers, latecomer):
         reports_again(tenant, worker)

@@ -74,7 +74,7 @@ async def test_it_may_run_out_between_the_connection_and_the_body(
         lease.run_out()
         return False
 
-    monkeypatch.setattr(fence, "is_write", is_write)
+    monkeypatch.setattr("tenantry.kube.rest.connection._is_write", is_write)
     with pytest.raises(LeaseLost):
         await proxied.create(CONFIG_MAPS, config_map(name := unique("fenced")))
     assert await proxied.get(CONFIG_MAPS, Key("default", name)) is None
