@@ -205,7 +205,9 @@ def test_a_volume_is_writable_and_goes_with_its_claim(node, namespace):
 
 def test_no_route_leads_out(node):
     routes = json.loads(dev(node, "exec", "--", "ip", "-json", "route").stdout)
-    assert {route["dst"] for route in routes} == {"10.96.0.0/16", "10.244.0.0/16"}
+    # The workers' bridge is there once any test has started one.
+    own = {"10.96.0.0/16": "pods", "10.244.0.0/16": "pods"}
+    assert {r["dst"]: r["dev"] for r in routes} in (own, own | {"10.250.0.0/24": "workers"})
     assert dev(node, "exec", "--", "ip", "-6", "route", "show", "default").stdout == ""
 
 
