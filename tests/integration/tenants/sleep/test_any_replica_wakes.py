@@ -129,6 +129,8 @@ async def is_refused(address, port):
         (await asyncio.open_connection(address, port))[1].close()
     except ConnectionRefusedError:
         return True
+    except ConnectionResetError:  # The port closed with this call in its backlog. Ask again.
+        pass
     return False
 
 
