@@ -14,7 +14,7 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from tenantry.kube.objects import Key, Object, dig, digest
+from tenantry.kube.objects import Key, Object, dig, digest, json_pointer
 
 SHARES = 120
 """Up to six replicas divide it evenly. Releases that run side by side have to agree on it."""
@@ -32,7 +32,7 @@ def annotation_of(identity: str) -> str:
 
 
 def pointer_to(annotation: str) -> str:
-    return "/metadata/annotations/" + annotation.replace("/", "~1")
+    return json_pointer("metadata", "annotations", annotation)
 
 
 def leaving(lease: Object, identity: str, stamp: str) -> list[Object]:

@@ -303,12 +303,8 @@ class Target:
             if not now or now["metadata"]["uid"] != same["uid"]:
                 break
             with ignoring(HTTPStatus.CONFLICT):  # with its controller, which writes the status
-                cleared = await self.applying_client.request(
-                    "PATCH",
-                    entry.resource.path(entry.key),
-                    body=repairs.clearing_patch(now, repairs.obstacles(manifest, now, refusal)),
-                    content_type="application/json-patch+json",
-                )
+                patch = repairs.clearing_patch(now, repairs.obstacles(manifest, now, refusal))
+                cleared = await self.applying_client.json_patch(entry.resource, entry.key, patch)
                 return await self._send(entry, manifest, _as_read(cleared))
         raise Transient("Conflict", f"{entry.ref} keeps changing while it is being updated")
 

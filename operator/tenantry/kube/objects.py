@@ -123,3 +123,7 @@ def secret_data(secret: Object) -> dict[str, bytes]:
 
 def only(fields: Object, *names: str) -> Object:
     return {name: fields[name] for name in names if fields.get(name) is not None}
+
+
+def json_pointer(*path: str | int) -> str:
+    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)

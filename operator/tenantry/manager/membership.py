@@ -109,7 +109,8 @@ class Membership:
                     with suppress(ApiError, Unreachable):
                         lease = await self._client.get(LEASES, self._key)
                         if lease and self.identity in Table.of(lease).entries:
-                            await self._patch(leaving(lease, self.identity, _stamp()))
+                            patch = leaving(lease, self.identity, _stamp())
+                            await self._client.json_patch(LEASES, self._key, patch)
                         self._context.fence.extend(0)
                         return
                     await asyncio.sleep(backoff(failures))
@@ -155,18 +156,13 @@ class Membership:
             {"op": "add", "path": "/spec/renewTime", "value": _stamp()},
         ]
         try:
-            lease = await self._patch(patch)
+            lease = await self._client.json_patch(LEASES, self._key, patch)
         except ApiError as error:
             if error.code in (HTTPStatus.NOT_FOUND, HTTPStatus.UNPROCESSABLE_ENTITY):
                 return False
             raise
         self._renewed(lease, began)
         return True
-
-    async def _patch(self, patch: list[Object]) -> Object:
-        return await self._client.request(
-            "PATCH", LEASES.path(self._key), body=patch, content_type="application/json-patch+json"
-        )
 
     async def _read(self) -> None:
         if lease := await self._client.get(LEASES, self._key):

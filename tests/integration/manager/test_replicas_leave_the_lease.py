@@ -29,10 +29,7 @@ def leave(client, unique):
         key = Key("default", unique("lease-"))
         lease = await client.create(LEASES, seen.written_on(LEASES.new(key), STAMP))
         await client.replace(LEASES, meanwhile.written_on(lease, STAMP))
-        patch, as_json = leaving(lease, name, STAMP), "application/json-patch+json"
-        return Table.of(
-            await client.request("PATCH", LEASES.path(key), body=patch, content_type=as_json)
-        )
+        return Table.of(await client.json_patch(LEASES, key, leaving(lease, name, STAMP)))
 
     return leave
 

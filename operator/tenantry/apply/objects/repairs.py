@@ -7,7 +7,7 @@ from typing import Any
 from tenantry.apply.objects.equivalents import edited
 from tenantry.apply.objects.ownership import hand_over
 from tenantry.apply.objects.refusals import is_malformed
-from tenantry.kube.objects import Object, dig
+from tenantry.kube.objects import Object, dig, json_pointer
 from tenantry.kube.problems import ApiError
 
 Path = tuple[str | int, ...]
@@ -75,7 +75,7 @@ def clearing_patch(live: Object, maps: dict[Path, Object]) -> list[Object]:
         else:
             changes[path] = value
     return [
-        {"op": "replace", "path": "".join(f"/{_escaped(step)}" for step in path), "value": value}
+        {"op": "replace", "path": json_pointer(*path), "value": value}
         for path, value in changes.items()
     ]
 
@@ -101,10 +101,6 @@ def _owning_rolling_update(live: Object, strategy: str) -> list[Object] | None:
 
 def _instead(new: Object, _: Object) -> Object:
     return new
-
-
-def _escaped(step: str | int) -> str:
-    return str(step).replace("~", "~0").replace("/", "~1")
 
 
 def _fields(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:

@@ -247,6 +247,12 @@ class Client:
         content_type = f"application/{'strategic-' * strategic}merge-patch+json"
         return await self.request("PATCH", path, body=patch, content_type=content_type)
 
+    async def json_patch(self, resource: Resource, key: Key, patch: Sequence[Object]) -> Object:
+        content_type = "application/json-patch+json"
+        return await self.request(
+            "PATCH", resource.path(key), body=patch, content_type=content_type
+        )
+
     async def delete(
         self, resource: Resource, key: Key, *, uid: str, version: str = "", grace: int | None = None
     ) -> None:
