@@ -7,11 +7,13 @@ from tenantry.api.snapshots import SNAPSHOTS
 from tenantry.controller.queue import WorkQueue
 from tenantry.controller.requeue import requeue_after
 from tenantry.kube.durations import now
+from tenantry.kube.objects import Object
 from tenantry.manager.context import ControllerContext
 from tenantry.tenants.snapshots.backup.late_requests import LateRequests
-from tenantry.tenants.snapshots.backup.ownership import Ownership
+from tenantry.tenants.snapshots.backup.ownership import completed
 from tenantry.tenants.snapshots.store.archive import Unusable
 from tenantry.tenants.snapshots.store.catalog import Catalog
+from tenantry.tenants.snapshots.store.files import Checksum
 from tenantry.tenants.snapshots.store.records import Entry, Record, described_by
 from tenantry.tenants.snapshots.store.retired import RetiredAuthorities
 
@@ -27,7 +29,6 @@ class StoreMaintenance:
         self._catalog = context.shared(Catalog)
         self._retired = context.shared(RetiredAuthorities)
         self._late = context.shared(LateRequests)
-        self._ownership = Ownership(context)
 
     async def scan(self) -> None:
         await self._catalog.refresh()
@@ -56,13 +57,15 @@ class StoreMaintenance:
 
     async def _check(self, entry: Entry) -> None:
         checksum = await self._catalog.files.checksum(entry.record.path)
-        if checksum.sha256 != entry.record.sha256 and await self._accept_late_upload(entry.record):
-            return
+        has_changed = checksum.sha256 != entry.record.sha256
+        late = await self._late_upload(entry.record) if has_changed else None
 
         def checked(current: Entry) -> Record | None:
             record = current.record
             if current.file is None or (current.file, record.id) != (entry.file, entry.record.id):
                 return None
+            if late:
+                return completed(current, *late)
             is_whole = checksum.sha256 == record.sha256
             return record.changed(
                 checked_at=now(),
@@ -73,7 +76,7 @@ class StoreMaintenance:
 
         await self._catalog.update(entry.record.path, checked)
 
-    async def _accept_late_upload(self, record: Record) -> bool:
+    async def _late_upload(self, record: Record) -> tuple[Object, Checksum] | None:
         """An earlier attempt at the same ClusterSnapshot, which has ended after the later one.
 
         Only the key can seal the UID that says so, and what it has replaced is gone anyway.
@@ -82,9 +85,8 @@ class StoreMaintenance:
         with suppress(Unusable):
             manifest = await files.manifest(path)
             if "snapshotUid" in manifest and described_by(path, manifest).id == record.id:
-                await self._ownership.complete(path, manifest, await files.verify(path))
-                return True
-        return False
+                return manifest, await files.verify(path)
+        return None
 
     def _has_expired(self, record: Record) -> bool:
         expiry = record.expiry(self._settings.snapshot_retention)

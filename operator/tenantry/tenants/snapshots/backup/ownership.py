@@ -118,19 +118,7 @@ class Ownership:
         return await self._catalog.reserve(record, is_contested=path != spare_path(snapshot))
 
     async def complete(self, path: str, manifest: Object, checksum: Checksum) -> Entry:
-        def completed(entry: Entry) -> Record:
-            return entry.record.changed(
-                is_damaged=False,
-                taken_at=manifest["takenAt"],
-                kubernetes_version=manifest["kubernetesVersion"],
-                size=checksum.size,
-                sha256=checksum.sha256,
-                header=checksum.header.hex(),
-                checked_at=now(),
-                checked_version=entry.file.version if entry.file else "",
-            )
-
-        return await self._catalog.update(path, completed)
+        return await self._catalog.update(path, lambda entry: completed(entry, manifest, checksum))
 
     async def release(self, snapshot: ClusterSnapshot, path: str) -> None:
         """If it was the last to take the file, this starts the time after which that expires."""
@@ -150,6 +138,19 @@ class Ownership:
         """Not while another host may have it too. If that still runs, it takes the file back."""
         if not await self._catalog.delete(path, lambda r: r.holders == (snapshot.metadata.uid,)):
             await self.release(snapshot, path)
+
+
+def completed(entry: Entry, manifest: Object, checksum: Checksum) -> Record:
+    return entry.record.changed(
+        is_damaged=False,
+        taken_at=manifest["takenAt"],
+        kubernetes_version=manifest["kubernetesVersion"],
+        size=checksum.size,
+        sha256=checksum.sha256,
+        header=checksum.header.hex(),
+        checked_at=now(),
+        checked_version=entry.file.version if entry.file else "",
+    )
 
 
 def spare_path(snapshot: ClusterSnapshot) -> str:
