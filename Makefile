@@ -112,6 +112,7 @@ bench: install
 	$(BIN)/python -m benchmarks.day2
 	$(BIN)/python -m benchmarks.native_tenant
 	$(BIN)/python -m benchmarks.idle_tenant
+	$(BIN)/python -m benchmarks.sizing
 	$(BIN)/python -m benchmarks.own_nodes
 	$(BIN)/python -m benchmarks.syncer
 	$(BIN)/python -m benchmarks.large_tenants
@@ -122,4 +123,3 @@ bench: install
 	$(BIN)/python -m benchmarks.kubevirt
 	$(BIN)/python -m benchmarks.idle
 	$(BIN)/python -m benchmarks.scale
-	$(BIN)/python -m benchmarks.sizing
