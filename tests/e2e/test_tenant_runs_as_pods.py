@@ -1,6 +1,10 @@
 import pytest
 
-from tests.support.host import assert_is_a_cluster_of_its_own, assert_nothing_is_left
+from tests.support.host import (
+    assert_a_watch_needs_no_list_first,
+    assert_is_a_cluster_of_its_own,
+    assert_nothing_is_left,
+)
 from tests.support.kubectl import Kubectl
 from tests.support.objects import cluster_version, config_map, virtual_cluster
 from tests.support.waiting import eventually
@@ -17,6 +21,7 @@ def test_the_whole_life_of_a_tenant(host, tmp_path):
     (tmp_path / "kubeconfig").write_text(host.cli("cluster", "kubeconfig", "first").stdout)
     kubectl = Kubectl(tmp_path / "kubeconfig", host.launcher)
     assert_is_a_cluster_of_its_own(kubectl, host)
+    assert_a_watch_needs_no_list_first(kubectl)
     assert "x509" in kubectl.refusal("--tls-server-name=other.example", "get", "namespaces")
     assert "forbidden" not in host(
         "logs", "-n", "tenantry-system", "-l", "app.kubernetes.io/name=tenantry", "--tail=-1"

@@ -63,6 +63,12 @@ def assert_is_a_cluster_of_its_own(tenant, host):
     assert not host.list("deployments,replicasets", "-A", "-l", "app=till")
 
 
+def assert_a_watch_needs_no_list_first(kubectl):
+    query = "watch=true&timeoutSeconds=1&fieldSelector=metadata.name=default"
+    event = json.loads(kubectl("get", "--raw", f"/api/v1/namespaces?{query}"))
+    assert (event["type"], event["object"]["metadata"].get("name")) == ("ADDED", "default"), event
+
+
 def fetch(port, path, address="127.0.0.1"):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:

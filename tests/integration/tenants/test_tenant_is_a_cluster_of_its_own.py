@@ -11,7 +11,11 @@ from tenantry.kube.durations import now
 from tenantry.pki.kubeconfig import client_of
 from tenantry.programs.packages import ETCD, KUBERNETES_VERSION
 from tests.support.care import cli, client_with
-from tests.support.host import assert_is_a_cluster_of_its_own, run
+from tests.support.host import (
+    assert_a_watch_needs_no_list_first,
+    assert_is_a_cluster_of_its_own,
+    run,
+)
 from tests.support.leftovers import SHARED
 from tests.support.objects import virtual_cluster
 from tests.support.waiting import eventually
@@ -50,6 +54,11 @@ def client_files(tenant, folder):
 
 def test_what_a_tenant_creates_does_not_show_on_the_host(host, custom):
     assert_is_a_cluster_of_its_own(custom, host)
+
+
+def test_a_watch_needs_no_list_first(host, plain):
+    assert_a_watch_needs_no_list_first(plain)
+    assert_a_watch_needs_no_list_first(host)
 
 
 def test_upstreams_names_are_kept(host, plain):

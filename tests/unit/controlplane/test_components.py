@@ -16,7 +16,7 @@ from tenantry.tenants.provisioners.native.short_form import ShortForm
 
 
 async def built(folder, **spec):
-    version = ClusterVersionSpec(kubernetesVersion="v1.34.3", **spec)
+    version = ClusterVersionSpec(**{"kubernetesVersion": "v1.34.3", **spec})
     plane, processes = (
         ControlPlane(root="root", version=version),
         LoopbackPlane(folder, is_tenant=True),
@@ -68,6 +68,25 @@ async def test_kubelets_can_verify_the_api_server_with_the_one_ca_that_kubeadm_g
     secrets, _, _ = await built(tmp_path, nodes={})
     client, ca = (KeyPair.from_data(secrets[n]) for n in ("apiserver-kubelet-client", "root-ca"))
     assert is_signed_by(client.certificate, ca.certificate)
+
+
+@pytest.mark.parametrize(
+    ("release", "given", "gates"),
+    [
+        ("v1.34.3", {}, ["WatchList=false"]),
+        ("v1.32.0", {"--feature-gates": "A=true,B=false"}, ["WatchList=false,A=true,B=false"]),
+        ("v1.26.0", {}, []),
+    ],
+)
+async def test_local_turns_streamed_lists_off_beside_the_users_gates(
+    tmp_path, release, given, gates
+):
+    flags = {"apiServer": given}
+    _, programs, specs = await built(tmp_path, kubernetesVersion=release, extraFlags=flags)
+    [server] = (program for program in programs if program.name == "kube-apiserver")
+    prefix = "--feature-gates="
+    assert [word.removeprefix(prefix) for word in server.argv if word.startswith(prefix)] == gates
+    assert "WatchList" not in repr(specs)
 
 
 def container_of(specs, name):

@@ -80,8 +80,20 @@ def stand_ins() -> list[Image]:
 def control_plane(version: str) -> list[Image]:
     """Of a version whose programs are installed."""
     server = packages.kubernetes_server(version)
-    names = ("kube-apiserver", "kube-controller-manager", "kube-scheduler")
-    return [*(_build(_upstream(server, version, name)) for name in names), kube_proxy(version)]
+    plain = (_upstream(server, version, n) for n in ("kube-controller-manager", "kube-scheduler"))
+    return [_api_server(version), *map(_build, plain), kube_proxy(version)]
+
+
+def _api_server(version: str) -> Image:
+    """Behind a script that makes up for the age of the stand-in for etcd."""
+    recipe = _upstream(packages.kubernetes_server(version), version, "kube-apiserver")
+    files = {
+        **recipe.files,
+        "usr/local/bin/kube-apiserver": packaged("kube-apiserver"),
+        "usr/local/libexec/kube-apiserver": recipe.files["usr/local/bin/kube-apiserver"],
+        "usr/local/libexec/sh": Path(str(shutil.which("busybox"))),
+    }
+    return _build(replace(recipe, files=files))
 
 
 def kube_proxy(version: str) -> Image:

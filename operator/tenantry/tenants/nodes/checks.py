@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from ipaddress import IPv4Address, ip_network
 
 from tenantry.api.clusterversion import ClusterVersionSpec
+from tenantry.controlplane.releases import release_of
 from tenantry.kube.conditions import first_few
 from tenantry.kube.objects import Object
 from tenantry.kube.problems import NeedsChange
-from tenantry.tenants.runtime.versions import release_of
 
 _MINORS_BEHIND = 3
 _START_AGAIN = "delete the tenant, and create it with another range"

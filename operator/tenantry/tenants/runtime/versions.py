@@ -1,10 +1,10 @@
 """What a tenant is built from. It goes into the status before anything is built."""
 
-import re
 from collections.abc import Iterable
 
 from tenantry.api.clusterversion import CLUSTER_VERSIONS
 from tenantry.api.virtualcluster import RecordedVersion, VirtualCluster
+from tenantry.controlplane.releases import release_of
 from tenantry.kube.durations import now, timestamp
 from tenantry.kube.objects import Key, Object, digest, is_deleting
 from tenantry.kube.problems import NeedsChange, NotYet
@@ -55,11 +55,6 @@ def dated(version: RecordedVersion) -> RecordedVersion:
 def upgradable_digest(version: RecordedVersion) -> str:
     """Of all but a bundle's etcd, which no upgrade touches."""
     return digest({**version.spec, "etcd": None})
-
-
-def release_of(text: str | None) -> tuple[int, ...] | None:
-    found = re.search(r"v?(\d+)\.(\d+)\.(\d+)", (text or "").rpartition(":")[2])
-    return tuple(map(int, found.groups())) if found else None
 
 
 def check_step(running: str, target: str | None) -> None:

@@ -14,6 +14,7 @@ from tenantry.clusters.identity import data_lost
 from tenantry.controlplane.components import API_SERVER, COMPONENTS, ETCD, components_of
 from tenantry.controlplane.flags import Flags, files_digest, files_named_by, render_flags
 from tenantry.controlplane.go_runtime import go_settings
+from tenantry.controlplane.releases import release_of
 from tenantry.controlplane.spec import Secrets
 from tenantry.kube.objects import digest
 from tenantry.kube.problems import NeedsChange, NotYet, Transient
@@ -32,6 +33,7 @@ _RECORD = "ports.json"
 _PROBE_TIMEOUT = 5
 # The `kubernetes` Service cannot point at a loopback address.
 _ON_LOOPBACK = {"advertise-address": LOOPBACK, "endpoint-reconciler-type": "none"}
+_STREAMS_LISTS = (1, 32)
 
 
 def packages_for(plane_version: str | None) -> list[packages.Package]:
@@ -120,7 +122,7 @@ class LoopbackPlane:
 
     def flags(self, plane: ControlPlane, layout: Layout, extra: Flags | None = None) -> Flags:
         extra = extra or {}
-        return render_flags(
+        flags = render_flags(
             plane,
             layout,
             pki=str(self.pki),
@@ -132,6 +134,7 @@ class LoopbackPlane:
             member_host=LOOPBACK,
             extra={**extra, API_SERVER: {**_ON_LOOPBACK, **extra.get(API_SERVER, {})}},
         )
+        return _without_streamed_lists(flags, plane.version.kubernetes_version)
 
     def _programs(
         self, plane: ControlPlane, layout: Layout, secrets: Secrets, extra: Flags
@@ -155,6 +158,15 @@ class LoopbackPlane:
         """Those of stopped control planes look free, but are spoken for."""
         records = self.folder.parent.glob(f"*/{_RECORD}")
         return {port for record in records for port in _recorded_ports(record.parent).values()}
+
+
+def _without_streamed_lists(flags: Flags, version: str | None) -> Flags:
+    """Our etcd cannot serve them, and with them on, a watch that follows no list is refused."""
+    if (release_of(version) or ()) < _STREAMS_LISTS:
+        return flags
+    given = flags[API_SERVER].get("feature-gates")
+    gates = ["WatchList=false", *([given] if given else [])]
+    return {**flags, API_SERVER: {**flags[API_SERVER], "feature-gates": gates}}
 
 
 def _listeners(plane: ControlPlane) -> dict[str, str]:
