@@ -144,28 +144,38 @@ async def each(
     await asyncio.gather(*(work() for _ in range(at_once)))
 
 
+@asynccontextmanager
+async def following(informer: Informer) -> AsyncIterator[Informer]:
+    """A busy API server closes watches that fall behind, and an informer opens them again."""
+    task = asyncio.create_task(informer.run())
+    try:
+        await informer.wait_synced()
+        yield informer
+    finally:
+        task.cancel()
+
+
 async def time_until(
     host: Client,
     work: Awaitable[object],
-    resource: Resource,
+    watched: Resource | Selection,
     count: int,
     is_done: Callable[[Object], bool] = lambda obj: is_true(obj, READY),
 ) -> float:
     """From the start of `work` until a watch has seen that many objects done."""
     done: set[Key] = set()
-    watch = Informer(host, Selection(resource), trim=lambda obj: {"done": is_done(obj)})
+    selection = watched if isinstance(watched, Selection) else Selection(watched)
+    watch = Informer(host, selection, trim=lambda obj: {"done": is_done(obj)})
     watch.subscribe(lambda key, _, new: done.add(key) if new and new["done"] else None)
-    watching = asyncio.create_task(watch.run())
-    await watch.wait_synced()
 
     async def are_all_done() -> bool:
         return len(done) >= count
 
-    started = time.monotonic()
-    await work
-    await asyncio.wait_for(until(are_all_done), _LONGEST_WAIT)
-    watching.cancel()
-    return time.monotonic() - started
+    async with following(watch):
+        started = time.monotonic()
+        await work
+        await asyncio.wait_for(until(are_all_done), _LONGEST_WAIT)
+        return time.monotonic() - started
 
 
 async def time_tenant(host: Client, name: str, version: str = "default") -> tuple[float, Object]:

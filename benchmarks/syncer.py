@@ -3,24 +3,25 @@
 import asyncio
 import statistics
 import time
-from collections.abc import Callable
-from contextlib import aclosing
 
 from benchmarks.measure import (
     RUNS,
     beside_target,
     dev_cluster,
     exit_without_node,
+    following,
     report,
     resident_mib,
     time_tenant,
+    time_until,
 )
+from benchmarks.syncer_floor import bare_control_plane, bare_syncer
 from tenantry.api.virtualcluster import VirtualCluster
 from tenantry.api.wellknown import SYNCED_LABEL
 from tenantry.dev.embedded.waiting import until
 from tenantry.kube import kinds
-from tenantry.kube.conditions import READY, is_true
-from tenantry.kube.objects import Key, Object, secret_data
+from tenantry.kube.cache.informer import Informer
+from tenantry.kube.objects import Object, secret_data
 from tenantry.kube.rest import connection
 from tenantry.kube.rest.client import Client, Selection
 from tests.support.host import NodeHost
@@ -42,33 +43,22 @@ async def open_tenant(host: Client, name: str) -> tuple[Client, str]:
     return client, tenant["status"]["clusterNamespace"]
 
 
-async def time_pods(
-    creator: Client, watcher: Client, count: int, is_there: Callable[[Object], bool]
-) -> float:
-    """Until `watcher` has seen them all. They are gone again when it returns."""
-    since = (await watcher.request("GET", _MEASURED.path, params={"limit": "1"}))["metadata"]
-    started, there = time.monotonic(), set()
-    manifests = (pod(f"bench-{n}", metadata=_LABELS) for n in range(count))
-    created = await asyncio.gather(*(creator.create(kinds.PODS, m) for m in manifests))
-    watch = watcher.watch(_MEASURED, since=since["resourceVersion"], seconds=600)
-    async with aclosing(watch) as events:
-        async for _, seen in events:
-            there |= {Key.of(seen)} if is_there(seen) else set()
-            if len(there) == count:
-                break
-    seconds = time.monotonic() - started
-    await asyncio.gather(*(creator.delete_object(kinds.PODS, obj) for obj in created))
+async def time_pods(api: Client, count: int) -> float:
+    """Until all are Ready. They are gone again when it returns."""
+    created: list[Object] = []
+
+    async def create() -> None:
+        manifests = (pod(f"bench-{n}", metadata=_LABELS) for n in range(count))
+        created.extend(await asyncio.gather(*(api.create(kinds.PODS, m) for m in manifests)))
 
     async def are_gone() -> bool:
         await asyncio.sleep(0.2)
-        return not await watcher.list(_MEASURED)
+        return not await api.list(_MEASURED)
 
+    seconds = await time_until(api, create(), _MEASURED, count)
+    await asyncio.gather(*(api.delete_object(kinds.PODS, obj) for obj in created))
     await until(are_gone)
     return seconds
-
-
-def is_ready(obj: Object) -> bool:
-    return is_true(obj, READY)
 
 
 async def delays_beside_a_flood(host: Client, busy: Client, quiet: Client) -> list[float]:
@@ -82,19 +72,19 @@ async def delays_beside_a_flood(host: Client, busy: Client, quiet: Client) -> li
             else:
                 await busy.create(kinds.PODS, pod(f"flood-{n}", nodeSelector={"no": "node"}))
 
-    flood, delays = asyncio.gather(*map(create, range(FLOOD))), []
-    while not flood.done():
-        since = await host.request("GET", _MEASURED.path, params={"limit": "1"})
-        started = time.monotonic()
-        probe = pod(f"probe-{len(delays)}", metadata=_LABELS, nodeSelector={"no": "node"})
-        await quiet.create(kinds.PODS, probe)
-        watch = host.watch(_MEASURED, since=since["metadata"]["resourceVersion"], seconds=600)
-        async with aclosing(watch) as events:
-            async for _, seen in events:
-                if Key.of(seen).name == Key.of(probe).name:
-                    break
-        delays.append(time.monotonic() - started)
-        await asyncio.wait([flood], timeout=0.5)
+    arrived = asyncio.Event()
+    copies = Informer(host, _MEASURED)
+    copies.subscribe(lambda _, old, new: arrived.set() if new and not old else None)
+    async with following(copies):
+        flood, delays = asyncio.gather(*map(create, range(FLOOD))), []
+        while not flood.done():
+            arrived.clear()
+            started = time.monotonic()
+            probe = pod(f"probe-{len(delays)}", metadata=_LABELS, nodeSelector={"no": "node"})
+            await quiet.create(kinds.PODS, probe)
+            await arrived.wait()
+            delays.append(time.monotonic() - started)
+            await asyncio.wait([flood], timeout=0.5)
     await flood
     return delays
 
@@ -103,14 +93,22 @@ async def wait_served(tenant: Client) -> None:
     await until(lambda: tenant.list(Selection(kinds.STORAGE_CLASSES)))
 
 
+async def compare_pods(host: Client, tenant: Client) -> None:
+    async with bare_control_plane(host) as bare, bare_syncer(host, bare):
+        for side in (tenant, bare):
+            await time_pods(side, 1)
+        sides = (tenant, host, bare)
+        rounds = [[await time_pods(side, PODS) for side in sides] for _ in range(RUNS)]
+    ours, theirs, floor = map(list, zip(*rounds, strict=True))
+    baselines = {"on the host": (theirs, TARGET), "floor": (floor, TARGET)}
+    report(f"{PODS} pods to Ready through a tenant", ours, baselines)
+    least = statistics.median(floor) / statistics.median(theirs)
+    print(f"  the floor takes {least:.2f} times as long as the host")
+
+
 async def measure(node: NodeHost, host: Client) -> None:
     tenant, _ = await open_tenant(host, "quiet")
-    await time_pods(tenant, tenant, 1, is_ready)
-    ours, theirs = [], []
-    for _ in range(RUNS):
-        ours.append(await time_pods(tenant, tenant, PODS, is_ready))
-        theirs.append(await time_pods(host, host, PODS, is_ready))
-    report(f"{PODS} pods to Ready through a tenant", ours, {"on the host": (theirs, TARGET)})
+    await compare_pods(host, tenant)
 
     before = resident_mib(*node.operator_processes())
     for n in range(IDLE_TENANTS):
@@ -125,7 +123,7 @@ async def measure(node: NodeHost, host: Client) -> None:
     node.patch("cv", "default", {"spec": {"workloads": {"quota": quota}}})
     busy, root = await open_tenant(host, "busy")
     async with tenant, busy:
-        await time_pods(busy, busy, 1, is_ready)
+        await time_pods(busy, 1)
         delays = await delays_beside_a_flood(host, busy, tenant)
     copied = await host.list(Selection(kinds.PODS, labels=f"{SYNCED_LABEL}={root}"))
     print(
