@@ -122,7 +122,7 @@ class LoopbackPlane:
 
     def flags(self, plane: ControlPlane, layout: Layout, extra: Flags | None = None) -> Flags:
         extra = extra or {}
-        flags = render_flags(
+        return render_flags(
             plane,
             layout,
             pki=str(self.pki),
@@ -134,23 +134,25 @@ class LoopbackPlane:
             member_host=LOOPBACK,
             extra={**extra, API_SERVER: {**_ON_LOOPBACK, **extra.get(API_SERVER, {})}},
         )
-        return _without_streamed_lists(flags, plane.version.kubernetes_version)
 
     def _programs(
         self, plane: ControlPlane, layout: Layout, secrets: Secrets, extra: Flags
     ) -> list[Program]:
         pki, flags = self.pki, self.flags(plane, layout, extra)
         admin = connection.from_inline(secrets[ADMIN][ADMIN], source=ADMIN)
+        gated = _without_streamed_lists(flags, plane.version.kubernetes_version)
 
         def program(name: str) -> Program:
             files = files_named_by(flags[name], str(pki), secrets)
             for (secret, key), content in files.items():
                 write_private(pki / secret / key, content)
-            argv = [str(program_path(plane, name)), *command_line(flags[name])]
+            binary = str(program_path(plane, name))
+            # Our gate and the Go settings are no reason to restart a program that runs.
+            revision = digest([[binary, *command_line(flags[name])], files_digest(files)])
             port, path = self.ports[name], COMPONENTS[name].readiness
             check = partial(listens, port) if name == ETCD else partial(_answers, admin, port, path)
             env = go_settings(name, plane.version) if self._is_tenant else {}
-            return Program(name, argv, digest([argv, files_digest(files)]), check, env)
+            return Program(name, [binary, *command_line(gated[name])], revision, check, env)
 
         return [program(name) for name in flags]
 
