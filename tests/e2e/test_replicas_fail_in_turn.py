@@ -103,11 +103,11 @@ def one_for_each_replica(table, stem):
 
 
 @pytest.fixture
-def host(node):
-    node.apply(namespace_named(NAMESPACE))
-    yield node
-    node("delete", "namespace", NAMESPACE)
-    node("delete", "stackconfiguration", "turn", "-n", HOME, "--ignore-not-found")
+def host(host):
+    host.apply(namespace_named(NAMESPACE))
+    yield host
+    host("delete", "namespace", NAMESPACE)
+    host("delete", "stackconfiguration", "turn", "-n", HOME, "--ignore-not-found")
 
 
 def test_nothing_is_duplicated_orphaned_or_lost_and_execs_keep_working(host):
@@ -154,7 +154,7 @@ def test_nothing_is_duplicated_orphaned_or_lost_and_execs_keep_working(host):
 def test_three_replicas_take_over_from_the_first_release(host, tmp_path):
     released = Checkout(check_out(FIRST_RELEASE, tmp_path))
     image = asyncio.run(cluster.load_operator_image(host.folder, released, print))
-    host.up(operator=True).helm("uninstall", "tenantry", "-n", HOME, "--wait")
+    host.helm("uninstall", "tenantry", "-n", HOME, "--wait")
     eventually(lambda: not host.operator_processes())
     host("delete", "lease", "tenantry", "-n", HOME)
     try:
