@@ -23,6 +23,7 @@ from tenantry.kube.objects import Key, Object, Resource, dig, secret_data
 from tenantry.kube.problems import NeedsChange, Transient
 from tenantry.kube.rest.client import Client, Selection
 from tests.support.host import Host, NodeHost, Operator
+from tests.support.informers import following
 from tests.support.objects import cluster_version
 
 RUNS = 5
@@ -144,17 +145,6 @@ async def each(
     await asyncio.gather(*(work() for _ in range(at_once)))
 
 
-@asynccontextmanager
-async def following(informer: Informer) -> AsyncIterator[Informer]:
-    """A busy API server closes watches that fall behind, and an informer opens them again."""
-    task = asyncio.create_task(informer.run())
-    try:
-        await informer.wait_synced()
-        yield informer
-    finally:
-        task.cancel()
-
-
 async def time_until(
     host: Client,
     work: Awaitable[object],
@@ -165,6 +155,7 @@ async def time_until(
     """From the start of `work` until a watch has seen that many objects done."""
     done: set[Key] = set()
     selection = watched if isinstance(watched, Selection) else Selection(watched)
+    # A busy API server closes watches that fall behind, and an informer opens them again.
     watch = Informer(host, selection, trim=lambda obj: {"done": is_done(obj)})
     watch.subscribe(lambda key, _, new: done.add(key) if new and new["done"] else None)
 

@@ -4,6 +4,7 @@ It renders nothing, hashes nothing and keeps nothing. Each of its requests is th
 """
 
 import asyncio
+from contextlib import AsyncExitStack
 
 from benchmarks.measure import each, time_until
 from benchmarks.stack_load import CHILDREN, create_instances
@@ -13,6 +14,7 @@ from tenantry.kube.conditions import READY
 from tenantry.kube.kinds import CONFIG_MAPS, CONTROLLER_REVISIONS, SECRETS
 from tenantry.kube.objects import Key, Object, Resource
 from tenantry.kube.rest.client import Client, Selection
+from tests.support.informers import following
 
 # Not the operator's own label, or it would watch these objects too.
 _OWNER = "bench.example/owner"
@@ -28,17 +30,14 @@ async def time_floor(host: Client, kind: str, count: int) -> float:
             for other in (CONFIG_MAPS, SECRETS, CONTROLLER_REVISIONS)
         ),
     ]
-    watches = [Informer(host, selection, trim=presence_only) for selection in followed]
-    running = [asyncio.create_task(watch.run()) for watch in watches]
-    try:
-        for watch in watches:
-            await watch.wait_synced()
+    async with AsyncExitStack() as watches:
+        for selection in followed:
+            await watches.enter_async_context(
+                following(Informer(host, selection, trim=presence_only))
+            )
         instances = await host.list(Selection(resource))
         work = each(instances, lambda instance: _nine_writes(host, resource, instance))
         return await time_until(host, work, resource, count)
-    finally:
-        for task in running:
-            task.cancel()
 
 
 async def _nine_writes(host: Client, resource: Resource, instance: Object) -> None:

@@ -9,22 +9,22 @@ from benchmarks.measure import (
     beside_target,
     dev_cluster,
     exit_without_node,
-    following,
+    kubeconfig_of,
     report,
     resident_mib,
     time_tenant,
     time_until,
 )
 from benchmarks.syncer_floor import bare_control_plane, bare_syncer
-from tenantry.api.virtualcluster import VirtualCluster
 from tenantry.api.wellknown import SYNCED_LABEL
 from tenantry.dev.embedded.waiting import until
 from tenantry.kube import kinds
 from tenantry.kube.cache.informer import Informer
-from tenantry.kube.objects import Object, secret_data
+from tenantry.kube.objects import Object
 from tenantry.kube.rest import connection
 from tenantry.kube.rest.client import Client, Selection
 from tests.support.host import NodeHost
+from tests.support.informers import following
 from tests.support.workloads import pod, service
 
 PODS, TARGET = 50, 1.2
@@ -36,10 +36,7 @@ _MEASURED = Selection(kinds.PODS, labels="bench")
 
 async def open_tenant(host: Client, name: str) -> tuple[Client, str]:
     _, tenant = await time_tenant(host, name)
-    kubeconfig = secret_data(
-        await host.get(kinds.SECRETS, VirtualCluster.of(tenant).kubeconfig_secret) or {}
-    )
-    client = Client(connection.from_inline(kubeconfig["value"], source="kubeconfig"))
+    client = Client(connection.from_inline(await kubeconfig_of(host, tenant), source="kubeconfig"))
     return client, tenant["status"]["clusterNamespace"]
 
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 
-from benchmarks.measure import delete_and_wait, following, kubeconfig_of, time_tenant, wait_for_path
+from benchmarks.measure import delete_and_wait, kubeconfig_of, time_tenant, wait_for_path
 from benchmarks.native_tenant import apply_all, export
 from tenantry.api.virtualcluster import VIRTUAL_CLUSTERS
 from tenantry.kube.cache.informer import Informer
@@ -16,6 +16,7 @@ from tenantry.kube.kinds import NAMESPACES, PODS, SERVICE_ACCOUNTS
 from tenantry.kube.objects import Key, Object, dig, is_deleting
 from tenantry.kube.rest import connection
 from tenantry.kube.rest.client import Client, Selection
+from tests.support.informers import following
 from tests.support.workloads import pod
 
 _COPY = "bench.example/copy-of"

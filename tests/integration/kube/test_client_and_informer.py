@@ -1,5 +1,4 @@
 import asyncio
-from contextlib import asynccontextmanager
 
 import pytest
 from aiohttp import web
@@ -11,6 +10,7 @@ from tenantry.kube.problems import ApiError, Transient, Unreachable
 from tenantry.kube.rest.client import Client, Selection
 from tenantry.kube.rest.discovery import Discovery
 from tenantry.programs import processes
+from tests.support.informers import following
 from tests.support.objects import config_map
 from tests.support.proxy import FaultyProxy
 from tests.support.waiting import soon
@@ -24,16 +24,8 @@ async def proxied(proxy):
         yield client
 
 
-@asynccontextmanager
-async def informer_of(client, label, resource=CONFIG_MAPS, **options):
-    informer = Informer(client, Selection(resource, labels=label), **options)
-    task = asyncio.create_task(informer.run())
-    try:
-        await informer.wait_synced()
-        yield informer
-    finally:
-        task.cancel()
-        await asyncio.wait([task])
+def informer_of(client, label, resource=CONFIG_MAPS, **options):
+    return following(Informer(client, Selection(resource, labels=label), **options))
 
 
 async def create(client, label, number, **data):
