@@ -26,6 +26,10 @@ from tests.support.waiting import eventually
 
 PLAIN = ("plain", "-n", SHARED)
 KUBECTL_PATH = str(KUBECTL.bin / "kubectl")
+# In short naps: Python sees a signal that comes just before a blocking call only after that call.
+AWAITS_CTRL_C = (
+    'import time; print(6 * 7, end="nd", flush=True); [time.sleep(0.1) for _ in range(1200)]'
+)
 
 
 @contextmanager
@@ -91,8 +95,7 @@ def test_ctrl_c_in_the_shell_leaves_the_connection_open(host, shared_tenant):
         try:
             # With no job control, the key's signal reaches `tenantry` too.
             # One program, since a shell loses a signal that comes just before its `exec`.
-            waiting = f"{sys.executable} -c 'print(6 * 7, end=\"nd\", flush=True); input()'"
-            type_until(f"set +m; {waiting}\n".encode(), b"42nd")
+            type_until(f"set +m; {sys.executable} -c '{AWAITS_CTRL_C}'\n".encode(), b"42nd")
             type_until(b"\x03", b"KeyboardInterrupt")
             type_until(b"kubectl get namespace default -o name; exit 3\n", b"namespace/default")
             assert process.wait(60) == 3
