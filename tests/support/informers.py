@@ -5,11 +5,18 @@ from contextlib import asynccontextmanager
 
 
 @asynccontextmanager
-async def following(informer):
+async def running(informer):
     task = asyncio.create_task(informer.run())
     try:
-        await informer.wait_synced()
         yield informer
+        assert not task.done()
     finally:
         task.cancel()
         await asyncio.wait([task])
+
+
+@asynccontextmanager
+async def following(informer):
+    async with running(informer):
+        await informer.wait_synced()
+        yield informer

@@ -2,7 +2,6 @@
 
 import asyncio
 import gzip
-from contextlib import asynccontextmanager
 
 import pytest
 from aiohttp import web
@@ -14,6 +13,7 @@ from tenantry.kube.kinds import CONFIG_MAPS
 from tenantry.kube.objects import Key
 from tenantry.kube.problems import ApiError, BadReply, TooLarge, Transient
 from tenantry.kube.rest.client import Client, Selection
+from tests.support.informers import running
 from tests.support.memory import MIB, allocations
 from tests.support.objects import config_map
 from tests.support.waiting import soon
@@ -23,17 +23,6 @@ from tests.support.waiting import soon
 async def wary(proxy):
     async with Client(proxy.connection, large_replies=asyncio.Semaphore()) as client:
         yield client
-
-
-@asynccontextmanager
-async def running(informer):
-    task = asyncio.create_task(informer.run())
-    try:
-        yield informer
-        assert not task.done()
-    finally:
-        task.cancel()
-        await asyncio.wait([task])
 
 
 async def fill(client, namespace, numbers, size=250_000):
